@@ -1,0 +1,1 @@
+"""Spark plumbing that knows no algorithm. Internal."""

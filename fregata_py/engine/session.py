@@ -1,0 +1,82 @@
+"""What differs between classic Spark and Spark Connect, and what can be asked of a session."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def setting(spark: SparkSession, key: str, default: str) -> str:
+    """Read a setting. Serverless compute refuses to show most of them, which gives the default."""
+    from pyspark.errors import PySparkException
+
+    try:
+        return spark.conf.get(key, None) or default
+    except PySparkException:
+        return default
+
+
+def slots(spark: SparkSession) -> int | None:
+    """How many tasks can run at once, or None on Connect, which does not tell."""
+    if is_connect(spark):
+        return None
+    return max(1, spark.sparkContext.defaultParallelism // int(setting(spark, "spark.task.cpus", "1")))
+
+
+def result_limit(spark: SparkSession) -> int:
+    """The bytes that one job may safely return: half of `spark.driver.maxResultSize`."""
+    size = re.match(r"\s*(\d+)([kmgtp]?)", setting(spark, "spark.driver.maxResultSize", "1g").lower())
+    limit = int(size[1]) << 10 * " kmgtp".index(size[2] or " ") if size else 0
+    return (limit or 1 << 32) // 2  # Zero means unlimited.
+
+
+def literal_path(path: str) -> str:
+    """Escape what Spark's readers would take for a glob. Writers take paths as they are."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
+
+
+@contextmanager
+def labelled(spark: SparkSession, text: str) -> Iterator[None]:
+    """Name the jobs that this thread starts: a description on classic Spark, a tag on Connect."""
+    if is_connect(spark):
+        tag = text.replace(",", "")
+        spark.addTag(tag)
+        try:
+            yield
+        finally:
+            spark.removeTag(tag)
+        return
+    context = spark.sparkContext
+    before = context.getLocalProperty("spark.job.description")
+    context.setJobDescription(text)
+    try:
+        yield
+    finally:
+        context.setJobDescription(before)  # type: ignore[arg-type]
+
+
+@contextmanager
+def kept(frame: DataFrame) -> Iterator[bool]:
+    """Cache a frame for the length of the block. Gives False where caching is refused, as on serverless."""
+    from pyspark.errors import PySparkException
+
+    try:
+        frame.persist()
+    except PySparkException:
+        cached = False
+    else:
+        cached = True
+    try:
+        yield cached
+    finally:
+        if cached:
+            frame.unpersist()
