@@ -1,0 +1,87 @@
+"""Rows as the engine hands them to the maths."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+OPEN_WIDTH = "fregata_open_width"
+"""Column metadata which says that the width is only the highest index seen, as in a LIBSVM file."""
+
+
+@dataclass(frozen=True)
+class Csr:
+    """Checked rows with no stored zero. Row r is `indices[indptr[r]:indptr[r + 1]]`, and `indptr[0]` is 0."""
+
+    indptr: Array
+    indices: Array
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    def slice(self, start: int, stop: int) -> Csr:
+        first, last = self.indptr[start], self.indptr[stop]
+        return Csr(self.indptr[start : stop + 1] - first, self.indices[first:last], self.values[first:last])
+
+    def take(self, rows: Array) -> Csr:
+        lengths = self.indptr[rows + 1] - self.indptr[rows]
+        indptr = offsets(lengths)
+        entries = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return Csr(indptr, self.indices[entries], self.values[entries])
+
+    @staticmethod
+    def concat(parts: Sequence[Csr]) -> Csr:
+        return Csr(
+            offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
+            np.concatenate([part.indices for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows with their targets (for a classifier, positions in its classes) and weights."""
+
+    rows: Csr
+    targets: Array
+    weights: Array
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def slice(self, start: int, stop: int) -> Examples:
+        return Examples(self.rows.slice(start, stop), self.targets[start:stop], self.weights[start:stop])
+
+    def take(self, rows: Array) -> Examples:
+        return Examples(self.rows.take(rows), self.targets[rows], self.weights[rows])
+
+    @staticmethod
+    def concat(parts: Sequence[Examples]) -> Examples:
+        return Examples(
+            Csr.concat([part.rows for part in parts]),
+            np.concatenate([part.targets for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+        )
+
+
+def offsets(lengths: Array) -> Array:
+    result = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=result[1:])
+    return result
+
+
+def grown(array: Array, length: int) -> Array:
+    """The array, or a zero-padded copy, with room for `length` rows. Doubling keeps growth linear."""
+    if length <= len(array):
+        return array
+    result = np.zeros((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
+    result[: len(array)] = array
+    return result

@@ -1,0 +1,26 @@
+"""The one way kernels are compiled."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and keep the code on disk where a cache folder can be written.
+
+    Kernels check no bounds, so their callers check the input. They release the GIL.
+    """
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        compiled = numba.njit(cache=True, **options)(function)
+        # For a module inside a zip, numba names a folder without trying it.
+        os.makedirs(compiled.stats.cache_path, exist_ok=True)
+        if os.access(compiled.stats.cache_path, os.W_OK):
+            return compiled
+    except (RuntimeError, OSError):
+        pass
+    return numba.njit(**options)(function)
