@@ -1,0 +1,190 @@
+"""Deciding what each column of a training table is. A column that could be two things is an error."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from fregata_py._errors import InputError
+from fregata_py.readers.cells import folded, is_gap, is_number, listed, shown, to_numbers
+from fregata_py.readers.encoding import CATEGORY, LABEL, NUMBER, UNUSED, VECTOR, Encoding, Field
+from fregata_py.readers.survey import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, Profile, survey
+from fregata_py.readers.tables import Table
+
+Note = Callable[[str], None]
+
+_LABEL_NAMES = ("label", "target", "class")
+_DRESSED_NUMBER = re.compile(r"[-+\u2212($€£¥ ]*\d[\d.,'\u2019\s]*[)%$€£¥]?")  # Such as 1,234.5, $12 and 7%.
+_IDENTIFIER_ROWS = 30  # In fewer rows, values that never repeat prove nothing.
+_LIMITS = f"more than {MAX_CATEGORIES:,} different values, or one longer than {MAX_CATEGORY_LENGTH:,} characters"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user and the learner ask of a training file. Columns go by name, or by number from 1."""
+
+    label: str | None = None
+    ignore: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    zero_based: bool = False
+    numeric_target: bool = False
+    keep_gaps: bool = False
+
+
+def learn(table: Table, choices: Choices, note: Note) -> Encoding:
+    if table.width < 2:
+        raise InputError(f"{table.path} has one column, but training needs a label and a feature. Pass --separator.")
+    ignored = _find_all(table, choices.ignore, "--ignore")
+    forced = _find_all(table, choices.categorical, "--categorical")
+    label, guessed = _label_column(table, choices.label, ignored)
+    columns = [index for index in range(table.width) if index != label and index not in ignored]
+    vector = _vector_column(table, columns, note)
+    scanned = columns if vector is None else []
+    rows, profiles = survey(table, [*scanned, label], forced if choices.numeric_target else forced | {label})
+
+    if guessed:
+        _check_guess(table, label, profiles[label], choices.numeric_target)
+    fields = {label: _label(table, label, profiles[label], choices.numeric_target, label in forced)}
+    if vector is not None:
+        fields[vector] = Field(table.name(vector), VECTOR)
+    for index in scanned:
+        if profiles[index].gaps < rows:
+            fields[index] = _feature(table, index, profiles[index], index in forced, choices.keep_gaps)
+        elif index <= table.last_filled:
+            note(f"Column {table.mention(index)} has no values, so it is not used.")
+    if len(fields) < 2:
+        raise InputError(f"{table.path} has no column left to learn from. Check --ignore and --separator.")
+    _check_names(table, list(fields))
+    if guessed:
+        note(f"The label is the last column, {table.mention(label)}. Pass --label to choose another.")
+    count = max(table.last_filled, *fields) + 1
+    return Encoding([fields.get(index) or Field(table.name(index), UNUSED) for index in range(count)], table.decimal)
+
+
+def stray_word(table: Table, index: int, profile: Profile, mend: str) -> InputError:
+    word, file = profile.word
+    if is_number(word) and ("," in word or table.decimal == ","):
+        mend = "Write every number with the same decimal mark and no thousands separator, and name it with --decimal."
+    elif _DRESSED_NUMBER.fullmatch(word):
+        mend = "Write numbers in the digits 0-9, without thousands separators or units. " + mend
+    return InputError(f"{file}: column {table.mention(index)} has {shown(word, 40)}, not a finite number. {mend}")
+
+
+def missing_labels(table: Table, index: int, count: int) -> InputError:
+    return InputError(
+        f"{table.path}: the label, column {table.mention(index)}, is missing in {count:,} of the rows. "
+        "Fill in or delete those rows."
+    )
+
+
+def _find_all(table: Table, names: list[str], option: str) -> set[int]:
+    """An option may list columns with commas, unless the whole of it is one column's name."""
+    parts = [part.strip() for name in names for part in ([name] if table.matches(name) else name.split(","))]
+    return {table.find(part, option) for part in parts}
+
+
+def _label_column(table: Table, name: str | None, ignored: set[int]) -> tuple[int, bool]:
+    """The label's column, and whether it is only a guess."""
+    free = [index for index in range(table.last_filled + 1) if index not in ignored and index not in table.vectors]
+    if name is not None:
+        index = table.find(name, "--label")
+        if index in ignored or index in table.vectors:
+            raise InputError(f"--label: column {table.mention(index)} is ignored or holds vectors. Choose another.")
+        return index, False
+    named = [index for index in free if folded(table.name(index)) in _LABEL_NAMES]
+    if len(named) > 1 or not free:
+        raise InputError(f"{table.path}: it is not clear which column is the label. Pass --label.")
+    if named and (named[0] == free[-1] or folded(table.name(named[0])) != "class"):  # A class is often a feature.
+        return named[0], False
+    if named:
+        raise InputError(f"{table.path}: the label may be {table.mention(named[0])} or the last column. Pass --label.")
+    return free[-1], True
+
+
+def _check_guess(table: Table, index: int, profile: Profile, numeric_target: bool) -> None:
+    """The last column passes for the label only where it looks like one."""
+    if numeric_target:
+        likely = profile.numbers > profile.words
+    else:
+        values = [value for value in profile.values or [] if not is_gap(value)]
+        likely = len(values) == 2 or (len(values) > 2 and profile.words > profile.numbers)
+    if not likely:
+        raise InputError(
+            f"{table.path}: the last column, {table.mention(index)}, is not clearly the label. "
+            "Pass --label with the label's name or column number."
+        )
+
+
+def _vector_column(table: Table, columns: list[int], note: Note) -> int | None:
+    found = [index for index in columns if index in table.vectors]
+    found = [index for index in found if table.name(index) == "features"] or found
+    if len(found) > 1:
+        names = listed([table.name(index) for index in found])
+        raise InputError(f"{table.path} has several vector columns: {names}. Keep one, with --ignore for the rest.")
+    if found and len(columns) > 1:
+        others = listed([table.name(index) for index in columns if index != found[0]])
+        note(f"The features are the vectors in {table.mention(found[0])}. Not used: {others}.")
+    return found[0] if found else None
+
+
+def _label(table: Table, index: int, profile: Profile, numeric_target: bool, forced: bool) -> Field:
+    name, mention, values = table.name(index), table.mention(index), profile.values
+    if numeric_target and forced:
+        raise InputError(f"--categorical: column {mention} is the target, which must be a number.")
+    if profile.gaps and (not forced or "" in (values or [])):
+        raise missing_labels(table, index, profile.gaps)
+    if profile.words and numeric_target:
+        raise stray_word(table, index, profile, "Correct it, or pass --label for another column.")
+    if numeric_target:
+        return Field(name, LABEL)
+    if values is None:
+        raise InputError(f"{table.path}: the label, column {mention}, has {_LIMITS}. Pass --label for another.")
+    if profile.words and profile.numbers and not forced:
+        raise stray_word(table, index, profile, f"Correct it, or pass --categorical {mention} if it names a class.")
+    if profile.words or forced:
+        names = set(values)
+        classes = [value for value in values if not (value.endswith(".") and value[:-1] in names)]
+        if len(classes) < 2:
+            raise InputError(f"{table.path}: every label, in column {mention}, is {listed(classes)}. Check --label.")
+        return Field(name, LABEL, values=classes)
+    fractions = to_numbers(pa.array(values), table.decimal) % 1 != 0
+    if fractions.any():
+        raise InputError(
+            f"{table.path}: the label, column {mention}, has {shown(values[fractions.argmax()])}, but a class is a "
+            f"word or a whole number. Pass --label for another column, or --categorical {mention}."
+        )
+    return Field(name, LABEL)
+
+
+def _feature(table: Table, index: int, profile: Profile, forced: bool, keep_gaps: bool) -> Field:
+    name, mention, values = table.name(index), table.mention(index), profile.values
+    if not forced and not profile.words:
+        return Field(name, NUMBER, fill=None if keep_gaps else profile.mean)
+    dressed = sum(_DRESSED_NUMBER.fullmatch(value) is not None for value in values or profile.word[:1])
+    if not forced and (profile.numbers or 2 * dressed > len(values or [])):
+        counts = f"Such values fill {profile.words:,} of its {profile.words + profile.numbers:,} cells"
+        raise stray_word(table, index, profile, f"{counts}: correct them, or pass --categorical or --ignore {mention}.")
+    if values is None:
+        raise InputError(f"{table.path}: column {mention} has {_LIMITS}. Pass --ignore {mention}.")
+    if not forced and profile.words >= _IDENTIFIER_ROWS and len(values) > 0.9 * profile.words:
+        raise InputError(
+            f"{table.path}: column {mention} differs in nearly every row ({listed(values, 2)}), like an identifier. "
+            f"Pass --ignore {mention}, or --categorical {mention} to keep it."
+        )
+    return Field(name, CATEGORY, values=[""] * bool(profile.gaps) + [value for value in values if not is_gap(value)])
+
+
+def _check_names(table: Table, used: list[int]) -> None:
+    """Later files are matched by name, so a column in use needs a name of its own."""
+    if table.names is None:
+        return
+    counts = Counter(table.names)
+    for index in sorted(used):
+        if not table.name(index) or counts[table.name(index)] > 1:
+            fault = f"shares the name {table.mention(index)} with another" if table.name(index) else "has no name"
+            mend = "Rename it" if table.name(index) else f"Name it, or pass --ignore {index + 1} if it numbers the rows"
+            raise InputError(f"{table.path}: column {index + 1} {fault}. {mend}.")

@@ -1,0 +1,66 @@
+"""Lines of text on an executor: batches of bounded size, decoded, and errors that say where they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fregata_py._errors import InputError
+from fregata_py.readers.cells import shown
+
+LINE = "line"
+FILE, BLOCK, ROW = ORDER = ("_file", "_block", "_row")  # Sorting by these gives the input's order.
+PIECE_BYTES = 1 << 23  # Parsing takes some twenty times the text's size.
+
+
+class BadLine(Exception):
+    """A fault in one row of a batch. `located` turns it into an InputError."""
+
+    def __init__(self, row: int, reason: str) -> None:
+        super().__init__(row, reason)
+        self.row, self.reason = int(row), reason
+
+
+def file_name(uri: str) -> str:
+    path = unquote(uri)
+    return "/" + path[len("file:") :].lstrip("/") if path.startswith("file:") else path
+
+
+def file_of(batch: pa.RecordBatch, row: int) -> str:
+    return file_name(batch[FILE][row].as_py()) if FILE in batch.schema.names else "The file changed while in use"
+
+
+@contextmanager
+def located(batch: pa.RecordBatch) -> Iterator[None]:
+    try:
+        yield
+    except BadLine as bad:
+        text = batch[LINE][bad.row].as_py()[:400].decode(errors="replace")
+        raise InputError(f"{file_of(batch, bad.row)}, line {shown(text)}: {bad.reason}") from None
+
+
+def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Cut Spark's batches, which are sized in rows, by their bytes."""
+    for batch in batches:
+        piece = np.cumsum(pc.binary_length(batch[LINE]).to_numpy()) // PIECE_BYTES
+        starts = [*np.flatnonzero(np.diff(piece, prepend=-1)).tolist(), len(batch)]
+        for start, stop in pairwise(starts):
+            yield batch.slice(start, stop - start)
+
+
+def decode(lines: pa.Array, max_bytes: int) -> pa.Array:
+    """UTF-8 text without byte-order marks."""
+    long = pc.binary_length(lines).to_numpy() > max_bytes
+    if long.any():
+        raise BadLine(int(long.argmax()), f"it is longer than the limit of {max_bytes >> 20} MiB. Use Parquet.")
+    try:
+        return pc.utf8_ltrim(pc.cast(lines, pa.string()), "\ufeff")
+    except pa.ArrowInvalid:
+        row = next(row for row, line in enumerate(lines.to_pylist()) if line.decode(errors="ignore").encode() != line)
+        raise BadLine(row, "it is not UTF-8 text. Save the file as UTF-8, or name it *.gz if it is gzip.") from None

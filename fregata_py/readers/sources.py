@@ -1,0 +1,144 @@
+"""Asking Spark for a path's lines, and for one summary of all of them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark import TaskContext
+from pyspark.errors import PySparkException
+from pyspark.sql import functions as F
+
+from fregata_py._errors import InputError
+from fregata_py.engine.session import literal_path
+from fregata_py.readers.lines import BLOCK, FILE, LINE, ROW
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame, SparkSession
+
+HEAD_LINES = 100
+HEAD_FILES = 4
+PARQUET = b"PAR1\x15"  # The magic word, and the first byte of the structure that follows it.
+Summary = dict[str, Any]
+
+_DAMAGED = re.compile(
+    r"FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER|not a gzip file|incorrect header check|Unexpected end of input stream"
+    r"|is not a Parquet file|Encountered error while reading file"
+)
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turn Spark's failures to open a path into one line."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        text = str(error)
+        if "PATH_NOT_FOUND" in text:
+            raise InputError(f"{path} does not exist. Check the path, which is not expanded as a glob.") from None
+        if "Permission denied" in text:
+            raise InputError(f"{path} cannot be read: permission denied.") from None
+        if _DAMAGED.search(text):
+            raise InputError(f"{path} is damaged, cut short or not in the format that its name says.") from None
+        raise
+
+
+def no_rows(path: str) -> InputError:
+    hidden = path.rstrip("/").rpartition("/")[2].startswith(("_", "."))
+    return InputError(
+        f"{path} has no data rows." + " Spark skips names that start with _ or a dot: rename it." * hidden
+    )
+
+
+def order_columns() -> list[Column]:
+    """Where each row came from. Spark reads a folder's largest files first, so its own order is not the input's."""
+    return [
+        F.col("_metadata.file_path").alias(FILE),
+        F.col("_metadata.file_block_start").alias(BLOCK),
+        F.monotonically_increasing_id().alias(ROW),
+    ]
+
+
+def _text(spark: SparkSession, path: str) -> DataFrame:
+    if not path:
+        raise InputError("The path is empty. Name a file or a folder.")
+    return spark.read.text(literal_path(path), recursiveFileLookup=True)
+
+
+def _line(max_bytes: int) -> Column:
+    """A line as bytes, cut just past the limit so that the parser can refuse it without receiving it all."""
+    return F.substring(F.col("value").cast("binary"), 1, max_bytes + 1).alias(LINE)
+
+
+def read_lines(spark: SparkSession, path: str, max_bytes: int) -> DataFrame:
+    return _text(spark, path).select(_line(max_bytes), *order_columns())
+
+
+def head(spark: SparkSession, path: str, max_bytes: int) -> list[bytes]:
+    """The first lines that are not blank, from the first files by name."""
+
+    def first(frame: DataFrame) -> list[bytes]:
+        rows = frame.where(F.col("value").rlike(r"\S")).select(_line(max_bytes)).take(HEAD_LINES)
+        return [bytes(row[0]) for row in rows]
+
+    with reading(path):
+        whole = _text(spark, path)
+        files = sorted(whole.inputFiles())
+        lines: list[bytes] = []
+        for uri in files[:HEAD_FILES] if len(files) > 1 else []:
+            lines += first(_text(spark, unquote(uri)))
+            if len(lines) >= HEAD_LINES or (lines and lines[0].startswith(PARQUET)):
+                break
+        return lines or first(whole)
+
+
+def scan(
+    path: str,
+    frame: DataFrame,
+    summaries: Callable[[Iterable[pa.RecordBatch]], Iterable[Summary]],
+    merge: Callable[[Summary, Summary], Summary],
+) -> Summary:
+    """Summarise every batch and merge the summaries on the executors, in order. Gives {} for no batches.
+
+    An InputError on an executor travels back as data and is raised here, free of any Java trace.
+    """
+
+    def fold(parts: Callable[[], Iterable[Summary]]) -> Iterator[pa.RecordBatch]:
+        total: Summary = {}
+        try:
+            for part in parts():
+                if "problem" in part:
+                    raise InputError(part["problem"])
+                total = merge(total, part) if total and part else total or part
+        except InputError as error:
+            total = {"problem": str(error)}
+        context = TaskContext.get()
+        index = pa.array([context.partitionId() if context else 0], pa.int32())
+        yield pa.RecordBatch.from_arrays([index, pa.array([json.dumps(total)])], ["part", "summary"])
+
+    def of_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        batches = iter(batches)
+        yield from fold(lambda: summaries(batches))
+        for _ in batches:  # Spark expects a worker to read all its input, even after a problem.
+            pass
+
+    def of_all(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        batches = iter(batches)
+        yield from fold(lambda: (json.loads(text.as_py()) for batch in batches for text in batch["summary"]))
+        for _ in batches:
+            pass
+
+    schema = "part int, summary string"
+    with reading(path):
+        parts = frame.mapInArrow(of_partition, schema).repartition(1).sortWithinPartitions("part")
+        rows = parts.mapInArrow(of_all, schema).collect()
+    total = json.loads(rows[0]["summary"]) if rows else {}
+    if "problem" in total:
+        raise InputError(total["problem"])
+    return total

@@ -1,0 +1,75 @@
+"""One scan that checks a table's rows and counts what each column holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from fregata_py.readers import sources
+from fregata_py.readers.cells import are_gaps, distinct, to_numbers, to_text
+from fregata_py.readers.lines import file_of
+from fregata_py.readers.tables import Table
+
+MAX_CATEGORIES = 10_000
+MAX_CATEGORY_LENGTH = 1_000
+
+
+@dataclass
+class Profile:
+    """What one column holds."""
+
+    numbers: int
+    mean: float
+    gaps: int
+    words: int
+    word: list[str]  # The first word, and its file.
+    values: list[str] | None  # Its words, or all its cells if asked. None if they pass the limits.
+
+
+def survey(table: Table, columns: list[int], all_values: set[int]) -> tuple[int, dict[int, Profile]]:
+    """The number of rows and each column's profile. For `all_values`, numbers and gaps are listed too."""
+    frame, decoder = table.select(columns)
+    decimal = table.decimal
+
+    def summaries(batches: Iterable[pa.RecordBatch]) -> Iterator[sources.Summary]:
+        for batch, cells in decoder(batches):
+            profiles = [_profile(batch, cells[index], decimal, index in all_values) for index in columns]
+            yield {"rows": len(batch), "columns": profiles}
+
+    found = sources.scan(table.path, frame, summaries, _merge)
+    if not found.get("rows"):
+        raise sources.no_rows(table.path)
+    return found["rows"], {index: Profile(**each) for index, each in zip(columns, found["columns"], strict=True)}
+
+
+def _profile(batch: pa.RecordBatch, cells: pa.Array, decimal: str, all_values: bool) -> sources.Summary:
+    values = to_numbers(cells, decimal)
+    others = np.flatnonzero(np.isnan(values))
+    count = len(values) - len(others)
+    words = others[~are_gaps(to_text(cells.take(others)))] if len(others) else others
+    texts = distinct(cells if all_values else cells.take(words))[0] if all_values or len(words) else []
+    word = [distinct(cells.take(words[:1]))[0][0][:200], file_of(batch, int(words[0]))] if len(words) else []
+    mean = float(np.nansum(values / max(count, 1)))  # Dividing first cannot overflow.
+    return vars(Profile(count, mean, len(others) - len(words), len(words), word, _within_limits(set(texts))))
+
+
+def _within_limits(values: set[str]) -> list[str] | None:
+    fits = len(values) <= MAX_CATEGORIES and max(map(len, values), default=0) <= MAX_CATEGORY_LENGTH
+    return sorted(values) if fits else None
+
+
+def _merge(left: sources.Summary, right: sources.Summary) -> sources.Summary:
+    pairs = zip(left["columns"], right["columns"], strict=True)
+    columns = [vars(_merged(Profile(**one), Profile(**other))) for one, other in pairs]
+    return {"rows": left["rows"] + right["rows"], "columns": columns}
+
+
+def _merged(left: Profile, right: Profile) -> Profile:
+    numbers = left.numbers + right.numbers
+    share = right.numbers / max(numbers, 1)
+    values = None if left.values is None or right.values is None else _within_limits({*left.values, *right.values})
+    mean = left.mean * (1 - share) + right.mean * share
+    return Profile(numbers, mean, left.gaps + right.gaps, left.words + right.words, left.word or right.word, values)

@@ -1,0 +1,105 @@
+"""Delimited text as people save it, through the sniffer and the splitter, which need no Spark."""
+
+import csv
+import io
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fregata_py._errors import InputError
+from fregata_py.readers.cells import to_numbers
+from fregata_py.readers.delimited import columns, split
+from fregata_py.readers.lines import BLOCK, FILE, LINE
+from fregata_py.readers.sniffing import Dialect, Known, sniff
+
+HEADER = "size,town,y\n"
+BODY = "1.5,Paris,no\n2,Oslo,yes\n-3.25,Paris,yes\n4,Oslo,no\n5,Oslo,no\n"
+CLEAN = HEADER + BODY
+
+
+def read(text, known=None, **dialect):
+    lines = (text if isinstance(text, bytes) else text.encode()).splitlines()
+    layout = sniff("data", [line for line in lines if line.strip()][:100], Dialect(**dialect), known, [])
+    batch = pa.RecordBatch.from_pydict({LINE: lines, FILE: ["file:///data"] * len(lines), BLOCK: [0] * len(lines)})
+    ((_, cells),) = columns([batch], layout, list(range(layout.width)))
+    return layout, cells
+
+
+HEADED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "spaces": "  " + CLEAN.replace(",", "   ").replace("2   ", "2\t"),
+    "space after comma": CLEAN.replace(",", ", "),
+    "quotes": CLEAN.replace("Paris", ' "Paris" ').replace("size", '"size"'),
+    "quotes and spaces": CLEAN.replace(",", " ").replace("Paris", '"Paris"'),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "empty rows": CLEAN.replace("yes\n", 'yes\n\n,,\n  \n"","",""\n'),
+    "title": "Sales, 2024\n" + CLEAN,
+    "padded title": "Sales,,\n,,\n" + CLEAN,
+    "comments": "# from: a, b, c\n# today\n" + CLEAN,
+    "repeated header": CLEAN.replace("4,", HEADER + "4,"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "decimal comma": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal comma": CLEAN.replace("1.5", '"1,5"').replace("-3.25", '"-3,25"'),
+}
+BARE = {
+    "bare": BODY,
+    "bare under junk": "|1x3 Cross validator\n" + BODY,
+    "bare decimal comma": BODY.replace(",", ";").replace(".", ","),
+    "bare decimal comma and spaces": BODY.replace("2,", "2.0,").replace(",", " ").replace(".", ","),
+}
+
+
+@pytest.mark.parametrize("name", [*HEADED, *BARE])
+def test_every_layout_gives_the_clean_cells(name):
+    layout, cells = read((HEADED | BARE)[name])
+    assert (layout.header and layout.header[:3]) == (["size", "town", "y"] if name in HEADED else None)
+    assert layout.last_filled == 2
+    assert to_numbers(cells[0], layout.decimal).tolist() == [1.5, 2, -3.25, 4, 5]
+    assert cells[1].to_pylist() == ["Paris", "Oslo", "Paris", "Oslo", "Oslo"]
+    assert cells[2].to_pylist() == ["no", "yes", "yes", "no", "no"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "6,Oslo\n", "line '6,Oslo': the table has 3 columns, but this row has 2"),
+        ("6,Oslo\n" + BODY, "line '6,Oslo': the table has 3 columns"),
+        (CLEAN + '6,"New\nYork",no\n', "quote does not close"),
+        (CLEAN + "town,size,y\nOslo,6,no\n", "header differs"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("x;y\n1,234;a\n2,345;b\n", "--decimal comma"),
+        ("2020,2021,y\n" + "1,2,a\n1,2,b\n" * 3, "--header"),
+        ("0,1,2\n5,6,1\n7,8,0\n", "--header"),
+        ("oops,1,a\n1,2,a\n3,4,b\n", "--header"),
+        (",,\n", "no data rows"),
+    ],
+)
+def test_a_doubtful_file_is_refused_with_its_cause(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_a_row_equal_to_a_header_of_numbers_is_kept():
+    assert read("0,1,2\n5,6,1\n0,1,2\n", header=True)[1][0].to_pylist() == ["5", "0"]
+
+
+def test_training_settles_short_files():
+    known = Known(names={"size", "town"}, words={"oslo"}, has_numbers=True, decimal=",")
+    assert read("?,Oslo\n", known)[0].header is None
+    layout, cells = read("TOWN;Size\nOslo;1,234\n", known)
+    assert layout.header == ["TOWN", "Size"] and to_numbers(cells[1], layout.decimal).tolist() == [1.234]
+    assert read("town\nNew York\nSan Jose\n", Known(names={"town"}))[1][0].to_pylist() == ["New York", "San Jose"]
+
+
+@given(st.lists(st.text('a1é,;"\t|\\', max_size=4), min_size=2, max_size=4), st.sampled_from(",;\t|"), st.booleans())
+def test_cells_written_by_the_csv_module_come_back(row, separator, quote_all):
+    text = io.StringIO()
+    quoting = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
+    csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="").writerow(row)
+    cells, sound = split(pa.array([text.getvalue()]), separator)
+    assert cells.to_pylist() == [row] and sound.all()
