@@ -1,0 +1,58 @@
+"""Logistic and softmax regression for DataFrames: MLlib's interface, trained by Greedy Step Averaging."""
+
+from __future__ import annotations
+
+from fregata_py._errors import InputError
+from fregata_py.engine.params import Option, Rule, one_of
+from fregata_py.linear.classifier import LinearClassifier, LinearClassifierModel
+from fregata_py.linear.params import LogisticParams
+
+__all__ = ["LogisticRegression", "LogisticRegressionModel", "SoftmaxRegression", "SoftmaxRegressionModel"]
+
+_NO_BOUNDS: Rule = (
+    lambda _: False,
+    "unset: bounds cannot be enforced here. Use pyspark.ml.classification.LogisticRegression for a bounded fit",
+)
+
+
+class _FamilyParams(LogisticParams):
+    family = Option(
+        str,
+        "auto",
+        "'binomial', 'multinomial', or 'auto', which is binomial for two classes.",
+        one_of("auto", "binomial", "multinomial"),
+    )
+
+
+class LogisticRegressionModel(LinearClassifierModel, _FamilyParams):
+    """The model that `LogisticRegression` fits."""
+
+
+class SoftmaxRegressionModel(LinearClassifierModel):
+    """The model that `SoftmaxRegression` fits."""
+
+
+class LogisticRegression(LinearClassifier, _FamilyParams):
+    """Logistic regression for two classes or many, in place of `pyspark.ml.classification.LogisticRegression`.
+
+    There is no learning rate, and features need no scaling. `explainParams()` lists the params.
+    """
+
+    lowerBoundsOnCoefficients = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
+    upperBoundsOnCoefficients = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
+    lowerBoundsOnIntercepts = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
+    upperBoundsOnIntercepts = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
+
+    _model_class = LogisticRegressionModel
+
+    def _outputs(self, classes: int) -> int:
+        family = self.getFamily().lower()
+        if family == "binomial" and classes > 2:
+            raise InputError(f"family is 'binomial', but there are {classes} classes. Use family='auto'.")
+        return 1 if classes == 2 and family != "multinomial" else classes
+
+
+class SoftmaxRegression(LinearClassifier):
+    """Multinomial logistic regression, with a row of weights for each class even when there are two."""
+
+    _model_class = SoftmaxRegressionModel

@@ -1,0 +1,127 @@
+"""What every classifier shares: classes, thresholds, output columns and evaluation."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from pyspark.ml.linalg import DenseVector, VectorUDT
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from fregata_py._csr import Array
+from fregata_py._errors import InputError
+from fregata_py.engine import columns, labels, outputs, reduce
+from fregata_py.engine.evaluation import Evaluation
+from fregata_py.engine.labels import Census, Names
+from fregata_py.engine.model import FittedModel
+from fregata_py.engine.params import Option, PredictorParams
+from fregata_py.engine.session import labelled
+from fregata_py.engine.transform import with_outputs
+
+
+class ClassifierParams(PredictorParams):
+    rawPredictionCol = Option(str, "rawPrediction", "The output column of raw scores. Empty leaves it out.")
+    probabilityCol = Option(str, "probability", "The output column of class probabilities. Empty leaves it out.")
+    thresholds = Option(
+        list,
+        None,
+        "One for each class. The class with the largest probability / threshold is predicted.",
+        (lambda values: all(0 <= v < np.inf for v in values) and values.count(0) <= 1, "positive, with at most one 0"),
+    )
+
+    def _cuts(self, classes: int) -> Array | None:
+        thresholds = self._value("thresholds")
+        if thresholds is not None and len(thresholds) != classes:
+            raise InputError(f"thresholds has {len(thresholds)} values for {classes} classes. Give one for each.")
+        return None if thresholds is None else np.array(thresholds)
+
+
+def infer_classes(census: Census, names: Names) -> Array:
+    classes = census.classes
+    if len(classes) < 2:
+        raise InputError(
+            f"Column {names.label!r} has only the label {classes[0]:g}. Train on rows of at least two classes."
+        )
+    if classes[0] != 0 or classes[-1] != len(classes) - 1:
+        warnings.warn(
+            f"Column {names.label!r} has the labels {labels.listed(classes)}. Predictions use them, but Spark's "
+            f"evaluators read probabilities by position and expect 0 to {len(classes) - 1}: use model.evaluate, or "
+            "renumber the labels with StringIndexer.",
+            stacklevel=2,
+        )
+    return classes
+
+
+def checked_classes(stored: Any) -> Array:
+    classes = np.array(stored, np.float64)
+    if classes.ndim != 1 or len(classes) < 2 or not (np.diff(classes) > 0).all():
+        raise ValueError("the classes are not two or more ascending numbers")
+    return classes
+
+
+class ClassifierModel(FittedModel, ClassifierParams):
+    _classes: Array = np.zeros(0)
+
+    @property
+    def classes(self) -> list[float]:
+        """The labels, ascending: the order of `probability` and `rawPrediction`."""
+        return self._classes.tolist()
+
+    @property
+    def numClasses(self) -> int:
+        """The number of classes."""
+        return len(self._classes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}: uid={self.uid}, numClasses={self.numClasses}, numFeatures={self.numFeatures}"
+
+    def predict(self, value: Any) -> float:
+        """The label for one vector, without Spark."""
+        chances = self._scorer.scores(self._one_row(value))[1]
+        return float(self._classes[outputs.choose(chances, self._cuts(self.numClasses))[0]])
+
+    def predictRaw(self, value: Any) -> DenseVector:
+        """The raw scores for one vector."""
+        return DenseVector(self._scorer.scores(self._one_row(value))[0][0])
+
+    def predictProbability(self, value: Any) -> DenseVector:
+        """The class probabilities for one vector."""
+        return DenseVector(self._scorer.scores(self._one_row(value))[1][0])
+
+    def _task(self, dataset: DataFrame, features: columns.Features) -> outputs.Classify:
+        self._check_params()
+        return outputs.Classify(self._ship(dataset), self._layout(features), self._classes, self._cuts(self.numClasses))
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        features = columns.Features(dataset, self.getFeaturesCol())
+        sized = {"ml_attr": {"num_attrs": self.numClasses}}
+        kinds: dict[str, tuple[T.DataType, dict[str, Any]]] = {
+            "rawPredictionCol": (VectorUDT(), sized),
+            "probabilityCol": (VectorUDT(), sized),
+            "predictionCol": (T.DoubleType(), {}),
+        }
+        fields = {
+            param: T.StructField(self._value(param), kind, True, metadata)
+            for param, (kind, metadata) in kinds.items()
+            if self._value(param)
+        }
+        compute = self._task(dataset, features).columns
+        return with_outputs(dataset, features.flat(features.column), compute, fields, self.numClasses)
+
+    def evaluate(self, dataset: DataFrame) -> Evaluation:
+        """Score labelled rows in one scan: `accuracy`, `areaUnderROC`, `logLoss` and more."""
+        features = columns.Features(dataset, self.getFeaturesCol())
+        task = self._task(dataset, features)
+        names = task.layout.names
+        chosen = features.flat(features.column) | {"label": columns.number(dataset, names.label, "labelCol")}
+        if names.weight in dataset.columns:
+            chosen["weight"] = columns.number(dataset, names.weight, "weightCol")
+        with labelled(dataset.sparkSession, f"{type(self).__name__}: evaluate"):
+            parts = reduce.map_frame(columns.select(dataset, chosen), task.counts)
+            (counts,) = reduce.fetch(reduce.merged(parts, outputs.add_counts, 1), 16 << 20) or [None]
+        if counts is None or not counts.by_class.any():
+            raise InputError("There are no rows to evaluate, or all have weight 0. Check the input.")
+        taken = (self._value(param) for param in ("rawPredictionCol", "probabilityCol", "predictionCol"))
+        return Evaluation(counts, self._classes, self._transform(dataset.drop(*filter(None, taken))))

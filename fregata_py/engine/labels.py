@@ -1,0 +1,131 @@
+"""Labels and weights: checking them, and the census that a fit takes before it reads any features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from fregata_py._csr import Array
+from fregata_py._errors import InputError
+
+MAX_CLASSES = 10_000
+_RUN = 256  # The order of the rows is judged by the class counts in runs of this many.
+
+
+@dataclass(frozen=True)
+class Names:
+    """The user's column names, for messages."""
+
+    features: str
+    label: str = ""
+    weight: str = ""
+
+
+def read(batch: pa.RecordBatch, names: Names) -> tuple[Array, Array]:
+    """A batch's labels and weights, all finite."""
+    found = _finite(batch["label"], names.label)
+    if "weight" not in batch.schema.names:
+        return found, np.ones(len(found))
+    weights = _finite(batch["weight"], names.weight)
+    if (weights < 0).any():
+        raise InputError(f"Column {names.weight!r} has the weight {weights.min():g}. Weights must be 0 or more.")
+    return found, weights
+
+
+def _finite(column: pa.Array, name: str) -> Array:
+    values = column.to_numpy(zero_copy_only=False)
+    if not np.isfinite(values).all():
+        bad = values[~np.isfinite(values)][0]
+        what = "null" if column.null_count else "NaN" if np.isnan(bad) else bad
+        raise InputError(f"Column {name!r} has the value {what}. Drop those rows, or fill the value in.")
+    return values
+
+
+def positions(found: Array, classes: Array, names: Names) -> Array:
+    at = np.minimum(np.searchsorted(classes, found), len(classes) - 1)
+    unknown = found[classes[at] != found]
+    if len(unknown):
+        raise InputError(
+            f"Column {names.label!r} has the label {unknown[0]:g}, which is not among the model's classes "
+            f"({listed(classes)}). Use the labels of training; cache a DataFrame whose rows change between reads."
+        )
+    return at
+
+
+def listed(classes: Iterable[float]) -> str:
+    texts = [f"{label:.0f}" for label in classes]
+    return ", ".join(texts if len(texts) <= 12 else [*texts[:10], "...", texts[-1]])
+
+
+@dataclass(frozen=True)
+class Census:
+    classes: Array
+    sums: Array
+    """For each class: rows, weight, squared weight, and over the runs, its squared count by the run's length."""
+    runs: int = 0
+    partitions: int = 0
+    filled_partitions: int = 0
+
+    @property
+    def counts(self) -> Array:
+        return self.sums[:, 0].astype(np.int64)
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def shares(self) -> Array:
+        """Each class's share of the weight. Rounded, so that the order of summing leaves no trace."""
+        return (self.sums[:, 1] / self.sums[:, 1].sum()).astype(np.float32).astype(np.float64)
+
+    @property
+    def weight_unit(self) -> float:
+        """The mean weight, by weight: dividing by it brings the rows that matter to about 1."""
+        return float(np.float32(self.sums[:, 2].sum() / self.sums[:, 1].sum()))
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the classes vary along the rows by clearly more than chance: a chi-squared test on the runs."""
+        freedom = (self.runs - 1) * (len(self.classes) - 1)
+        if freedom < 1:
+            return False
+        statistic = self.rows * ((self.sums[:, 3] / self.sums[:, 0]).sum() - 1)
+        return bool(statistic / freedom > 1.25 + 5 * np.sqrt(2 / freedom))
+
+
+def take_census(batches: Iterable[pa.RecordBatch], names: Names) -> Census:
+    """Count one partition."""
+    total = Census(np.zeros(0), np.zeros((0, 4)), partitions=1)
+    for batch in batches:
+        found, weights = read(batch, names)
+        classes, at = np.unique(found + 0.0, return_inverse=True)  # Adding 0 turns -0 into 0.
+        odd = classes[(classes != np.round(classes)) | (np.abs(classes) >= 2**53)]
+        if len(odd):
+            raise InputError(
+                f"Column {names.label!r} has the label {odd[0]:g}, but classes must be whole numbers below 2**53. "
+                "Round, bin or index the labels."
+            )
+        runs = np.arange(len(at)) // _RUN
+        cells, sizes = np.unique(runs * len(classes) + at, return_counts=True)
+        bunching = np.bincount(cells % len(classes), sizes**2 / np.bincount(runs)[cells // len(classes)])
+        sums = np.column_stack([np.bincount(at), np.bincount(at, weights), np.bincount(at, weights**2), bunching])
+        total = add_censuses([total, Census(classes, sums, -(-len(at) // _RUN))], names)
+    return Census(total.classes, total.sums, total.runs, 1, int(total.rows > 0))
+
+
+def add_censuses(parts: Iterable[Census], names: Names) -> Census:
+    parts = [Census(np.zeros(0), np.zeros((0, 4))), *parts]
+    classes, at = np.unique(np.concatenate([part.classes for part in parts]), return_inverse=True)
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"Column {names.label!r} has over {MAX_CLASSES:,} distinct labels, which is the limit. "
+            "Check that it is the right column, or merge rare classes."
+        )
+    sums = np.zeros((len(classes), 4))
+    np.add.at(sums, at, np.concatenate([part.sums for part in parts]))
+    runs, partitions, filled = np.sum([(p.runs, p.partitions, p.filled_partitions) for p in parts], axis=0).tolist()
+    return Census(classes, sums, runs, partitions, filled)

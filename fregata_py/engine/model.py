@@ -1,0 +1,77 @@
+"""What every fitted model shares: its width, its summary, and how it reaches the workers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pyspark.ml import Model
+from pyspark.sql import DataFrame, SparkSession
+
+from fregata_py._csr import Csr
+from fregata_py._errors import InputError
+from fregata_py.engine import batches, rdd_rows
+from fregata_py.engine.batches import Layout
+from fregata_py.engine.columns import Features
+from fregata_py.engine.labels import Names
+from fregata_py.engine.params import PredictorParams
+from fregata_py.engine.persistence import Stage
+from fregata_py.engine.shipping import Shipped
+
+# Kept beside the models and not in them, so that a model can be pickled.
+_shipped: WeakKeyDictionary[Any, tuple[SparkSession, Shipped[Any]]] = WeakKeyDictionary()
+
+
+def names_of(stage: PredictorParams) -> Names:
+    return Names(stage.getFeaturesCol(), stage.getLabelCol(), stage.getWeightCol() or "")
+
+
+class FittedModel(Stage, PredictorParams, Model):
+    _takes_missing = False
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__(**params)
+        self._maybe_scorer: Any = None
+        self._width = 0
+        self._summary: Any = None
+
+    @property
+    def _scorer(self) -> Any:
+        """The part that goes to workers. It must not import pyspark."""
+        if self._maybe_scorer is None:
+            raise InputError(f"This {type(self).__name__} is empty. Get one from an estimator's fit, or from load.")
+        return self._maybe_scorer
+
+    @property
+    def numFeatures(self) -> int:
+        """The width of the training rows."""
+        return self._width
+
+    @property
+    def hasSummary(self) -> bool:
+        """Whether there is a `summary`: there is for every fitted or loaded model."""
+        return self._summary is not None
+
+    @property
+    def summary(self) -> Any:
+        """What the fit did and what it cost."""
+        return self._summary
+
+    def _layout(self, features: Features | None = None) -> Layout:
+        """A width that the schema declares is checked now, before any job runs."""
+        layout = Layout(names_of(self), self._width, missing=self._takes_missing)
+        if features and features.open_width:
+            return replace(layout, open_width=True)
+        if features and features.declared_width not in (None, self._width):
+            raise batches.wrong_width(features.declared_width or 0, layout)
+        return layout
+
+    def _ship(self, dataset: DataFrame) -> Shipped[Any]:
+        spark, scorer = dataset.sparkSession, self._scorer
+        if scorer not in _shipped or _shipped[scorer][0] is not spark:
+            _shipped[scorer] = spark, Shipped(spark, scorer)
+        return _shipped[scorer][1]
+
+    def _one_row(self, value: Any) -> Csr:
+        return batches.read_rows(rdd_rows.vector_batch([rdd_rows.vector(value)]), self._layout())

@@ -1,0 +1,45 @@
+"""An RDD of examples as training data. Classic Spark only."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from fregata_py.engine import rdd_rows, records, reduce
+from fregata_py.engine.labels import Names
+from fregata_py.engine.records import Mapper
+from fregata_py.engine.source import PEEK_ROWS, PEEK_VALUES, Glimpse, Source
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+
+
+class RddSource(Source):
+    names = Names("features", "label", "weight")
+
+    def __init__(self, rdd: RDD[Any]) -> None:
+        self.spark, self._rdd = SparkSession.builder.getOrCreate(), rdd
+
+    def peek(self) -> Glimpse:
+        vectors = [rdd_rows.example(row)[0] for row in self._rdd.take(PEEK_ROWS)]
+        rows = [(w, i if i is None else i[:PEEK_VALUES].tolist(), v[:PEEK_VALUES].tolist()) for w, i, v in vectors]
+        return Glimpse.of(rows, self.names.features)
+
+    def map(self, mapper: Mapper, glimpse: Glimpse | None) -> DataFrame:
+        size = reduce.piece_bytes(self.spark)
+        results = self._rdd.mapPartitions(lambda rows: records.run_mapper(mapper, size, rdd_rows.example_batches(rows)))
+        return self.spark.createDataFrame(results, records.SCHEMA, verifySchema=False)
+
+    def coalesced(self, count: int) -> RddSource:
+        return self if count >= self._rdd.getNumPartitions() else RddSource(self._rdd.coalesce(count))
+
+    def shuffled(self, count: int, seed: int) -> RddSource:
+        def keyed(index: int, rows: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+            draw = random.Random(f"{seed} {index}").getrandbits
+            return ((draw(62), row) for row in rows)
+
+        pairs = self._rdd.mapPartitionsWithIndex(keyed)
+        return RddSource(pairs.repartitionAndSortWithinPartitions(count, int).values())

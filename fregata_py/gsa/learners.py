@@ -1,0 +1,167 @@
+"""One partition's learner for one pass, under each solver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fregata_py._csr import Array, Examples, grown
+from fregata_py._errors import InputError
+from fregata_py.gsa import kernels, losses, scaling
+from fregata_py.gsa.kernels import EVIDENCE, UNIT, WEIGHTS
+from fregata_py.gsa.state import BOOST, CLOCK, INTERCEPT, MAX_BOOST, MIN_BOOST, State
+from fregata_py.gsa.vocabulary import Vocabulary
+
+MAX_WEIGHTS = 1 << 28
+"""The most weights (features that occur, times outputs) in a model."""
+
+_BOOST_GAIN = 0.6
+_BOOST_DAMPING = 30.0  # So that a few rows say little.
+
+
+@dataclass(frozen=True)
+class Settings:
+    published: bool = False
+    fit_intercept: bool = True
+    penalty: float = 0.0
+    standardize: bool = True
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a learner made of its rows: for each id, the change of its weights and the evidence gained."""
+
+    ids: Array
+    changes: Array
+    evidence: Array
+    steps: Array
+    penalty: float = 0.0
+    slope: float = 0.0
+    """Of the log-likelihood, in a factor on all margins."""
+
+
+def _check_size(features: int, outputs: int) -> None:
+    if features * outputs > MAX_WEIGHTS:
+        raise InputError(
+            f"{features:,} distinct features times {outputs:,} outputs is over the limit of {MAX_WEIGHTS:,} weights. "
+            "Hash the features into fewer, or merge rare classes."
+        )
+
+
+class PublishedLearner:
+    """GSA as published: raw features, rows in the order given, the last iterate."""
+
+    def __init__(self, start: State, settings: Settings) -> None:
+        self._start, self._bias = start, float(settings.fit_intercept)
+        self._vocabulary = Vocabulary(np.array([INTERCEPT]))
+        self._weights = start.weights[:1].copy()
+        self._steps = start.steps.copy()
+
+    def learn(self, window: Examples) -> float:
+        """Returns the summed loss of the rows, each measured before it was learnt from."""
+        known, rows = len(self._vocabulary), window.rows
+        slots = self._vocabulary.add(rows.indices)
+        ids = self._vocabulary.ids
+        _check_size(len(ids), self._start.outputs)
+        self._weights = grown(self._weights, len(ids))
+        self._weights[known : len(ids)] = self._start.lookup(ids[known:])[0]
+        values = rows.values.astype(np.float64)
+        return kernels.learn_published(
+            rows.indptr, slots, values, window.targets, self._bias, self._weights, self._steps
+        )
+
+    def lesson(self) -> Lesson:
+        ids = self._vocabulary.ids
+        changes = self._weights[: len(ids)] - self._start.lookup(ids)[0]
+        return Lesson(ids, changes, np.zeros(len(ids), np.float32), self._steps)
+
+
+class Learner:
+    """The default solver. It learns on centred and scaled features, and reports in the user's units."""
+
+    def __init__(self, start: State, settings: Settings, rng: np.random.Generator, fresh_rows: bool) -> None:
+        self._start, self._settings, self._rng = start, settings, rng
+        self._steering = fresh_rows and not settings.penalty
+        self._vocabulary = Vocabulary(np.zeros(0, np.int64))
+        self._table = np.zeros((0, kernels.table_width(start.outputs)), np.float32)
+        self._steps = start.steps.copy()
+        self._centres = np.zeros(0)
+        self._slope = 0.0
+        self._scales = scaling.SparseScales()
+        self._penalties = scaling.Penalties(settings.penalty, settings.standardize)
+
+    def learn(self, window: Examples) -> float:
+        """Returns the summed loss of the rows, each measured before it was learnt from."""
+        rows = window.rows
+        if not len(self._centres):
+            self._begin(window)
+        known = len(self._vocabulary)
+        slots = self._vocabulary.add(rows.indices)
+        size = len(self._vocabulary)
+        if size > known:
+            new = np.flatnonzero(slots >= known)
+            self._admit(known, self._scales.estimate(slots[new] - known, rows.values[new], size - known, self._rng))
+        penalties = np.zeros(0)
+        if self._settings.penalty:
+            penalties = self._penalties.update(rows, slots, window.weights, self._centres, self._table[:size, UNIT])
+
+        order, loss = self._rng.permutation(len(window)), 0.0
+        while len(order):
+            # Stretches grow with the rows seen, so the boost is corrected often at first and seldom later.
+            length = min(max(256, int(0.15 * self._steps[CLOCK])), 1 + (1 << 20) // self._start.outputs)
+            stretch, order = order[:length], order[length:]
+            foreseen = np.empty((len(stretch), self._start.outputs), np.float32)
+            kernels.learn(
+                *(rows.indptr, slots, rows.values, window.targets, window.weights, stretch),
+                *(self._centres, penalties, self._table, self._steps, foreseen),
+            )
+            targets, weights = window.targets[stretch], window.weights[stretch]
+            loss += (weights * losses.log_losses(losses.probabilities(foreseen), targets)).sum()
+            slope, bend = losses.confidence_slopes(foreseen, targets, weights)
+            self._slope += slope
+            if self._steering:
+                nudge = np.clip(_BOOST_GAIN * slope / (bend + _BOOST_DAMPING), -0.5, 0.5)
+                boost = self._steps[BOOST] * np.exp(nudge * len(stretch) / length)
+                self._steps[BOOST] = np.clip(boost, MIN_BOOST, MAX_BOOST)
+        return loss
+
+    def _begin(self, window: Examples) -> None:
+        """Give the first slots to the intercept and the dense features. Centring needs an intercept."""
+        ids, centres, scales = np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
+        if self._settings.fit_intercept:
+            ids, centres, scales = scaling.dense_columns(window.rows, self._rng)
+        self._centres = np.concatenate([[-float(self._settings.fit_intercept)], centres, [0.0]])
+        self._vocabulary.add(np.concatenate([[INTERCEPT], ids]))
+        self._admit(0, np.concatenate([[1.0], scales]))
+        shift = (centres[:, None] * self._start.lookup(ids)[0]).sum(axis=0)
+        self._table[0, WEIGHTS : WEIGHTS + self._start.outputs] = self._start.weights[0] + shift
+
+    def _admit(self, first: int, scales: Array) -> None:
+        """Fill the rows of new slots, from the starting model."""
+        ids, outputs = self._vocabulary.ids, self._start.outputs
+        _check_size(len(ids), outputs)
+        self._table = grown(self._table, len(ids))
+        new = self._table[first : len(ids)]
+        new[:, UNIT] = 1 / np.clip(scales, 1e-37, 1e37)
+        weights, new[:, EVIDENCE] = self._start.lookup(ids[first:])
+        new[:, WEIGHTS : WEIGHTS + outputs] = weights / new[:, UNIT, None]
+
+    def lesson(self) -> Lesson:
+        ids, outputs, head = self._vocabulary.ids, self._start.outputs, len(self._centres) - 1
+        table = self._table[: len(ids)]
+        weights = table[:, WEIGHTS + outputs : WEIGHTS + 2 * outputs].astype(np.float64)
+        weights /= -kernels.mass(self._steps[CLOCK])
+        weights += table[:, WEIGHTS : WEIGHTS + outputs]
+        weights *= table[:, UNIT, None]
+        weights[0] -= (self._centres[1:head, None] * weights[1:head]).sum(axis=0)
+        penalty = 0.0
+        if self._settings.penalty:
+            penalty = float((self._penalties.cost_factors * (weights**2).sum(axis=1)).sum() / 2)
+        before, known = self._start.lookup(ids)
+        weights -= before
+        evidence = table[:, EVIDENCE] - known
+        # A centred weight and its share of the intercept cancel, so they must be merged in the same proportions.
+        evidence[1:head] = evidence[0]
+        return Lesson(ids, weights, evidence, self._steps, penalty, self._slope)

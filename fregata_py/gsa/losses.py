@@ -1,0 +1,47 @@
+"""From margins to probabilities and losses. One column of margins means a logistic model."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fregata_py._csr import Array
+
+MAX_LOSS = -float(np.log(1e-15))
+"""A row's log-loss is cut here, as in Spark's evaluator, so that one wild row cannot decide a mean."""
+
+
+def probabilities(margins: Array) -> Array:
+    """A column for each class."""
+    if margins.shape[1] == 1:
+        margins = np.hstack([np.zeros_like(margins), margins])
+    powers = np.exp(margins - margins.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def log_losses(chances: Array, targets: Array) -> Array:
+    return -np.log(np.maximum(chances[np.arange(len(targets)), targets], np.exp(-MAX_LOSS)))
+
+
+def prior_margins(class_weights: Array, outputs: int) -> Array:
+    """The intercept that predicts each class's share."""
+    logs = np.log(np.maximum(class_weights / class_weights.sum(), 1e-12))
+    return logs[1:] - logs[:1] if outputs == 1 else logs - logs.mean()
+
+
+def confidence_slopes(margins: Array, targets: Array, weights: Array) -> tuple[float, float]:
+    """The log-likelihood's slope and curvature in a factor common to all margins.
+
+    On rows not yet learnt from, a positive slope means that the model is too timid.
+    """
+    margins = np.clip(margins.astype(np.float64), -MAX_LOSS, MAX_LOSS)
+    chances = probabilities(margins)
+    if margins.shape[1] == 1:
+        curvature = weights * chances[:, 0] * chances[:, 1]
+        # Rare positives put every margin far from zero, which is the intercept's doing and not confidence.
+        spread = margins[:, 0] - (curvature * margins[:, 0]).sum() / max(curvature.sum(), 1e-300)
+        slope, bend = (weights * (targets - chances[:, 1]) * spread).sum(), (curvature * spread**2).sum()
+    else:
+        margins -= (chances * margins).sum(axis=1, keepdims=True)
+        slope = (weights * margins[np.arange(len(targets)), targets]).sum()
+        bend = (weights[:, None] * chances * margins**2).sum()
+    return float(slope), float(bend)

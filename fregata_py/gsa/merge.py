@@ -1,0 +1,92 @@
+"""Averaging the partitions' models. Everything here is a sum, so it can be cut into shards by feature id."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from fregata_py._csr import Arrays, grown
+from fregata_py.gsa.learners import Lesson
+from fregata_py.gsa.state import State
+from fregata_py.gsa.vocabulary import Vocabulary
+
+_PRIOR_EVIDENCE = 4.0
+"""Changes to a feature with less evidence than this are added up; with more, they are averaged."""
+
+
+@dataclass
+class Tally:
+    """Sums over the partitions of a pass. Losses and penalties are weighted by the rows' weights."""
+
+    models: float = 0.0
+    rows: float = 0.0
+    weight: float = 0.0
+    loss: float = 0.0
+    penalty: float = 0.0
+    slope: float = 0.0
+    held_weight: float = 0.0
+    held_loss: float = 0.0
+    held_slope: float = 0.0
+
+
+def partial(lesson: Lesson, tally: Tally, published: bool) -> Arrays:
+    """One partition's term of the sum."""
+    pulls = lesson.changes
+    if not published:
+        pulls *= _PRIOR_EVIDENCE + lesson.evidence[:, None].astype(np.float64)
+    totals = np.concatenate([lesson.steps, astuple(tally)])
+    return {"ids": lesson.ids, "pulls": pulls, "evidence": lesson.evidence, "totals": totals}
+
+
+def split(term: Arrays, shards: int) -> Iterator[tuple[int, Arrays]]:
+    """Cut a term by feature id. The totals go with shard 0."""
+    if shards == 1:
+        yield 0, term
+        return
+    homes = (term["ids"].view(np.uint64) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(40)) % np.uint64(shards)
+    order = np.argsort(homes.astype(np.uint16), kind="stable")
+    for shard, at in enumerate(np.split(order, np.cumsum(np.bincount(homes.view(np.int64), minlength=shards))[:-1])):
+        if len(at) or shard == 0:
+            piece = {name: term[name][at] for name in ("ids", "pulls", "evidence")}
+            yield shard, piece | {"totals": term["totals"] * (shard == 0)}
+
+
+def add(terms: Iterable[Arrays]) -> Arrays:
+    """Sum terms in the order given, holding one at a time. The ids come out ascending."""
+    terms = iter(terms)
+    first = next(terms)
+    vocabulary = Vocabulary(first["ids"])
+    pulls, evidence, totals = first["pulls"].copy(), first["evidence"].astype(np.float64), first["totals"].copy()
+    for term in terms:
+        slots = vocabulary.add(term["ids"])
+        pulls, evidence = grown(pulls, len(vocabulary)), grown(evidence, len(vocabulary))
+        pulls[slots] += term["pulls"]
+        evidence[slots] += term["evidence"]
+        totals += term["totals"]
+    order = np.argsort(vocabulary.ids)
+    return {"ids": vocabulary.ids[order], "pulls": pulls[order], "evidence": evidence[order], "totals": totals}
+
+
+def apply(start: State, shards: Sequence[Arrays], published: bool) -> tuple[State, Tally]:
+    """The model after a pass, from the summed shards."""
+    totals = np.sum([shard["totals"] for shard in shards], axis=0)
+    steps, tally = totals[: len(start.steps)], Tally(*totals[len(start.steps) :].tolist())
+    if not tally.models:
+        return start, tally
+    ids, changes, evidence = (np.concatenate([shard[name] for shard in shards]) for name in ("ids", "pulls", "evidence"))
+    changes /= tally.models if published else _PRIOR_EVIDENCE + evidence[:, None].astype(np.float64)
+    evidence = (evidence / tally.models).astype(np.float32)
+
+    ids = np.concatenate([ids, start.ids])
+    order = np.argsort(ids, kind="stable")  # A merge of sorted runs.
+    ids = ids[order]
+    firsts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]]))
+    twins = np.flatnonzero(ids[1:] == ids[:-1])
+    sums = []
+    for parts in (changes, start.weights), (evidence, start.evidence):
+        values = np.concatenate(parts)
+        values[order[twins]] += values[order[twins + 1]]
+        sums.append(values[order[firsts]])
+    return State(ids[firsts], sums[0], sums[1], steps / tally.models), tally

@@ -1,0 +1,60 @@
+"""One pass over one partition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fregata_py._csr import Arrays, Examples
+from fregata_py.gsa import losses, merge
+from fregata_py.gsa.learners import Learner, Lesson, PublishedLearner, Settings
+from fregata_py.gsa.state import BOOST, MAX_BOOST, State
+
+
+@dataclass(frozen=True)
+class Pass:
+    number: int = 1
+    pace: float = 1.0
+    """Multiplies the starting model's boost."""
+    folds: int = 0
+    fold: int = 0
+    """With `folds`, rows at this position in every `folds` are scored with the starting model, not learnt from."""
+
+
+def learn_partition(windows: Iterable[Examples], start: State, settings: Settings, step: Pass, index: int) -> Arrays:
+    """Learn from one partition. Returns its term for `merge`."""
+    learner: Learner | PublishedLearner
+    if settings.published:
+        learner = PublishedLearner(start, settings)
+    else:
+        steps = start.steps.copy()
+        steps[BOOST] = min(steps[BOOST] * step.pace, MAX_BOOST)
+        rng = np.random.default_rng([settings.seed % 2**64, index, step.number])
+        learner = Learner(replace(start, steps=steps), settings, rng, fresh_rows=step.number == 1)
+    tally, position = merge.Tally(), 0
+    for window in windows:
+        if step.folds:
+            held = (position + np.arange(len(window))) % step.folds == step.fold
+            position += len(window)
+            if step.number > 1:
+                _score(start, window.take(np.flatnonzero(held)), tally)
+            window = window.take(np.flatnonzero(~held))
+        if len(window):
+            tally.loss += learner.learn(window)
+            tally.weight += window.weights.sum()
+            tally.rows += len(window)
+    if tally.rows:
+        lesson = learner.lesson()
+        tally.models, tally.penalty, tally.slope = 1, lesson.penalty * tally.weight, lesson.slope
+    else:
+        lesson = Lesson(start.ids[:0], start.weights[:0].copy(), start.evidence[:0], start.steps * 0)
+    return merge.partial(lesson, tally, settings.published)
+
+
+def _score(state: State, held: Examples, tally: merge.Tally) -> None:
+    margins = state.margins(held.rows)
+    tally.held_loss += (held.weights * losses.log_losses(losses.probabilities(margins), held.targets)).sum()
+    tally.held_slope += losses.confidence_slopes(margins, held.targets, held.weights)[0]
+    tally.held_weight += held.weights.sum()

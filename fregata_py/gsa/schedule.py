@@ -1,0 +1,122 @@
+"""How many passes to take, and at what pace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fregata_py._csr import Examples
+from fregata_py.gsa import merge
+from fregata_py.gsa.learners import Settings
+from fregata_py.gsa.merge import Tally
+from fregata_py.gsa.passes import Pass, learn_partition
+from fregata_py.gsa.state import BOOST, FIRST_BOOST, State
+from fregata_py.gsa.windows import replay, windows
+
+SMALL_DATA = 50_000
+"""Below this many rows a pass is nearly free, so the default is as many as help."""
+
+_FREE_WORK = 6e7  # Roughly the multiply-adds that take a second.
+
+_HASTE = 1.25
+
+RunPass = Callable[[State, Pass], tuple[State, Tally]]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    most: int
+    tolerance: float
+    folds: int = 16
+    trials: int = 1
+    """How many of the folds are held out, each by a model of its own."""
+    patience: int = 1
+    afresh: bool = False
+    """Once the number of passes is known, take them all again on all rows, and not only the last."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State
+    losses: list[float]
+    """For each pass that made the model, the mean loss of its rows before they were learnt from, with any penalty."""
+
+
+def train(run: RunPass, start: State, settings: Settings, schedule: Schedule) -> Outcome:
+    """Take passes until `schedule.most`, or until they stop helping."""
+    if schedule.tolerance and not settings.penalty and schedule.most > 2:
+        return _train_validated(run, start, schedule)
+    history: list[float] = []
+    timid = False
+    for number in range(1, schedule.most + 1):
+        start, tally = run(start, Pass(number, _pace(number, timid)))
+        # At the penalised optimum, the likelihood's pull on the size of the weights equals the penalty's.
+        timid = bool(settings.penalty) and tally.slope > 2 * tally.penalty
+        history.append(_objective(tally))
+        if schedule.tolerance and _stalled(history, schedule):
+            break
+    return Outcome(start, history)
+
+
+def train_alone(
+    batches: Iterable[Examples], start: State, settings: Settings, most: int | None, tolerance: float
+) -> Outcome:
+    """Take all passes over small data in this process, reading the batches once."""
+    with replay(windows(batches)) as source:
+
+        def run(state: State, step: Pass) -> tuple[State, Tally]:
+            return merge.apply(state, [learn_partition(source, state, settings, step, 0)], settings.published)
+
+        affordable = _FREE_WORK / (source.entries * (1 + start.outputs / 4))
+        most = most or int(np.clip(affordable, 4, 100))
+        trials = 5 if affordable > 100 else 1
+        patience = 5 if settings.penalty else 2
+        return train(run, start, settings, Schedule(most, tolerance, 5, trials, patience, afresh=True))
+
+
+def _train_validated(run: RunPass, start: State, schedule: Schedule) -> Outcome:
+    """Without a penalty the training loss falls for ever, so held-out rows decide.
+
+    A pass scores the model that it starts from, which saves a scan.
+    """
+    states, recent, plan = [start] * schedule.trials, {0: start}, [Pass()]
+    history: list[float] = []
+    scores: list[float] = []
+    for number in range(1, schedule.most):
+        results = [run(state, replace(plan[-1], folds=schedule.folds, fold=i)) for i, state in enumerate(states)]
+        states, tallies = [state for state, _ in results], [tally for _, tally in results]
+        recent[number] = states[0]
+        history.append(_objective(tallies[0]))
+        timid = states[0].steps[BOOST] > FIRST_BOOST
+        if number > 1:
+            timid = sum(tally.held_slope for tally in tallies) > 0
+            scores.append(sum(t.held_loss for t in tallies) / max(sum(t.held_weight for t in tallies), 1e-300))
+            if _stalled(scores, schedule):
+                del plan[len(scores) - schedule.patience :]
+                break
+        plan.append(Pass(number + 1, _pace(number + 1, timid)))
+        recent.pop(number - schedule.patience - 2, None)
+    done = 0 if schedule.afresh else len(plan) - 1
+    state, history = recent[done] if done else start, history[:done]
+    for step in plan[done:]:
+        state, tally = run(state, step)
+        history.append(_objective(tally))
+    return Outcome(state, history)
+
+
+def _pace(number: int, timid: bool) -> float:
+    """Later passes refine, with steps that shrink as 1 / number, unless the model is still too timid."""
+    return 1.0 if number == 1 else _HASTE if timid else (number - 1) / number
+
+
+def _objective(tally: Tally) -> float:
+    return float((tally.loss + tally.penalty) / max(tally.weight, 1e-300))
+
+
+def _stalled(scores: Sequence[float], schedule: Schedule) -> bool:
+    """Whether the last `patience` scores all failed to beat the one before them by the tolerance."""
+    if len(scores) <= schedule.patience:
+        return False
+    return min(scores[-schedule.patience :]) >= scores[-schedule.patience - 1] * (1 - schedule.tolerance)

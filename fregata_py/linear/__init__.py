@@ -1,0 +1,1 @@
+"""GSA on Spark: what joins `gsa` to `engine`. Internal."""

@@ -1,0 +1,38 @@
+"""What a worker runs for a linear fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from fregata_py._csr import Array, Arrays, Examples
+from fregata_py.engine.batches import Layout, read_examples
+from fregata_py.engine.shipping import Shipped
+from fregata_py.gsa import merge, passes, schedule
+from fregata_py.gsa.learners import Settings
+from fregata_py.gsa.state import State
+from fregata_py.gsa.windows import windows
+
+
+@dataclass(frozen=True)
+class Task:
+    layout: Layout
+    classes: Array
+    weight_unit: float
+    settings: Settings
+
+    def _examples(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Examples]:
+        return read_examples(batches, self.layout, self.classes, self.weight_unit)
+
+    def one_pass(
+        self, start: Shipped[State], step: passes.Pass, shards: int, index: int, batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[tuple[int, Arrays]]:
+        term = passes.learn_partition(windows(self._examples(batches)), start.get(), self.settings, step, index)
+        return merge.split(term, shards)
+
+    def all_passes(
+        self, start: Shipped[State], most: int | None, tolerance: float, index: int, batches: Iterable[pa.RecordBatch]
+    ) -> list[tuple[int, schedule.Outcome]]:
+        return [(0, schedule.train_alone(self._examples(batches), start.get(), self.settings, most, tolerance))]

@@ -1,0 +1,83 @@
+"""The driver's side of a linear fit: plan it, then run its passes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from fregata_py.engine import reduce, session
+from fregata_py.engine.journal import Journal
+from fregata_py.engine.labels import Census
+from fregata_py.engine.shipping import Shipped
+from fregata_py.engine.source import Glimpse, Source
+from fregata_py.gsa import merge, schedule
+from fregata_py.gsa.learners import MAX_WEIGHTS
+from fregata_py.gsa.passes import Pass
+from fregata_py.gsa.schedule import SMALL_DATA, Outcome, Schedule
+from fregata_py.gsa.state import State
+from fregata_py.linear.tasks import Task
+
+_ROWS_A_MODEL = SMALL_DATA // 2
+_RARE_ROWS_A_MODEL = 10_000
+_SHARD_BYTES = 256 << 20
+_SMALL_DATA_PASSES = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    models: int
+    shuffle: bool
+    most_passes: int | None
+    """None leaves it to the one task that holds all the rows."""
+    alone: bool
+
+
+def make_plan(census: Census, slots: int | None, models: int | None, passes: int | None, published: bool) -> Plan:
+    """Averaging small models loses quality, so each gets enough rows, and enough outside the largest class."""
+    if models is None:
+        rare = census.rows - int(census.counts.max())
+        justified = min(census.rows // _ROWS_A_MODEL, rare // _RARE_ROWS_A_MODEL)
+        models = max(1, min(justified, census.filled_partitions, slots or justified))
+    small = census.rows < SMALL_DATA
+    alone = small and models == 1 and passes != 0
+    if passes is None and (published or not alone):
+        passes = _SMALL_DATA_PASSES if small and not published else 1
+    # A partition of one class teaches nothing, however few rows it has: small data is always dealt out.
+    mixed = not published and (census.is_ordered or (small and models > 1))
+    return Plan(models, mixed or models > census.partitions, passes, alone)
+
+
+def train(
+    source: Source, glimpse: Glimpse, task: Task, start: State, plan: Plan, tolerance: float, journal: Journal
+) -> Outcome:
+    spark, settings = source.spark, task.settings
+    features = min(glimpse.width + 1, MAX_WEIGHTS // start.outputs)
+    most_bytes = features * (16 + 8 * start.outputs)
+
+    if plan.alone:
+        with journal.step("all passes", shuffles=int(plan.shuffle)), Shipped(spark, start) as shipped:
+            results = source.map(partial(task.all_passes, shipped, plan.most_passes, tolerance), glimpse)
+            return reduce.fetch(results, most_bytes + start.weights.nbytes * 3)[0]
+
+    # Enough shards to bound a merging task's memory, and more where slots are free and the merge is large.
+    busy = min(session.slots(spark) or plan.models, plan.models * most_bytes >> 24)
+    shards = max(1, busy, min(plan.models, math.ceil(most_bytes / _SHARD_BYTES))) if plan.models > 1 else 1
+
+    def run(state: State, step: Pass) -> tuple[State, merge.Tally]:
+        purpose = f"pass {step.number}" + (", with held-out rows" if step.folds else "")
+        with journal.step(purpose, 1, int(plan.shuffle), int(plan.models > 1)), Shipped(spark, state) as shipped:
+            results = source.map(partial(task.one_pass, shipped, step, shards), glimpse)
+            if plan.models > 1:
+                results = reduce.merged(results, merge.add, shards)
+            return merge.apply(state, reduce.fetch(results, most_bytes), settings.published)
+
+    journal.expect(plan.most_passes or 0)
+    return schedule.train(run, start, settings, Schedule(plan.most_passes or 0, tolerance))
+
+
+def arranged(source: Source, census: Census, plan: Plan, seed: int) -> Source:
+    """The rows in exactly `plan.models` partitions."""
+    if plan.shuffle:
+        return source.shuffled(plan.models, seed)
+    return source if census.partitions == plan.models < 256 else source.coalesced(plan.models)

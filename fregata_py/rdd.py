@@ -1,0 +1,31 @@
+"""The same learners on an RDD, through `mapPartitions`. RDDs exist on classic Spark only.
+
+A row is a `LabeledPoint`, or `(label, features)` in either order, with an optional weight after them. Features are
+a Spark vector, a NumPy array or a list. `fit` gives the ordinary model, whose `predict` can be used in `rdd.map`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fregata_py import classification
+from fregata_py._errors import InputError
+from fregata_py.engine.rdd_source import RddSource
+from fregata_py.engine.source import Source
+
+__all__ = ["LogisticRegression", "SoftmaxRegression"]
+
+
+class _OnRdd:
+    def _source(self, dataset: Any) -> Source:
+        if not hasattr(dataset, "mapPartitions"):
+            raise InputError(f"fit needs an RDD, not a {type(dataset).__name__}. Use fregata_py.classification.")
+        return RddSource(dataset)
+
+
+class LogisticRegression(_OnRdd, classification.LogisticRegression):
+    """`fregata_py.classification.LogisticRegression`, fitted on an RDD."""
+
+
+class SoftmaxRegression(_OnRdd, classification.SoftmaxRegression):
+    """`fregata_py.classification.SoftmaxRegression`, fitted on an RDD."""
