@@ -1,7 +1,7 @@
 """Arrow batches to checked arrays, on a worker.
 
-A batch has `values`, and for vectors `size` and `indices`, which are null in dense rows. It may have `label` and
-`weight`.
+A batch has packed `vectors`, or `values` and for vectors `size` and `indices`, which are null in dense rows. It may
+have `label` and `weight`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import pyarrow as pa
 from fregata_py._csr import Array, Csr, Examples
 from fregata_py._errors import InputError
 from fregata_py._jit import kernel
-from fregata_py.engine import labels
+from fregata_py.engine import labels, ragged
 from fregata_py.engine.labels import Names
 
 LARGEST_VALUE = float(np.finfo(np.float32).max)
@@ -48,43 +48,37 @@ def sliced(batches: Iterable[pa.RecordBatch], row_cost: int = 0) -> Iterator[pa.
     """Cut batches to about a million values, so that no copy grows with Spark's batch size."""
     for batch in batches:
         if batch.num_rows:
-            ends = batch["values"].offsets.to_numpy() + row_cost * np.arange(batch.num_rows + 1)
+            ends = ragged.ends(_main_column(batch)) + row_cost * np.arange(batch.num_rows + 1)
             cuts = np.unique(np.searchsorted(ends[:-1], np.arange(ends[0], ends[-1] + 1, _SLICE_VALUES)))
             for start, stop in zip(cuts, [*cuts[1:], batch.num_rows], strict=True):
                 if start < stop:
                     yield batch.slice(start, stop - start)
 
 
+def _main_column(batch: pa.RecordBatch) -> pa.Array:
+    return batch["vectors" if "vectors" in batch.schema.names else "values"]
+
+
 def read_rows(batch: pa.RecordBatch, layout: Layout) -> Csr:
-    name, column = layout.names.features, batch["values"]
-    if column.null_count:
+    name = layout.names.features
+    if _main_column(batch).null_count:
         raise InputError(f"Column {name!r} has a null row. Drop such rows with df.dropna(subset=[{name!r}]).")
-    starts, values = _buffers(column)
-    widths = np.diff(starts)
-    sparse, index_starts, indices = np.zeros(len(column), bool), starts, _NO_INDICES
-    if "size" in batch.schema.names and batch["size"].null_count < len(column):
-        sparse = batch["size"].is_valid().to_numpy(zero_copy_only=False)
-        index_starts, indices = _buffers(batch["indices"])
-        if indices.dtype.kind != "i" or (np.diff(index_starts) != widths)[sparse].any():
-            raise InputError(f"Column {name!r} has a sparse vector whose indices and values do not pair up.")
-        widths = np.where(sparse, batch["size"].fill_null(0).to_numpy(), widths)
+    sparse, widths, indices, values = ragged.vectors(batch)
+    if indices.items.dtype.kind != "i" or (indices.lengths != values.lengths)[sparse].any():
+        raise InputError(f"Column {name!r} has a sparse vector whose indices and values do not pair up.")
     if not layout.open_width and (widths != layout.width).any():
         raise wrong_width(widths[widths != layout.width][0], layout)
 
-    rows = Csr(
-        np.zeros(len(column) + 1, np.int64),
-        np.empty(len(values) + 1, np.int64),
-        np.empty(len(values) + 1, np.float32 if layout.single else np.float64),
-    )
-    bad = _compact(
-        starts, values, index_starts, indices, sparse, widths, layout.width, rows.indptr, rows.indices, rows.values
-    )
+    room = values.lengths.sum() + 1
+    kept = np.zeros(len(batch) + 1, np.int64), np.empty(room, np.int64), np.empty(room, "f4" if layout.single else "f8")
+    bad = _compact(*values, indices.starts, indices.items, sparse, widths, layout.width, *kept)
     if bad >= 0:
+        shown = indices.items[indices.starts[bad] :][: min(20, indices.lengths[bad])].tolist()
         raise InputError(
             f"Column {name!r} has a sparse vector of size {widths[bad]:,} whose indices are not ascending and in "
-            f"range: {indices[index_starts[bad] : index_starts[bad + 1]][:20].tolist()}. Sort them, and check the size."
+            f"range: {shown}. Sort them, and check the size."
         )
-    rows = rows.slice(0, len(rows))
+    rows = Csr(*kept).slice(0, len(batch))
     _check_values(rows, layout)
     return rows
 
@@ -95,17 +89,6 @@ def read_examples(batches: Iterable[pa.RecordBatch], layout: Layout, classes: Ar
         found, weights = labels.read(batch, layout.names)
         examples = Examples(read_rows(batch, layout), labels.positions(found, classes, layout.names), weights / unit)
         yield examples if weights.all() else examples.take(np.flatnonzero(weights))
-
-
-def _buffers(column: pa.Array) -> tuple[Array, Array]:
-    """A list column's offsets, from 0, and its values. `.values` alone would ignore slicing."""
-    starts = column.offsets.to_numpy().astype(np.int64)
-    values = column.values.slice(starts[0], starts[-1] - starts[0]).to_numpy(zero_copy_only=False)
-    values.flags.writeable = False  # As Arrow's own views are: one array type means one compilation.
-    return starts - starts[0], values
-
-
-_NO_INDICES = _buffers(pa.array([[]], pa.list_(pa.int32())))[1]
 
 
 def _check_values(rows: Csr, layout: Layout) -> None:
@@ -127,6 +110,7 @@ def _check_values(rows: Csr, layout: Layout) -> None:
 @kernel
 def _compact(
     starts: Array,
+    lengths: Array,
     values: Array,
     index_starts: Array,
     indices: Array,
@@ -140,7 +124,7 @@ def _compact(
     """Copy the non-zero entries below `width`. Returns the first row with bad indices, or -1."""
     size = np.uint64(0)
     for row in range(len(sparse)):
-        first, length = starts[row], starts[row + 1] - starts[row]
+        first, length = starts[row], lengths[row]
         if sparse[row]:
             previous, index_first = -1, index_starts[row]
             for j in range(length):

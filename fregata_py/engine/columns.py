@@ -47,8 +47,8 @@ class Features:
     def __init__(self, frame: DataFrame, name: str, param: str = "featuresCol") -> None:
         self.column, field = find(frame, name, param)
         self._kind = kind = field.dataType
-        self._is_vector = type(kind).__name__ == "VectorUDT"
-        if not self._is_vector and not (isinstance(kind, T.ArrayType) and isinstance(kind.elementType, _NUMBERS)):
+        self.is_vector = type(kind).__name__ == "VectorUDT"
+        if not self.is_vector and not (isinstance(kind, T.ArrayType) and isinstance(kind.elementType, _NUMBERS)):
             raise InputError(
                 f"Column {name!r} holds {kind.simpleString()}, but {param} needs vectors or arrays of numbers. "
                 "Build them with VectorAssembler."
@@ -60,7 +60,7 @@ class Features:
 
     def flat(self, column: Column, narrow: bool = False) -> dict[str, Column]:
         """What `batches` reads. `narrow` sends dense vectors as float32, which halves the cost of a scan."""
-        if not self._is_vector:
+        if not self.is_vector:
             single = isinstance(self._kind, T.ArrayType) and isinstance(self._kind.elementType, T.FloatType)
             return {"values": column if single else column.cast("array<double>")}
         parts = F.unwrap_udt(column)

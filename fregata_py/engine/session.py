@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+
+_BATCH_BYTES = 2 << 20
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -37,6 +39,35 @@ def result_limit(spark: SparkSession) -> int:
     size = re.match(r"\s*(\d+)([kmgtp]?)", setting(spark, "spark.driver.maxResultSize", "1g").lower())
     limit = int(size[1]) << 10 * " kmgtp".index(size[2] or " ") if size else 0
     return (limit or 1 << 32) // 2  # Zero means unlimited.
+
+
+def packed(frame: DataFrame, row_bytes: int) -> DataFrame | None:
+    """The frame with each vector as the bytes that Spark holds it in, or None where the JVM is out of reach.
+
+    Spark writes a list to Arrow an item at a time, but bytes with one copy, which is three to five times as fast.
+    A row stores a struct just as it stores bytes, so only the schema changes. The frame gets a private copy of the
+    session, so that its batches can be sized to the processor's cache with no change to the user's settings.
+    """
+    from py4j.protocol import Py4JError, Py4JJavaError
+    from pyspark.sql import types as T
+
+    spark: Any = frame.sparkSession
+    if is_connect(spark):
+        return None
+    kinds = [T.BinaryType() if isinstance(f.dataType, T.UserDefinedType) else f.dataType for f in frame.schema]
+    schema = T.StructType([T.StructField(name, kind) for name, kind in zip(frame.columns, kinds, strict=True)])
+    try:
+        private = spark._jsparkSession.cloneSession()
+        options = private.conf()
+        options.set("spark.sql.execution.arrow.maxRecordsPerBatch", str(1 + _BATCH_BYTES // (200 + row_bytes)))
+        options.set("spark.sql.execution.arrow.useLargeVarTypes", "false")
+        options.set("spark.sql.adaptive.enabled", "false")
+        rows = frame._jdf.queryExecution().toRdd()
+        return type(frame)(private.internalCreateDataFrame(rows, private.parseDataType(schema.json()), False), spark)
+    except Py4JJavaError:
+        raise  # The user's query failed.
+    except Py4JError:
+        return None  # Some platforms allow only listed JVM methods.
 
 
 def literal_path(path: str) -> str:

@@ -28,6 +28,8 @@ class Glimpse:
     dense: bool
     single: bool
     """Whether float32 keeps their values apart. It does not for a small spread about a large mean."""
+    row_bytes: int
+    """About what a row takes in Spark."""
 
     @staticmethod
     def of(rows: Sequence[tuple[int, Sequence[int] | None, Sequence[float | None]]], name: str) -> Glimpse:
@@ -43,7 +45,8 @@ class Glimpse:
         np.maximum.at(high, at, values)
         crowded = (low < high) & (high - low < 1e-4 * np.abs(high))
         large = (low == high) & (np.abs(high) > 2**20)
-        return Glimpse(rows[0][0], rows[0][1] is None, not (crowded | large).any())
+        sizes = [8 * width if indices is None else 12 * len(indices) for width, indices, _ in rows]
+        return Glimpse(rows[0][0], rows[0][1] is None, not (crowded | large).any(), 100 + sum(sizes) // len(rows))
 
 
 class Source(ABC):
@@ -104,6 +107,10 @@ class FrameSource(Source):
 
     def map(self, mapper: Mapper, glimpse: Glimpse | None) -> DataFrame:
         chosen: dict[str, Column] = {name: F.col(name) for name in self._numbers}
+        if glimpse and self._features.is_vector:
+            rows = columns.select(self.frame, chosen | {"vectors": F.col("features")})
+            if (packed := session.packed(rows, glimpse.row_bytes)) is not None:
+                return reduce.map_frame(packed, mapper)
         if glimpse:
             chosen |= self._features.flat(F.col("features"), narrow=glimpse.dense and glimpse.single)
         return reduce.map_frame(columns.select(self.frame, chosen), mapper)

@@ -21,6 +21,7 @@ EVIDENCE, UNIT, WEIGHTS = range(3)
 _STEP_CAP = 4.0
 _LARGEST_SCALED = 1e15  # Its square still fits a float32.
 _NEGLIGIBLE = 1e-7
+_CACHED_FLOATS = 1 << 18  # A larger table is fetched a row ahead.
 
 
 def table_width(outputs: int) -> int:
@@ -119,12 +120,15 @@ def learn(
     sums, change, gradient = np.zeros(lanes, np.float32), np.zeros(lanes, np.float32), np.zeros(outputs)
 
     for i in range(len(order)):
-        if i + 2 < len(order):
-            ahead = indptr[order[i + 2]]
+        if i + 3 < len(order):
+            ahead = indptr[order[i + 3]]
             prefetch(slots, ahead)
             prefetch(slots, ahead + 16)
             prefetch(values, ahead)
             prefetch(values, ahead + 16)
+        if i + 1 < len(order) and table.size > _CACHED_FLOATS:
+            for entry in range(np.uint64(indptr[order[i + 1]]), np.uint64(indptr[order[i + 1] + 1])):
+                prefetch(table, np.int64(slots[entry]) * lanes)
         row = order[i]
         for j in range(head):
             active[j], scaled[j] = j, absent[j]

@@ -13,7 +13,8 @@ MAX_LOSS = -float(np.log(1e-15))
 def probabilities(margins: Array) -> Array:
     """A column for each class."""
     if margins.shape[1] == 1:
-        margins = np.hstack([np.zeros_like(margins), margins])
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(np.hstack([margins, -margins])))
     powers = np.exp(margins - margins.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)
 

@@ -29,6 +29,7 @@ class Tally:
     held_weight: float = 0.0
     held_loss: float = 0.0
     held_slope: float = 0.0
+    held_bend: float = 0.0
 
 
 def partial(lesson: Lesson, tally: Tally, published: bool) -> Arrays:

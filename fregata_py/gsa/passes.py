@@ -56,5 +56,7 @@ def learn_partition(windows: Iterable[Examples], start: State, settings: Setting
 def _score(state: State, held: Examples, tally: merge.Tally) -> None:
     margins = state.margins(held.rows)
     tally.held_loss += (held.weights * losses.log_losses(losses.probabilities(margins), held.targets)).sum()
-    tally.held_slope += losses.confidence_slopes(margins, held.targets, held.weights)[0]
+    slope, bend = losses.confidence_slopes(margins, held.targets, held.weights)
+    tally.held_slope += slope
+    tally.held_bend += bend
     tally.held_weight += held.weights.sum()

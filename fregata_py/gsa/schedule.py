@@ -89,9 +89,10 @@ def _train_validated(run: RunPass, start: State, schedule: Schedule) -> Outcome:
         states, tallies = [state for state, _ in results], [tally for _, tally in results]
         recent[number] = states[0]
         history.append(_objective(tallies[0]))
-        timid = states[0].steps[BOOST] > FIRST_BOOST
+        timid = states[0].steps[BOOST] > 2 * FIRST_BOOST
         if number > 1:
-            timid = sum(tally.held_slope for tally in tallies) > 0
+            # By three standard errors, since haste on a whim adds noise that looks like the end of progress.
+            timid = sum(t.held_slope for t in tallies) > 3 * sum(t.held_bend for t in tallies) ** 0.5
             scores.append(sum(t.held_loss for t in tallies) / max(sum(t.held_weight for t in tallies), 1e-300))
             if _stalled(scores, schedule):
                 del plan[len(scores) - schedule.patience :]

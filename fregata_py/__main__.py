@@ -1,0 +1,8 @@
+"""`python -m fregata_py` is the `fregata` command."""
+
+import sys
+
+from fregata_py.command.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,83 @@
+"""Train, predict and evaluate, for any `Program`. Results go to standard output, and notes to `note`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from fregata_py.command import predictions
+from fregata_py.command.arguments import DECIMALS, HEADERS, SEPARATORS
+from fregata_py.command.program import Program
+from fregata_py.engine.persistence import load_any
+from fregata_py.readers.cells import listed
+from fregata_py.readers.encoding import LABEL, VECTOR, Encoding, Field
+from fregata_py.readers.files import read_like, read_training
+from fregata_py.readers.learning import Choices, Note
+from fregata_py.readers.sniffing import Dialect
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+ATTACHMENT = "input"
+
+
+def train(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:
+    estimator, dialect = program.estimator(args), _dialect(args)
+    numeric_target = program.numeric_target(args)
+    choices = Choices(args.label, args.ignore, args.categorical, args.zero_based, numeric_target, program.keep_gaps)
+    data, encoding = read_training(spark, args.file, dialect, choices, note)
+    # Read before the fit, so that a mistake in the test file costs no training time.
+    test = read_like(spark, args.test, replace(dialect, header=None), encoding, True, note) if args.test else None
+
+    model = estimator.fit(data)
+    model._attachments[ATTACHMENT] = encoding.to_json()
+    _show(program.facts(model))
+    if hasattr(model, "classes"):
+        _show({"classes": f"{len(model.classes)} ({listed([encoding.label_name(each) for each in model.classes])})"})
+    if args.model:
+        (model.write().overwrite() if args.overwrite else model.write()).save(args.model)
+        _show({"model": args.model})
+    _measure(program, model, data if test is None else test, "training " if test is None else "test ")
+
+
+def evaluate(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:
+    model, encoding = _load(spark, program, args.model)
+    _measure(program, model, read_like(spark, args.file, _dialect(args), encoding, True, note), "")
+
+
+def predict(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:
+    model, encoding = _load(spark, program, args.model)
+    data = read_like(spark, args.file, _dialect(args), encoding, False, note)
+    predictions.write(model, data, encoding, args.output, args.overwrite)
+
+
+ACTIONS = {"train": train, "predict": predict, "evaluate": evaluate}
+
+
+def _dialect(args: Namespace) -> Dialect:
+    return Dialect(SEPARATORS.get(args.separator), HEADERS.get(args.header), DECIMALS.get(args.decimal))
+
+
+def _load(spark: SparkSession, program: Program, path: str) -> tuple[Any, Encoding]:
+    model = load_any(spark, path, program.model_classes())
+    saved = model._attachments.get(ATTACHMENT)
+    if saved is not None:
+        return model, Encoding.from_json(saved)
+    # Fitted in Python: Parquet has the columns under the model's names, and readers give the standard ones.
+    encoding = Encoding([Field(model.getLabelCol(), LABEL), Field(model.getFeaturesCol(), VECTOR)])
+    columns = ("label", "features", "prediction", "probability")
+    standard = {model.getParam(f"{name}Col"): name for name in columns if model.hasParam(f"{name}Col")}
+    return model.copy(standard), encoding
+
+
+def _measure(program: Program, model: Any, data: DataFrame, prefix: str) -> None:
+    result = model.evaluate(data)
+    if prefix != "training ":
+        _show({f"{prefix}rows": result.numInstances})
+    _show({prefix + name: f"{value:.4f}" for name, value in program.metrics(model, result).items()})
+
+
+def _show(facts: dict[str, object]) -> None:
+    for name, value in facts.items():
+        print(f"{name}: {value}", flush=True)

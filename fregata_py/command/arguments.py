@@ -1,0 +1,94 @@
+"""The flags that every command shares."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from fregata_py import __version__
+from fregata_py._errors import InputError
+from fregata_py.command.program import Program
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+DECIMALS = {"point": ".", "comma": ","}
+HEADERS = {"yes": True, "no": False}
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False)  # An abbreviation would break when a flag is added.
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def bounded(kind: Callable[[str], float], low: float, high: float = 2**31 - 1) -> Callable[[str], float]:
+    """An argparse type for an int or a float in a range."""
+
+    def convert(text: str) -> float:
+        try:
+            if low <= kind(text) <= high:
+                return kind(text)
+        except ValueError:
+            pass
+        raise ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number from {low} to {high}")
+
+    return convert
+
+
+def build_parser(program: Program) -> ArgumentParser:
+    parser = _Parser(prog=program.name, description=program.description)
+    parser.add_argument("--version", action="version", version=f"{program.name} {__version__}")
+    parser.set_defaults(test=None, output=None, overwrite=False)
+    actions = parser.add_subparsers(dest="action", required=True, metavar="{train,predict,evaluate}")
+
+    def action(name: str, text: str) -> ArgumentParser:
+        added = actions.add_parser(name, help=text, description=text)
+        added.add_argument(
+            "file", metavar="FILE", help="LIBSVM, delimited text or Parquet: a file or a folder of parts"
+        )
+        if name != "train":
+            added.add_argument("--model", metavar="DIR", required=True, help="a saved model")
+        return added
+
+    train = action("train", "Fit a model and print its metrics.")
+    train.add_argument("--test", metavar="FILE", help="measure on this file, not on the training file")
+    train.add_argument("--model", metavar="DIR", help="save the model here")
+    train.add_argument("--overwrite", action="store_true", help="replace a saved model")
+    _add_column_flags(train)
+    program.add_training_flags(train)
+
+    predict = action("predict", "Write a CSV row of predictions for each row of a file.")
+    predict.add_argument("--output", metavar="PATH", help="a file, or a folder of parts if it ends with / or is a URL")
+    predict.add_argument("--overwrite", action="store_true", help="replace the output")
+
+    for each in (train, predict, action("evaluate", "Print a saved model's metrics on a file.")):
+        _add_layout_flags(each)
+        _add_spark_flags(each)
+    return parser
+
+
+def _add_column_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("columns", "COLUMN is a name, or a number from 1. COLUMNS is a list with commas.")
+    group.add_argument("--label", metavar="COLUMN", help="what to predict")
+    group.add_argument("--ignore", metavar="COLUMNS", action="append", default=[], help="leave these out")
+    group.add_argument("--categorical", metavar="COLUMNS", action="append", default=[], help="read these as categories")
+    group.add_argument("--zero-based", action="store_true", help="LIBSVM indices start at 0")
+
+
+def _add_layout_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "layout of delimited text", "Found from the first lines, unless they are unclear."
+    )
+    group.add_argument("--separator", choices=SEPARATORS, help="what is between cells")
+    group.add_argument("--header", choices=HEADERS, help="whether the first row of FILE names the columns")
+    group.add_argument("--decimal", choices=DECIMALS, help="the decimal mark")
+
+
+def _add_spark_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("Spark")
+    where = group.add_mutually_exclusive_group()
+    where.add_argument("--master", metavar="URL", help="a Spark master (default: every core of this machine)")
+    where.add_argument("--remote", metavar="URL", help="a Spark Connect server, as sc://HOST:PORT")
+    group.add_argument("--verbose", action="store_true", help="show Spark's log, and the trace of a failure")

@@ -1,0 +1,87 @@
+"""What all benchmarks share: a session, timers, memory readings and tables."""
+
+import os
+import sys
+import time
+from contextlib import contextmanager
+from statistics import median
+
+import psutil
+from pyspark.sql import SparkSession
+
+from tests.frames import frame
+
+
+@contextmanager
+def session(master="local[2]", **more):
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": "12g",  # MLlib's L-BFGS keeps 20 dense copies of a 2**24-wide model.
+        "spark.driver.maxResultSize": "4g",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "ERROR",
+    }
+    spark = SparkSession.builder.master(master).config(map=settings | more).getOrCreate()
+    try:
+        yield spark
+    finally:
+        spark.stop()
+
+
+@contextmanager
+def cached(spark, x, y):
+    data = frame(spark, x, y).drop("id").cache()
+    data.count()
+    try:
+        yield data
+    finally:
+        data.unpersist(blocking=True)
+
+
+def timed(action):
+    began = time.perf_counter()
+    result = action()
+    return time.perf_counter() - began, result
+
+
+def interleaved(actions, rounds):
+    """The median seconds of each action, taking turns, after a round that is not counted."""
+    times = [{name: timed(action)[0] for name, action in actions.items()} for _ in range(rounds + 1)]
+    return {name: median(each[name] for each in times[1:]) for name in actions}
+
+
+def worker_peak():
+    """The largest peak resident size, in MB, among this run's Python workers. Linux only."""
+    peaks = [0.0]
+    for process in psutil.Process().children(recursive=True):
+        try:
+            if "pyspark.daemon" in process.cmdline():
+                with open(f"/proc/{process.pid}/status") as status:
+                    peaks += [int(line.split()[1]) / 1024 for line in status if line.startswith("VmHWM")]
+        except (psutil.NoSuchProcess, FileNotFoundError):
+            continue
+    return max(peaks)
+
+
+def at_least(value, target, digits=3):
+    return f"{value:.{digits}f} ({'meets' if value >= target else 'MISSES'} {target:g})"
+
+
+def at_most(value, target, digits=2):
+    return f"{value:.{digits}f} ({'meets' if value <= target else 'MISSES'} {target:g})"
+
+
+class Table:
+    """Markdown, printed a row at a time."""
+
+    def __init__(self, title, *header):
+        print(f"\n## {title}\n")
+        self.row(*header)
+        self.row(*["---"] * len(header))
+
+    def row(self, *cells):
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,81 @@
+"""The contract that every estimator keeps. An estimator joins by adding a `Member`."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionEvaluator
+
+from fregata_py import classification
+from tests.frames import column, frame
+from tests.synthetic import blobs
+
+
+@dataclass(frozen=True)
+class Member:
+    estimator: type
+    model: type
+    traits: str
+    """Of: classifier, regressor, linear, forest."""
+    split: str
+    """The param that sets how many parts the training runs in."""
+    choice: tuple
+    """A param, a value that makes a poor model, and one that makes a good model."""
+    quick: dict = field(default_factory=dict)
+
+    def __call__(self, **params):
+        return self.estimator(**self.quick | params)
+
+    def has(self, trait):
+        return trait in self.traits.split()
+
+    @property
+    def output(self):
+        return "probability" if self.has("classifier") else "prediction"
+
+    def evaluator(self):
+        return MulticlassClassificationEvaluator() if self.has("classifier") else RegressionEvaluator()
+
+    def scores(self, model, data):
+        return column(model.transform(data), self.output)
+
+    def right(self, model, spark, x, y):
+        """The share of rows given their label, to the nearest whole number."""
+        return np.mean(np.round(column(model.transform(frame(spark, x)), "prediction")) == y)
+
+
+MEMBERS = [
+    Member(kind, model, "classifier linear", "numPartitions", ("maxIter", 0, 5))
+    for kind, model in [
+        (classification.LogisticRegression, classification.LogisticRegressionModel),
+        (classification.SoftmaxRegression, classification.SoftmaxRegressionModel),
+    ]
+]
+
+
+def pytest_generate_tests(metafunc):
+    if "member" in metafunc.fixturenames:
+        wanted = [trait for mark in metafunc.definition.iter_markers("only") for trait in mark.args]
+        members = [member for member in MEMBERS if all(map(member.has, wanted))]
+        metafunc.parametrize("member", members, ids=[member.estimator.__name__ for member in members])
+
+
+@pytest.fixture(scope="session")
+def xy():
+    return blobs(400)
+
+
+@pytest.fixture(scope="session")
+def data(spark, xy):
+    return frame(spark, *xy)
+
+
+_fitted = {}
+
+
+@pytest.fixture
+def model(member, data):
+    """The member fitted on `data`, once. Tests must not change it."""
+    if member.estimator not in _fitted:
+        _fitted[member.estimator] = member().fit(data)
+    return _fitted[member.estimator]

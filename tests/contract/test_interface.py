@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
+from pyspark.ml.linalg import Vectors, VectorUDT
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from tests.frames import column, frame
+from tests.synthetic import blobs
+
+
+@pytest.mark.only("classifier")
+def test_sparks_evaluators_agree_with_evaluate(spark, model):
+    noisy = frame(spark, *blobs(500, seed=3, spread=3))
+    scored, ours = model.transform(noisy), model.evaluate(noisy)
+    kinds = [scored.schema[name].dataType for name in ("rawPrediction", "probability", "prediction")]
+    assert kinds == [VectorUDT(), VectorUDT(), T.DoubleType()]
+    assert 0.6 < ours.accuracy < 0.99
+    assert BinaryClassificationEvaluator().evaluate(scored) == pytest.approx(ours.areaUnderROC, abs=1e-3)
+    for name, value in ("f1", ours.weightedFMeasure()), ("accuracy", ours.accuracy), ("logLoss", ours.logLoss):
+        assert MulticlassClassificationEvaluator(metricName=name).evaluate(scored) == pytest.approx(value)
+
+
+@pytest.mark.only("classifier")
+def test_labels_that_would_mislead_the_evaluators_warn(member, data):
+    with pytest.warns(UserWarning, match=r"labels 1, 2\..*model\.evaluate"):
+        member().fit(data.withColumn("label", F.col("label") + 1))
+
+
+@pytest.mark.only("classifier")
+def test_thresholds_move_the_prediction(spark, model):
+    noisy = frame(spark, *blobs(500, seed=3, spread=3))
+    scored = model.copy().setThresholds([0.1, 0.9]).transform(noisy)
+    chances = column(scored)
+    assert ((chances[:, 1] > 0.5) & (chances[:, 1] < 0.9)).any()
+    assert np.array_equal(column(scored, "prediction"), (chances / [0.1, 0.9]).argmax(axis=1))
+
+
+def test_the_three_ways_to_set_a_param_agree(member, model, data):
+    name, poor, _ = member.choice
+    by_map = member()
+    models = [
+        member(**{name: poor}).fit(data),
+        getattr(member(), f"set{name[0].upper()}{name[1:]}")(poor).fit(data),
+        by_map.fit(data, {by_map.getParam(name): poor}),
+    ]
+    first, *others = (member.scores(each, data) for each in models)
+    assert all(np.array_equal(first, other) for other in others)
+    assert not np.array_equal(first, member.scores(model, data))
+    assert [each.getOrDefault(name) for each in models] == [poor] * 3
+
+
+def test_a_misspelt_or_impossible_param_is_refused(member, data):
+    with pytest.raises(TypeError, match="Did you mean 'labelCol'"):
+        member(lableCol="y")
+    with pytest.raises(ValueError, match=f"{member.split} is 0, but must be"):
+        member(**{member.split: 0}).fit(data)
+
+
+def test_one_vector_scores_as_in_a_frame(member, model, data, xy):
+    expected = column(model.transform(data), "prediction")[:20]
+    assert [model.predict(Vectors.dense(row)) for row in xy[0][:20]] == pytest.approx(expected)
+    assert model.numFeatures == 6
+    if member.has("classifier"):
+        assert model.predictProbability(xy[0][0]).toArray() == pytest.approx(member.scores(model, data)[0])
+
+
+def test_an_output_column_that_exists_is_refused(model, data):
+    with pytest.raises(ValueError, match="'prediction' already exists"):
+        model.transform(data.withColumn("prediction", F.lit(0)))

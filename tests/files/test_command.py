@@ -1,0 +1,129 @@
+"""The `fregata` command, mostly in this process, where it shares the tests' Spark session."""
+
+import csv
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from pyspark.ml.linalg import Vectors
+from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
+
+from fregata_py.command.arguments import build_parser
+from fregata_py.command.main import FREGATA, main
+from fregata_py.command.session import settings
+
+LIBSVM = "-1 0:1 2:1\n+1 1:1 2:1\n" * 20
+
+
+@pytest.fixture
+def fregata(capsys):
+    def run(*args, code=0):
+        actual = main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        assert actual == code, err
+        return err if code else out
+
+    return run
+
+
+def facts(out):
+    return dict(line.split(": ", 1) for line in out.splitlines())
+
+
+def test_a_table_is_trained_on_predicted_and_evaluated(spark, fregata, tmp_path):
+    random = np.random.default_rng(0)
+    sizes, towns = random.normal(size=300), random.choice(["Oslo", "Rome"], 300)
+    truth = sizes + (towns == "Rome") + random.normal(scale=0.5, size=300) > 0.5
+    labels = np.where(truth, "sold, it's ${gone}", "kept")
+    data, bare, model, output = (tmp_path / name for name in ("data.csv", "bare.csv", "model", "out.csv"))
+    rows = list(zip(sizes, towns, labels, strict=True))
+    data.write_text("size,town,fate\n" + "".join(f'{size},{town},"{label}"\n' for size, town, label in rows))
+    bare.write_text("Town;Size\n" + "".join(f"{town};{size}\n" for size, town, _ in rows))
+
+    trained = facts(fregata("train", data, "--test", data, "--model", model, "--passes", 3, "--partitions", 1))
+    assert (trained["rows"], trained["features"], trained["partitions"]) == ("300", "3", "1")
+    fregata("predict", bare, "--model", model, "--output", output)
+    header, *predicted = csv.reader(output.read_text().splitlines())
+    assert header == ["prediction", "probability_kept", "probability_sold, it's ${gone}"]
+
+    chances = [float(row[2]) for row in predicted]
+    measured = facts(fregata("evaluate", data, "--model", model))
+    expected = {
+        "AUC": roc_auc_score(truth, chances),
+        "accuracy": accuracy_score(labels, [row[0] for row in predicted]),
+        "log-loss": log_loss(truth, chances),
+    }
+    assert expected["AUC"] > 0.9
+    for name, value in expected.items():
+        assert float(measured[name]) == float(trained[f"test {name}"]) == pytest.approx(value, abs=1e-3)
+
+
+def test_libsvm_keeps_its_base_and_labels_at_any_width(spark, fregata, tmp_path):
+    data, later, model = tmp_path / "data", tmp_path / "later", tmp_path / "model"
+    data.write_text(LIBSVM)
+    later.write_text("1:1 9:1\n0:1\n")
+    assert facts(fregata("train", data, "--zero-based", "--model", model, "--passes", 1))["classes"] == "2 ('-1', '1')"
+    out = fregata("predict", later, "--model", model)
+    assert [line.split(",")[0] for line in out.splitlines()] == ["prediction", "1", "-1"]
+
+
+def test_parquet_vectors_give_a_folder_of_predictions(spark, fregata, tmp_path):
+    data, model, output = tmp_path / "data", tmp_path / "model", tmp_path / "out"
+    rows = [(Vectors.sparse(3, {at: 1.0}), name) for at, name in enumerate("abc")] * 10
+    spark.createDataFrame(rows, ["the.vector", "label"]).coalesce(1).write.parquet(str(data))
+    trained = facts(fregata("train", data, "--model", model, "--passes", 1))
+    assert trained["training accuracy"] == "1.0000" and "training AUC" not in trained
+    fregata("predict", data, "--model", model, "--output", f"{output}/")
+    lines = [line for part in sorted(output.glob("part*")) for line in part.read_text().splitlines()[1:]]
+    assert [line[0] for line in lines] == list("abc") * 10
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train absent", "absent does not exist"),
+        ("train data --test absent", "absent does not exist"),
+        ("train data --model model", "Pass --overwrite"),
+        ("train data --model papers --overwrite", "is not a saved model"),
+        ("train data --model data/model", "overlaps the input"),
+        ("train data --passes 0", "--passes: '0' is not a whole number from 1"),
+        ("train data --reg-param nan", "--reg-param"),
+        ("train data --pass 2", "unrecognized"),
+        ("predict data", "required: --model"),
+        ("predict data --model model --output data --overwrite", "overlaps the input"),
+        ("predict data --model model --output papers/thesis", "Pass --overwrite"),
+        ("evaluate data --model absent", "absent does not exist"),
+    ],
+)
+def test_a_mistake_is_one_line_before_spark_starts(fregata, tmp_path, monkeypatch, line, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fregata_py.command.runner.session", None)
+    for folder in ("model/metadata", "papers"):
+        (tmp_path / folder).mkdir(parents=True)
+    for file in ("data", "papers/thesis"):
+        (tmp_path / file).write_text(LIBSVM)
+    error = fregata(*line.split(), code=2)
+    assert error.startswith("fregata: error: ") and message in error and error.count("\n") == 1
+
+
+def test_spark_stays_on_loopback_unless_told_otherwise(monkeypatch):
+    def chosen(*flags):
+        return settings(build_parser(FREGATA).parse_args(["train", "data", *flags]))
+
+    assert chosen()["spark.master"] == "local[*]" and chosen()["spark.driver.bindAddress"] == "127.0.0.1"
+    assert "spark.driver.bindAddress" not in chosen("--master", "yarn")
+    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", "1")
+    assert chosen() == {}
+
+
+@pytest.mark.classic
+def test_in_its_own_process_it_prints_nothing_but_the_mistake(tmp_path):
+    (tmp_path / "data").write_text(LIBSVM)
+    environment = {name: value for name, value in os.environ.items() if "SPARK" not in name}
+    command = [sys.executable, "-m", "fregata_py", "train", "data"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    assert "line '-1 0:1 2:1'" in done.stderr and "--zero-based" in done.stderr
+    assert [each.name for each in tmp_path.iterdir()] == ["data"]

@@ -1,0 +1,20 @@
+"""Seeded data with a known answer."""
+
+import numpy as np
+
+
+def blobs(rows, classes=2, width=6, seed=0, spread=1.0):
+    """Gaussian classes whose centres are the same for every seed."""
+    centres = np.random.default_rng(99).normal(size=(classes, width)) * 1.5
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(rows) % classes)
+    return centres[y] + spread * rng.normal(size=(rows, width)), y * 1.0
+
+
+def logistic(rows, width=8, seed=0, intercept=0.0):
+    """Labels drawn from a logistic model, and each row's true margin."""
+    truth = np.random.default_rng(99).normal(size=width)
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, width))
+    margins = x @ truth + intercept
+    return x, (rng.random(rows) < 1 / (1 + np.exp(-margins))) * 1.0, margins
