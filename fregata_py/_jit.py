@@ -14,7 +14,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     Kernels check no bounds, so their callers check the input. They release the GIL.
     """
-    options = {"nogil": True, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
         compiled = numba.njit(cache=True, **options)(function)
         # For a module inside a zip, numba names a folder without trying it.

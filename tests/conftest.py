@@ -18,13 +18,17 @@ os.environ["PYSPARK_PYTHON"] = sys.executable
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+_SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # Tests end before the full JIT pays off.
 SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.memory": "2g",
     "spark.driver.maxResultSize": "16m",  # Small, so that anything that funnels data to the driver fails.
+    "spark.driver.extraJavaOptions": _SHORT_LIVED,
+    "spark.executor.extraJavaOptions": _SHORT_LIVED,
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
+    "spark.sql.files.minPartitionNum": "1",  # A file is one partition.
     "spark.sql.shuffle.partitions": "2",
 }
 MASTERS = {"local": "local[2,2]", "cluster": "local-cluster[2,1,1024]"}  # Both retry a failed task.

@@ -32,14 +32,16 @@ def frame(spark, x, y=None, parts=2, **more):
     """Columns `id`, `features`, `label` and any more numbers, as `parts` files of consecutive rows."""
     numbers = {"id": np.arange(x.shape[0])} | ({} if y is None else {"label": y}) | more
     table = pa.table({"features": vectors(x)} | {name: np.asarray(v, np.float64) for name, v in numbers.items()})
-    schema = T.StructType([T.StructField("features", VectorUDT()), *(T.StructField(n, T.DoubleType()) for n in numbers)])
+    schema = T.StructType(
+        [T.StructField("features", VectorUDT()), *(T.StructField(n, T.DoubleType()) for n in numbers)]
+    )
     folder = tempfile.mkdtemp(dir=_FOLDER.name)
     ends = np.linspace(0, len(table), parts + 1).astype(int)
     result = None
     for part in range(parts):
         path = f"{folder}/{part}.parquet"
         pq.write_table(table[ends[part] : ends[part + 1]], path, row_group_size=max(len(table), 1))
-        piece = spark.read.schema(schema).parquet(path).coalesce(1)
+        piece = spark.read.schema(schema).parquet(path)
         result = piece if result is None else result.union(piece)
     return result
 

@@ -60,7 +60,7 @@ def _dialect(args: Namespace) -> Dialect:
 
 
 def _load(spark: SparkSession, program: Program, path: str) -> tuple[Any, Encoding]:
-    model = load_any(spark, path, program.model_classes())
+    model: Any = load_any(spark, path, program.model_classes())
     saved = model._attachments.get(ATTACHMENT)
     if saved is not None:
         return model, Encoding.from_json(saved)

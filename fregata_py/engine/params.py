@@ -66,7 +66,9 @@ class Configurable(Params):
             for name, function in _accessors(option.name).items():
                 if not hasattr(cls, name):
                     setattr(cls, name, function)
-        keywords = [inspect.Parameter(o.name, inspect.Parameter.KEYWORD_ONLY, default=o.default) for o in cls._options()]
+        keywords = [
+            inspect.Parameter(o.name, inspect.Parameter.KEYWORD_ONLY, default=o.default) for o in cls._options()
+        ]
         cls.__signature__ = inspect.Signature(keywords)
 
     __signature__: inspect.Signature

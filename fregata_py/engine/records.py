@@ -5,8 +5,11 @@ Values are pickled only for the trip between the tasks of one job. Nothing store
 
 from __future__ import annotations
 
+import gc
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -23,6 +26,17 @@ Mapper = Callable[[int, Iterator[pa.RecordBatch]], Iterable[tuple[int, Any]]]
 Merger = Callable[[Iterator[Any]], Any]
 
 
+@cache
+def _freeze(modules: int) -> None:
+    gc.collect()
+    gc.freeze()
+
+
+def settle() -> None:
+    """Spark collects garbage after every task. Walking numba's objects takes 0.1 s, so new imports are set aside."""
+    _freeze(len(sys.modules))
+
+
 def encode(results: Callable[[], Iterable[tuple[int, Any]]], source: int, piece_bytes: int) -> Iterator[Record]:
     """A user's mistake travels as a value, so Spark neither retries the task nor wraps the message in a trace."""
 
@@ -36,6 +50,7 @@ def encode(results: Callable[[], Iterable[tuple[int, Any]]], source: int, piece_
             yield from pieces(shard, value)
     except InputError as error:
         yield from pieces(-1, error)
+    settle()
 
 
 def decode(records: Iterable[Sequence[Any]]) -> Iterator[Any]:

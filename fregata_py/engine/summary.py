@@ -53,4 +53,5 @@ class Summary:
     @classmethod
     def _from_json(cls: type[S], values: dict[str, Any]) -> S:
         steps = [Step(*step) for step in values["steps"]]
-        return cls(**values | {"classCounts": dict(values["classCounts"]), "steps": steps})
+        values = values | {"classCounts": dict(values["classCounts"]), "steps": steps}
+        return cls(**values)

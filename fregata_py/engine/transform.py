@@ -45,8 +45,10 @@ def _by_function(
         return pa.StructArray.from_arrays([pa.concat_arrays([part[key] for part in parts]) for key in keys], keys)
 
     kind = T.StructType([T.StructField(key, field.dataType) for key, field in outputs.items()])
-    scores = F.arrow_udf(score, kind)(*inputs.values())
-    return frame.select("*", *(scores[key].alias(field.name, metadata=field.metadata) for key, field in outputs.items()))
+    scores = F.arrow_udf(score, kind)(*inputs.values())  # type: ignore[call-overload]
+    return frame.select(
+        "*", *(scores[key].alias(field.name, metadata=field.metadata) for key, field in outputs.items())
+    )
 
 
 def _by_mapping(
@@ -62,6 +64,8 @@ def _by_mapping(
             scores = compute(batch)
             yield pa.record_batch([*(batch[name] for name in passed), *(scores[key] for key in keys)], plain)
 
-    schema = T.StructType([T.StructField(n, f.dataType, f.nullable, f.metadata) for n, f in zip(plain, fields, strict=True)])
+    schema = T.StructType(
+        [T.StructField(n, f.dataType, f.nullable, f.metadata) for n, f in zip(plain, fields, strict=True)]
+    )
     wide = frame.select("*", *inputs.values()).toDF(*passed, *inputs)
     return wide.mapInArrow(score, schema).toDF(*(field.name for field in fields))

@@ -17,7 +17,8 @@ MAX_WEIGHTS = 1 << 28
 """The most weights (features that occur, times outputs) in a model."""
 
 _BOOST_GAIN = 0.6
-_BOOST_DAMPING = 30.0  # So that a few rows say little.
+_DAMPING = 30.0  # So that a few rows say little.
+_OFFSET_SHARE = 0.75  # Earlier averages were further off than the last one is.
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Learner:
         self._steps = start.steps.copy()
         self._centres = np.zeros(0)
         self._slope = 0.0
+        self._residuals = np.zeros((2, start.outputs))
         self._scales = scaling.SparseScales()
         self._penalties = scaling.Penalties(settings.penalty, settings.standardize)
 
@@ -118,11 +120,14 @@ class Learner:
                 *(self._centres, penalties, self._table, self._steps, foreseen),
             )
             targets, weights = window.targets[stretch], window.weights[stretch]
-            loss += (weights * losses.log_losses(losses.probabilities(foreseen), targets)).sum()
+            chances = losses.probabilities(foreseen)
+            loss += (weights * losses.log_losses(chances, targets)).sum()
+            self._residuals *= 1 - len(stretch) / self._steps[CLOCK]  # Row t weighs t, as in the average.
+            self._residuals += losses.intercept_slopes(chances, targets, weights)[:, -self._start.outputs :]
             slope, bend = losses.confidence_slopes(foreseen, targets, weights)
             self._slope += slope
             if self._steering:
-                nudge = np.clip(_BOOST_GAIN * slope / (bend + _BOOST_DAMPING), -0.5, 0.5)
+                nudge = np.clip(_BOOST_GAIN * slope / (bend + _DAMPING), -0.5, 0.5)
                 boost = self._steps[BOOST] * np.exp(nudge * len(stretch) / length)
                 self._steps[BOOST] = np.clip(boost, MIN_BOOST, MAX_BOOST)
         return loss
@@ -155,6 +160,9 @@ class Learner:
         weights /= -kernels.mass(self._steps[CLOCK])
         weights += table[:, WEIGHTS : WEIGHTS + outputs]
         weights *= table[:, UNIT, None]
+        if self._settings.fit_intercept:
+            # An average of noisy iterates gives a rare class too little, which the rows' residuals show.
+            weights[0] += _OFFSET_SHARE * self._residuals[0] / (self._residuals[1] + _DAMPING)
         weights[0] -= (self._centres[1:head, None] * weights[1:head]).sum(axis=0)
         penalty = 0.0
         if self._settings.penalty:

@@ -29,6 +29,13 @@ def prior_margins(class_weights: Array, outputs: int) -> Array:
     return logs[1:] - logs[:1] if outputs == 1 else logs - logs.mean()
 
 
+def intercept_slopes(chances: Array, targets: Array, weights: Array) -> Array:
+    """The log-likelihood's slope and curvature in each class's intercept."""
+    expected = np.einsum("r,rk->k", weights, chances)
+    bends = expected - np.einsum("r,rk,rk->k", weights, chances, chances)
+    return np.array([np.bincount(targets, weights, len(expected)) - expected, bends])
+
+
 def confidence_slopes(margins: Array, targets: Array, weights: Array) -> tuple[float, float]:
     """The log-likelihood's slope and curvature in a factor common to all margins.
 

@@ -76,7 +76,9 @@ def apply(start: State, shards: Sequence[Arrays], published: bool) -> tuple[Stat
     steps, tally = totals[: len(start.steps)], Tally(*totals[len(start.steps) :].tolist())
     if not tally.models:
         return start, tally
-    ids, changes, evidence = (np.concatenate([shard[name] for shard in shards]) for name in ("ids", "pulls", "evidence"))
+    ids, changes, evidence = (
+        np.concatenate([shard[name] for shard in shards]) for name in ("ids", "pulls", "evidence")
+    )
     changes /= tally.models if published else _PRIOR_EVIDENCE + evidence[:, None].astype(np.float64)
     evidence = (evidence / tally.models).astype(np.float32)
 

@@ -28,7 +28,8 @@ def dense_columns(rows: Csr, rng: np.random.Generator) -> tuple[Array, Array, Ar
     sample = rows.take(rng.permutation(len(rows))[:_SAMPLE])
     ordered = np.sort(sample.indices)
     half = len(sample) // 2
-    ids = np.unique(ordered[half:][ordered[half:] == ordered[: len(ordered) - half]])
+    later = ordered[half:]
+    ids = np.unique(later[later == ordered[: len(later)]])
     if not len(ids):
         return ids, np.zeros(0), np.zeros(0)
     at = np.minimum(np.searchsorted(ids, sample.indices), len(ids) - 1)

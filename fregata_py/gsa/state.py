@@ -75,7 +75,7 @@ class State:
 
     def margins(self, rows: Csr) -> Array:
         result = np.tile(self.weights[0], (len(rows), 1))
-        values = np.require(rows.values, np.float64, "CW")
+        values = np.require(rows.values, np.float64, ["C", "W"])
         _add_products(rows.indptr, self._index.find(rows.indices), values, self.weights, result)
         return result
 

@@ -81,4 +81,4 @@ class Vocabulary:
 
 def _plain(ids: Array) -> Array:
     """One array type, so that the kernel is compiled once."""
-    return np.require(ids, np.int64, "CW")
+    return np.require(ids, np.int64, ["C", "W"])

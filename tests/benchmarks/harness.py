@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from statistics import median
@@ -23,6 +24,8 @@ def session(master="local[2]", **more):
         "spark.driver.maxResultSize": "4g",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
+        "spark.sql.files.minPartitionNum": "1",  # A file is one partition.
+        "spark.sql.files.maxPartitionBytes": "2g",
         "spark.log.level": "ERROR",
     }
     spark = SparkSession.builder.master(master).config(map=settings | more).getOrCreate()
@@ -30,6 +33,13 @@ def session(master="local[2]", **more):
         yield spark
     finally:
         spark.stop()
+
+
+@contextmanager
+def cold_session():
+    """Gives a maker of sessions whose workers share a cache of compiled kernels that starts empty."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield lambda: session(**{"spark.executorEnv.NUMBA_CACHE_DIR": folder})
 
 
 @contextmanager

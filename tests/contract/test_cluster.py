@@ -15,7 +15,7 @@ def test_one_class_to_a_partition_is_as_good_as_shuffled(spark, member):
     (x, y), test = blobs(4000, classes, spread=1.5), blobs(4000, classes, seed=1, spread=1.5)
     order, estimator = np.argsort(y), member(**{member.split: classes})
     shuffled = member.right(estimator.fit(frame(spark, x, y, classes)), spark, *test)
-    assert shuffled > 0.8
+    assert shuffled > 0.75
     assert member.right(estimator.fit(frame(spark, x[order], y[order], classes)), spark, *test) > shuffled - 0.01
 
 

@@ -18,8 +18,8 @@ import json
 from pyspark.ml import PipelineModel
 from tests.frames import column
 data = spark.read.parquet(sys.argv[1] + "/data")
-scores = [column(PipelineModel.load(f"{sys.argv[1]}/{at}").transform(data), name) for at, name in enumerate(sys.argv[2:])]
-print(json.dumps([each.tolist() for each in scores]))
+models = [PipelineModel.load(f"{sys.argv[1]}/{at}") for at in range(len(sys.argv) - 2)]
+print(json.dumps([column(model.transform(data), name).tolist() for model, name in zip(models, sys.argv[2:])]))
 """
 
 

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DATA ?= ../shared/data
+export SPARK_LOCAL_IP := 127.0.0.1
+
+.PHONY: demo test test-cluster lint bench bench-full setup java
+
+demo: setup
+	$(BIN)/python docs/examples/digits.py
+
+test: setup
+	$(BIN)/pytest -q -m "not slow"
+
+# The contract on separate executor processes and on a Connect server, and the slow tests.
+test-cluster: setup
+	$(BIN)/pytest -q --spark cluster tests/contract tests/engine tests/linear
+	$(BIN)/pytest -q --spark connect tests/contract tests/engine tests/linear tests/files
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# ONLY names some of the benchmarks: see `python -m tests.benchmarks --help`.
+bench: setup
+	$(BIN)/python -m tests.benchmarks --data "$(DATA)" $(ONLY)
+
+bench-full: setup
+	$(BIN)/python -m tests.benchmarks --data "$(DATA)" --full $(ONLY)
+
+setup: java .venv/installed
+
+java:
+	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || { \
+	  echo "Spark needs Java 17 or later. Install it with:"; \
+	  if command -v apt-get >/dev/null; then echo "  sudo apt-get install -y default-jre-headless"; \
+	  elif command -v dnf >/dev/null; then echo "  sudo dnf install -y java-21-openjdk-headless"; \
+	  elif command -v brew >/dev/null; then echo "  brew install --cask temurin@17"; \
+	  else echo "  conda install -c conda-forge openjdk=17"; fi; exit 1; }
+
+.venv/installed: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@

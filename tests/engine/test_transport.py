@@ -1,0 +1,78 @@
+"""Rows to the workers, results to the driver, and models back."""
+
+import os
+
+import numpy as np
+import pytest
+from pyspark.ml.linalg import SparseVector, Vectors
+from pyspark.sql import functions as F
+from scipy import sparse
+
+from fregata_py._csr import Csr
+from fregata_py.classification import LogisticRegression
+from fregata_py.engine import batches, reduce, session, shipping
+from fregata_py.engine.labels import Names
+from fregata_py.engine.source import FrameSource
+from tests.frames import column, frame
+from tests.synthetic import blobs
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_rows_arrive_as_they_were(spark, monkeypatch, packed):
+    """Every length from 0 to 130 is there, since a list's layout changes at each multiple of 64."""
+    if not packed:
+        monkeypatch.setattr(session, "packed", lambda *_: None)
+    x = np.tril(np.random.default_rng(0).integers(1, 99, (131, 130)), -1) / 4
+    vectors = [Vectors.sparse(130, np.flatnonzero(row), row[row != 0]) for row in x] + [Vectors.dense(r) for r in x]
+    data = spark.createDataFrame([(0.0, vector) for vector in vectors], ["label", "features"]).coalesce(1)
+    source = FrameSource(data, Names("features", "label"))
+    glimpse = source.peek()
+    layout = source.layout(glimpse)
+
+    def read(_, partition):
+        pieces = (piece for batch in partition for piece in (batch[:7], batch[7:]))
+        return [(0, Csr.concat([batches.read_rows(piece, layout) for piece in batches.sliced(pieces)]))]
+
+    (rows,) = reduce.fetch(source.map(read, glimpse))
+    assert np.array_equal(sparse.csr_matrix((rows.values, rows.indices, rows.indptr)).toarray(), np.vstack([x, x]))
+
+
+@pytest.mark.parametrize(("indices", "words"), [([3, 1], "ascending"), ([1, 9], "in range"), ([1], "pair up")])
+def test_a_broken_sparse_vector_never_reaches_a_kernel(spark, indices, words):
+    broken = SparseVector(4, [], [])
+    broken.indices, broken.values = np.array(indices, np.int32), np.ones(2)
+    data = spark.createDataFrame([(0.0, Vectors.dense([1.0] * 4)), (1.0, broken)], ["label", "features"])
+    with pytest.raises(ValueError, match=words):
+        LogisticRegression().fit(data)
+
+
+@pytest.mark.parametrize("count", [2, 7, 50])
+def test_rows_are_placed_where_they_are_sent(spark, count):
+    placed = reduce.place(spark.range(count), count, F.col("id")).select("id", F.spark_partition_id())
+    assert sorted(map(tuple, placed.collect())) == [(at, at) for at in range(count)]
+
+
+def test_a_result_larger_than_the_drivers_limit_comes_in_turns(spark):
+    results = reduce.map_frame(spark.range(2, numPartitions=2), lambda index, _: [(index, os.urandom(12 << 20))])
+    assert [len(value) for value in reduce.fetch(results, 24 << 20)] == [12 << 20] * 2
+
+
+def test_a_large_value_is_decoded_once_by_each_worker(spark, monkeypatch):
+    monkeypatch.setattr(shipping, "MESSAGE_BYTES", 1000)
+    with shipping.Shipped(spark, list(range(100_000))) as shipped:
+
+        def look(*_):
+            shipped.get().append(0)  # Seen again only if the next call is given the same object.
+            return [(0, (shipped.get()[99_999], len(shipped.get())))]
+
+        found = reduce.fetch(reduce.map_frame(spark.range(2, numPartitions=2), look))
+    assert [(last, length > 100_000) for last, length in found] == [(99_999, True)] * 2
+
+
+def test_transform_is_the_same_before_arrow_functions(spark, monkeypatch):
+    data = frame(spark, *blobs(100)).withColumn("odd `name`.x", F.struct(F.lit("a")))
+    model = LogisticRegression().fit(data)
+    expected = model.transform(data)
+    monkeypatch.delattr(F, "arrow_udf", raising=False)
+    assert model.transform(data).schema == expected.schema
+    assert np.array_equal(column(model.transform(data)), column(expected))
