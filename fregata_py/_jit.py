@@ -7,6 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba import extending
+
+intrinsic: Any = extending.intrinsic  # It drops a function's first argument, which its type hints do not say.
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -24,3 +27,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     except (RuntimeError, OSError):
         pass
     return numba.njit(**options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A part of a kernel's inner loop. It is compiled into its caller, and so counts no references to its arrays."""
+    return numba.njit(error_model="numpy", inline="always")(function)

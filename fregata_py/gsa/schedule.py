@@ -95,7 +95,7 @@ def _train_validated(run: RunPass, start: State, schedule: Schedule) -> Outcome:
             timid = sum(t.held_slope for t in tallies) > 3 * sum(t.held_bend for t in tallies) ** 0.5
             scores.append(sum(t.held_loss for t in tallies) / max(sum(t.held_weight for t in tallies), 1e-300))
             if _stalled(scores, schedule):
-                del plan[len(scores) - schedule.patience :]
+                del plan[max(len(scores) - schedule.patience, 1 + int(np.argmin(scores))) :]
                 break
         plan.append(Pass(number + 1, _pace(number + 1, timid)))
         recent.pop(number - schedule.patience - 2, None)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 
+from fregata_py._jit import intrinsic
+
 LANES = 4
-intrinsic: Any = extending.intrinsic  # It drops a function's first argument, which its type hints do not say.
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:

@@ -6,7 +6,7 @@ import time
 import warnings
 from pathlib import Path
 
-BENCHMARKS = ["linear_quality", "linear_speed", "linear_memory"]
+BENCHMARKS = ["linear_quality", "mllib_search", "linear_speed", "linear_memory"]
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(BENCHMARKS)}")

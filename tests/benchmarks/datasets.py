@@ -2,8 +2,8 @@
 
 import gzip
 import runpy
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.datasets import load_svmlight_files
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.model_selection import train_test_split
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -75,6 +76,32 @@ def _lookalike(data):
     return Split(matrix(indices[:2_000_000]), y[:2_000_000], matrix(indices[2_000_000:]), y[2_000_000:])
 
 
+def _letter(data):
+    table = pd.read_csv(data / "letter/letter-recognition.data", header=None)
+    x, y = table.iloc[:, 1:].to_numpy(float), pd.factorize(table[0], sort=True)[0] * 1.0
+    return Split(x[:16_000], y[:16_000], x[16_000:], y[16_000:])
+
+
+def _random_split(x, y, test_share, seed):
+    x, test_x, y, test_y = train_test_split(x, y, test_size=test_share, random_state=seed)
+    return Split(x, y, test_x, test_y)
+
+
+def _yeast(data, seed):
+    table = pd.read_csv(data / "yeast/yeast.data", header=None, sep=r"\s+")
+    return _random_split(table.iloc[:, 1:9].to_numpy(float), pd.factorize(table[9], sort=True)[0] * 1.0, 0.3, seed)
+
+
+def _housing(data):
+    table = pd.read_csv(data / "california-housing/housing.csv")
+    y = table.pop("median_house_value").to_numpy(float)
+    return _random_split(pd.get_dummies(table).to_numpy(float), y, 0.2, 0)
+
+
+def _first(split, rows):
+    return replace(split, x=split.x[:rows], y=split.y[:rows])
+
+
 LOADERS = {
     "a9a": lambda data: _libsvm(data / "a9a/a9a", data / "a9a/a9a.t"),
     "Adult raw": _adult,
@@ -83,6 +110,10 @@ LOADERS = {
     "MNIST": lambda data: _images(data / "mnist"),
     "Fashion-MNIST": lambda data: _images(FASHION),
     "news20": _news20,
+    "LETTER": _letter,
+    "MNIST, 10,000 rows": lambda data: _first(load(data, "MNIST"), 10_000),
+    "California housing": _housing,
+    **{f"Yeast {seed}": partial(_yeast, seed=seed) for seed in range(5)},
 }
 
 

@@ -7,8 +7,11 @@ import time
 from contextlib import contextmanager
 from statistics import median
 
+import numpy as np
 import psutil
 from pyspark.sql import SparkSession
+from scipy.special import expit, softmax
+from sklearn.metrics import log_loss, roc_auc_score
 
 from tests.frames import frame
 
@@ -95,3 +98,13 @@ class Table:
 
     def row(self, *cells):
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def measure(model, split):
+    """Test AUC or accuracy in percent, log-loss and the probabilities, from either library's coefficients."""
+    margins = split.test_x @ model.coefficientMatrix.toArray().T + model.interceptVector.toArray()
+    if split.binary:
+        chances = expit(margins[:, 0])
+        return roc_auc_score(split.test_y, margins[:, 0]), log_loss(split.test_y, chances), chances
+    chances = softmax(margins, axis=1)
+    return 100 * np.mean(margins.argmax(axis=1) == split.test_y), log_loss(split.test_y, chances), chances

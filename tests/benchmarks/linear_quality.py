@@ -9,8 +9,7 @@ from sklearn.preprocessing import MaxAbsScaler
 
 from fregata_py.classification import LogisticRegression
 from tests.benchmarks import datasets
-from tests.benchmarks.harness import Table, at_least, at_most, cached, session
-from tests.benchmarks.mllib import measure
+from tests.benchmarks.harness import Table, at_least, at_most, cached, measure, session
 
 TARGETS = {
     "a9a": 0.900,

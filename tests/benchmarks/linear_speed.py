@@ -5,15 +5,24 @@ from pyspark.ml import classification as mllib
 
 from fregata_py.classification import LogisticRegression
 from tests.benchmarks import datasets
-from tests.benchmarks.harness import Table, at_least, at_most, cached, cold_session, interleaved, session, timed
-from tests.benchmarks.mllib import measure, quickest
+from tests.benchmarks.harness import (
+    Table,
+    at_least,
+    at_most,
+    cached,
+    cold_session,
+    interleaved,
+    measure,
+    session,
+    timed,
+)
 from tests.frames import frame
 
 TARGETS = {"MNIST": (6, 2), "Lookalike": (30, 2.5)}
 """Times MLlib's speed at least, and times the bare scan at most."""
 
-KNOWN = {"MNIST": {"regParam": 0.0, "maxIter": 14}}
-"""What `quickest` finds. A full run searches again."""
+PEERS = {"MNIST": {"regParam": 0.0, "maxIter": 14}, "Lookalike": {}}
+"""What the benchmark `mllib_search` finds."""
 
 
 def bare_scan(data):
@@ -26,7 +35,7 @@ def bare_scan(data):
 def compare(spark, name, split, full):
     with cached(spark, split.x, split.y) as train:
         score = measure(LogisticRegression().fit(train), split)[0]
-        params = quickest(spark, split, score) if full else KNOWN.get(name)
+        params, slow = PEERS[name], name == "Lookalike"
         files, fitted = frame(spark, split.x, split.y), []
         actions = {
             "fit": lambda: LogisticRegression().fit(train),
@@ -37,13 +46,13 @@ def compare(spark, name, split, full):
         def peer():
             fitted.append(mllib.LogisticRegression(**params).fit(train))
 
-        times = interleaved(actions | ({"MLlib": peer} if name in KNOWN else {}), 5 if full else 3)
-        if params and name not in KNOWN:  # It takes minutes, so once will do.
+        times = interleaved(actions | ({} if slow else {"MLlib": peer}), 5 if full else 3)
+        if slow and full:  # It takes minutes, so once will do.
             times["MLlib"] = timed(peer)[0]
     faster, scans = TARGETS[name]
     row = [name, f"{score:.4g}", f"{times['fit']:.2f}", f"{times['Parquet']:.2f}", f"{times['scan']:.2f}"]
     row.append(at_most(times["fit"] / times["scan"], scans))
-    if not params:
+    if not fitted:
         return [*row, "see bench-full", ""]
     peer_cell = f"{times['MLlib']:.1f} s for {measure(fitted[-1], split)[0]:.4g} with {params}"
     return [*row, peer_cell, at_least(times["MLlib"] / times["fit"], faster, 1)]

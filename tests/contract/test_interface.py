@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
+from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -63,6 +64,13 @@ def test_one_vector_scores_as_in_a_frame(member, model, data, xy):
     assert model.numFeatures == 6
     if member.has("classifier"):
         assert model.predictProbability(xy[0][0]).toArray() == pytest.approx(member.scores(model, data)[0])
+
+
+def test_rows_straight_from_parquet_are_scored(spark, member, model, data, tmp_path):
+    data.select("id", "features", vector_to_array("features").alias("numbers")).write.parquet(str(tmp_path / "rows"))
+    rows, expected = spark.read.parquet(str(tmp_path / "rows")), member.scores(model, data)
+    for name in "features", "numbers":
+        assert np.array_equal(member.scores(model.copy().setFeaturesCol(name), rows), expected)
 
 
 def test_an_output_column_that_exists_is_refused(model, data):

@@ -1,28 +1,18 @@
-"""MLlib's LogisticRegression as the peer: scoring it, and finding its best penalty and fewest iterations."""
+"""Find MLlib's best penalty, and its fewest iterations to our score, for `linear_speed`. In a full run only."""
 
 import numpy as np
 from pyspark.ml.classification import LogisticRegression
 from scipy import sparse
-from scipy.special import expit, softmax
-from sklearn.metrics import log_loss, roc_auc_score
 
-from tests.benchmarks.datasets import without_empty_columns
-from tests.benchmarks.harness import cached
+from fregata_py import classification
+from tests.benchmarks.datasets import load, without_empty_columns
+from tests.benchmarks.harness import Table, cached, measure, session
+from tests.benchmarks.linear_speed import PEERS
 
 PENALTIES = [{"regParam": penalty} for penalty in (0.0, 1e-3, 1e-2, 1e-1)] + [
     {"regParam": penalty, "standardization": False} for penalty in (1e-6, 1e-5, 1e-4)
 ]
 MOST_ITERATIONS = 40
-
-
-def measure(model, split):
-    """Test AUC or accuracy in percent, log-loss and the probabilities, from either library's coefficients."""
-    margins = split.test_x @ model.coefficientMatrix.toArray().T + model.interceptVector.toArray()
-    if split.binary:
-        chances = expit(margins[:, 0])
-        return roc_auc_score(split.test_y, margins[:, 0]), log_loss(split.test_y, chances), chances
-    chances = softmax(margins, axis=1)
-    return 100 * np.mean(margins.argmax(axis=1) == split.test_y), log_loss(split.test_y, chances), chances
 
 
 def quickest(spark, split, wanted):
@@ -45,4 +35,16 @@ def quickest(spark, split, wanted):
                 low, high = (low, middle) if score(penalty | {"maxIter": middle}) >= wanted else (middle, high)
             if found >= min(wanted, best_score):
                 best, best_score = penalty | {"maxIter": high}, found
-    return best
+    return best, best_score
+
+
+def run(data, full):
+    if not full:
+        return
+    with session() as spark:
+        table = Table("MLlib's quickest way to our score", "data", "ours", "params", "MLlib's")
+        for name in PEERS:
+            split = load(data, name)
+            with cached(spark, split.x, split.y) as train:
+                ours = measure(classification.LogisticRegression().fit(train), split)[0]
+            table.row(name, ours, *quickest(spark, split, ours))

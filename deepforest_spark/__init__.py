@@ -1,0 +1,1 @@
+"""A deep forest for PySpark."""

@@ -1,0 +1,1 @@
+"""Binning, growing and flat forests. No pyspark."""

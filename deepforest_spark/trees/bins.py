@@ -1,0 +1,92 @@
+"""Features as one byte each. A value's bin is the number of edges below it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fregata_py._csr import Array, Csr, offsets
+from fregata_py._jit import kernel
+
+MISSING = 255
+"""The bin of NaN. Numbers take 0 to 254."""
+
+_AROUND_ZERO = np.array([-np.finfo(np.float32).tiny, 0], np.float64)
+
+
+@dataclass(frozen=True)
+class Bins:
+    starts: Array
+    """Feature f has the edges from `starts[f]` to `starts[f + 1]`, ascending."""
+    edges: Array
+
+    @staticmethod
+    def of(sample: Csr, width: int) -> Bins:
+        columns = sparse.csr_matrix((sample.values, sample.indices, sample.indptr), (len(sample), width)).tocsc()
+        edges = [_edges(values, len(sample) - len(values)) for values in np.split(columns.data, columns.indptr[1:-1])]
+        return Bins(offsets(np.array([len(each) for each in edges])), np.concatenate(edges))
+
+    @staticmethod
+    def checked(starts: Array, edges: Array) -> Bins:
+        if (starts.dtype, starts.ndim, edges.dtype, edges.ndim) == (np.int64, 1, np.float64, 1) and len(starts) > 1:
+            counts = np.diff(starts)
+            if starts[0] == 0 and starts[-1] == len(edges) and counts.min() >= 0 and counts.max() < MISSING:
+                return Bins(starts, edges)
+        raise ValueError("the bins do not fit their edges")
+
+    @property
+    def width(self) -> int:
+        return len(self.starts) - 1
+
+    def apply(self, rows: Csr, spare: int = 0) -> Array:
+        """A row of bytes for each row, with `spare` more columns of zeros. The indices must be below the width."""
+        result = np.zeros((len(rows), self.width + spare), np.uint8)
+        values = np.require(rows.values, np.float64, ["C", "W"])
+        _fill(rows.indptr, rows.indices, values, self.starts, self.edges, result)
+        return result
+
+
+def _edges(stored: Array, zeros: int) -> Array:
+    """Midway between values, so that bins hold about equal shares. A very common value counts as one share."""
+    if not len(stored):
+        return _AROUND_ZERO  # Rows outside the sample may still have this feature.
+    values, counts = np.unique(stored[~np.isnan(stored)].astype(np.float64), return_counts=True)
+    if zeros:
+        at = np.searchsorted(values, 0)
+        values, counts = np.insert(values, at, 0), np.insert(counts, at, zeros)
+    gaps = np.arange(len(values) - 1)
+    if len(values) > MISSING:
+        for _ in range(4):
+            counts = np.minimum(counts, counts.sum() / MISSING)
+        shares = ((np.cumsum(counts) - counts / 2) * (MISSING / counts.sum())).astype(int)
+        gaps = np.flatnonzero(np.diff(shares))
+    middles = values[gaps] / 2 + values[gaps + 1] / 2
+    return np.where(middles < values[gaps + 1], middles, values[gaps])
+
+
+@kernel
+def _bin(edges: Array, first: int, count: int, value: float) -> int:
+    if value != value:
+        return MISSING
+    at = first
+    while count > 1:
+        half = count >> 1
+        at += half * (edges[np.uint64(at + half - 1)] < value)
+        count -= half
+    return at - first + (count == 1 and edges[np.uint64(at)] < value)
+
+
+@kernel
+def _fill(indptr: Array, indices: Array, values: Array, starts: Array, edges: Array, result: Array) -> None:
+    zeros = np.zeros(len(starts) - 1, np.uint8)
+    for feature in range(len(zeros)):
+        zeros[feature] = _bin(edges, starts[feature], starts[feature + 1] - starts[feature], 0.0)
+    for row in range(len(result)):
+        for feature in range(len(zeros)):
+            result[row, feature] = zeros[feature]
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            at = np.uint64(indices[entry])
+            first = starts[at]
+            result[row, at] = _bin(edges, first, starts[at + np.uint64(1)] - first, values[entry])
