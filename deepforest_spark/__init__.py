@@ -1,1 +1,36 @@
-"""A deep forest for PySpark."""
+"""A deep forest for PySpark.
+
+The names are imported on first use, so that a worker can grow trees without loading `pyspark.ml`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from deepforest_spark.estimators import (
+        DeepForestClassificationModel,
+        DeepForestClassifier,
+        DeepForestRegressionModel,
+        DeepForestRegressor,
+    )
+    from deepforest_spark.rsp import rsp_partition
+    from deepforest_spark.scanner import MultiGrainedScanner, MultiGrainedScannerModel
+
+__all__ = [
+    "DeepForestClassificationModel",
+    "DeepForestClassifier",
+    "DeepForestRegressionModel",
+    "DeepForestRegressor",
+    "MultiGrainedScanner",
+    "MultiGrainedScannerModel",
+    "rsp_partition",
+]
+
+_HOMES = {"DeepForest": "estimators", "MultiGrained": "scanner", "rsp": "rsp"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = next(home for prefix, home in _HOMES.items() if name.startswith(prefix))
+    return getattr(import_module(f"{__name__}.{home}"), name)

@@ -18,3 +18,9 @@ def logistic(rows, width=8, seed=0, intercept=0.0):
     x = rng.normal(size=(rows, width))
     margins = x @ truth + intercept
     return x, (rng.random(rows) < 1 / (1 + np.exp(-margins))) * 1.0, margins
+
+
+def checkerboard(rows, seed=0):
+    """Two features make a board of 16 squares, and four are noise. A lone forest finds it hard."""
+    x = np.random.default_rng(seed).uniform(0, 4, (rows, 6))
+    return x, np.floor(x[:, :2]).sum(axis=1) % 2

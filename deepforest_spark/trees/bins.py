@@ -48,6 +48,15 @@ class Bins:
         return result
 
 
+def by_channel(rows: Csr, width: int, channels: int) -> Csr:
+    """A row for each position of each row, so that a channel has the same bins wherever it occurs."""
+    if channels == width:
+        return rows
+    positions = np.repeat(np.arange(len(rows)) * (width // channels), np.diff(rows.indptr)) + rows.indices // channels
+    lengths = np.bincount(positions, minlength=len(rows) * width // channels)
+    return Csr(offsets(lengths), rows.indices % channels, rows.values)
+
+
 def _edges(stored: Array, zeros: int) -> Array:
     """Midway between values, so that bins hold about equal shares. A very common value counts as one share."""
     if not len(stored):

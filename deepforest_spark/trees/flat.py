@@ -3,7 +3,7 @@
 A node is two int32s. In a split, the second is the left child, which the right child follows, and the first is
 `feature << 9 | shift << 8 | threshold`. A row goes right if `(bin + shift) % 256 > threshold`, so a shift of 1 sends
 missing values left. In a leaf, the second is `~at`. If the first is 0, the leaf gives a whole vote to output `at`.
-Otherwise it has that many entries from `at` on, each `amount << 16 | output`. Positions count from the tree's own start.
+Otherwise it has that many entries from `at` on, each `amount << 16 | output`. Positions are within the tree.
 
 Votes are integers, so their sum does not depend on the order of adding.
 """
@@ -37,8 +37,8 @@ class Forest:
     def nbytes(self) -> int:
         return self.nodes.nbytes + self.entries.nbytes
 
-    def arrays(self) -> Arrays:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def arrays(self, prefix: str = "") -> Arrays:
+        return {prefix + field.name: getattr(self, field.name) for field in fields(self)}
 
     @staticmethod
     def concat(parts: Sequence[Forest]) -> Forest:
@@ -53,9 +53,9 @@ class Forest:
         ]
 
     @staticmethod
-    def checked(arrays: Arrays, width: int, outputs: int) -> Forest:
+    def checked(arrays: Arrays, width: int, outputs: int, prefix: str = "") -> Forest:
         """Build from stored arrays, refusing any that `vote` could not safely read."""
-        forest = Forest(*(arrays[field.name] for field in fields(Forest)))
+        forest = Forest(*(arrays[prefix + field.name] for field in fields(Forest)))
         sizes, nodes, entries = forest.arrays().values()
         if (
             (sizes.dtype, nodes.dtype, entries.dtype) == (np.int64, np.int32, np.int64)

@@ -24,7 +24,7 @@ class Rule:
     depth: int = 120
     min_split: int = 2
     most_bytes: int = 1 << 33
-    sample: int = 1024
+    sample: int = 512
     """A node with more rows chooses its split on a run of this many."""
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fregata_py.command import predictions
 from fregata_py.command.arguments import DECIMALS, HEADERS, SEPARATORS
-from fregata_py.command.program import Program
+from fregata_py.command.program import Program, metrics
 from fregata_py.engine.persistence import load_any
 from fregata_py.readers.cells import listed
 from fregata_py.readers.encoding import LABEL, VECTOR, Encoding, Field
@@ -38,12 +38,12 @@ def train(spark: SparkSession, program: Program, args: Namespace, note: Note) ->
     if args.model:
         (model.write().overwrite() if args.overwrite else model.write()).save(args.model)
         _show({"model": args.model})
-    _measure(program, model, data if test is None else test, "training " if test is None else "test ")
+    _measure(model, data if test is None else test, "training " if test is None else "test ")
 
 
 def evaluate(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:
     model, encoding = _load(spark, program, args.model)
-    _measure(program, model, read_like(spark, args.file, _dialect(args), encoding, True, note), "")
+    _measure(model, read_like(spark, args.file, _dialect(args), encoding, True, note), "")
 
 
 def predict(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:
@@ -71,11 +71,11 @@ def _load(spark: SparkSession, program: Program, path: str) -> tuple[Any, Encodi
     return model.copy(standard), encoding
 
 
-def _measure(program: Program, model: Any, data: DataFrame, prefix: str) -> None:
+def _measure(model: Any, data: DataFrame, prefix: str) -> None:
     result = model.evaluate(data)
     if prefix != "training ":
         _show({f"{prefix}rows": result.numInstances})
-    _show({prefix + name: f"{value:.4f}" for name, value in program.metrics(model, result).items()})
+    _show({prefix + name: f"{value:.4f}" for name, value in metrics(model, result).items()})
 
 
 def _show(facts: dict[str, object]) -> None:

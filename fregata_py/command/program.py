@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 
-def class_metrics(model: Any, result: Any) -> dict[str, float]:
+def metrics(model: Any, result: Any) -> dict[str, float]:
+    """What to print of the result of a model's `evaluate`."""
+    if not hasattr(model, "classes"):
+        return {"RMSE": result.rootMeanSquaredError, "MAE": result.meanAbsoluteError, "R2": result.r2}
     auc = {"AUC": result.areaUnderROC} if len(model.classes) == 2 else {}
     return auc | {"accuracy": result.accuracy, "log-loss": result.logLoss}
 
@@ -26,6 +29,5 @@ class Program:
     estimator: Callable[[Namespace], Any]  # Reads the columns `label` and `features`.
     model_classes: Callable[[], list[type]]
     facts: Callable[[Any], dict[str, object]]  # What to print about a fit, from its model.
-    metrics: Callable[[Any, Any], dict[str, float]] = class_metrics  # From a model and the result of its `evaluate`.
     numeric_target: Callable[[Namespace], bool] = lambda args: False
     keep_gaps: bool = False  # Leave a missing number NaN, rather than fill in the column's mean.

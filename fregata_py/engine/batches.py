@@ -83,11 +83,14 @@ def read_rows(batch: pa.RecordBatch, layout: Layout) -> Csr:
     return rows
 
 
-def read_examples(batches: Iterable[pa.RecordBatch], layout: Layout, classes: Array, unit: float) -> Iterator[Examples]:
-    """Rows with their positions in `classes`, and weights divided by `unit`. Rows of weight 0 are left out."""
+def read_examples(
+    batches: Iterable[pa.RecordBatch], layout: Layout, classes: Array | None, unit: float
+) -> Iterator[Examples]:
+    """Rows with their labels, or positions in `classes`, and weights divided by `unit`. Weight 0 drops a row."""
     for batch in sliced(batches):
         found, weights = labels.read(batch, layout.names)
-        examples = Examples(read_rows(batch, layout), labels.positions(found, classes, layout.names), weights / unit)
+        targets = found if classes is None else labels.positions(found, classes, layout.names)
+        examples = Examples(read_rows(batch, layout), targets, weights / unit)
         yield examples if weights.all() else examples.take(np.flatnonzero(weights))
 
 

@@ -12,12 +12,11 @@ from pyspark.sql import types as T
 
 from fregata_py._csr import Array
 from fregata_py._errors import InputError
-from fregata_py.engine import columns, labels, outputs, reduce
+from fregata_py.engine import columns, labels, outputs
 from fregata_py.engine.evaluation import Evaluation
 from fregata_py.engine.labels import Census, Names
 from fregata_py.engine.model import FittedModel
 from fregata_py.engine.params import Option, PredictorParams
-from fregata_py.engine.session import labelled
 from fregata_py.engine.transform import with_outputs
 
 
@@ -38,13 +37,13 @@ class ClassifierParams(PredictorParams):
         return None if thresholds is None else np.array(thresholds)
 
 
-def infer_classes(census: Census, names: Names) -> Array:
+def infer_classes(census: Census, names: Names, warn: bool = True) -> Array:
     classes = census.classes
     if len(classes) < 2:
         raise InputError(
             f"Column {names.label!r} has only the label {classes[0]:g}. Train on rows of at least two classes."
         )
-    if classes[0] != 0 or classes[-1] != len(classes) - 1:
+    if warn and (classes[0] != 0 or classes[-1] != len(classes) - 1):
         warnings.warn(
             f"Column {names.label!r} has the labels {labels.listed(classes)}. Predictions use them, but Spark's "
             f"evaluators read probabilities by position and expect 0 to {len(classes) - 1}: use model.evaluate, or "
@@ -113,15 +112,6 @@ class ClassifierModel(FittedModel, ClassifierParams):
     def evaluate(self, dataset: DataFrame) -> Evaluation:
         """Score labelled rows in one scan: `accuracy`, `areaUnderROC`, `logLoss` and more."""
         features = columns.Features(dataset, self.getFeaturesCol())
-        task = self._task(dataset, features)
-        names = task.layout.names
-        chosen = features.flat(features.column) | {"label": columns.number(dataset, names.label, "labelCol")}
-        if names.weight in dataset.columns:
-            chosen["weight"] = columns.number(dataset, names.weight, "weightCol")
-        with labelled(dataset.sparkSession, f"{type(self).__name__}: evaluate"):
-            parts = reduce.map_frame(columns.select(dataset, chosen), task.counts)
-            (counts,) = reduce.fetch(reduce.merged(parts, outputs.add_counts, 1), 16 << 20) or [None]
-        if counts is None or not counts.by_class.any():
-            raise InputError("There are no rows to evaluate, or all have weight 0. Check the input.")
+        counts = self._measure(dataset, features, self._task(dataset, features).counts, outputs.add_counts)
         taken = (self._value(param) for param in ("rawPredictionCol", "probabilityCol", "predictionCol"))
         return Evaluation(counts, self._classes, self._transform(dataset.drop(*filter(None, taken))))

@@ -1,4 +1,4 @@
-"""A classifier's metrics on a DataFrame, under MLlib's names."""
+"""A model's metrics on a DataFrame, under MLlib's names."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from fregata_py._csr import Array
 from fregata_py._errors import InputError
 from fregata_py.engine.outputs import Counts
+from fregata_py.engine.residuals import Residuals
 
 
 def _ratio(top: Array, bottom: Array) -> list[float]:
@@ -105,3 +106,43 @@ class Evaluation:
     def weightedFMeasure(self, beta: float = 1.0) -> float:
         """The F-measure, averaged over the classes by their weight."""
         return float(np.average(self.fMeasureByLabel(beta), weights=self._actual))
+
+
+class RegressionEvaluation:
+    """What a regressor's `evaluate(df)` gives. Rows count by `weightCol`, where the DataFrame has that column."""
+
+    def __init__(self, residuals: Residuals, predictions: DataFrame) -> None:
+        self._sums, self._predictions = residuals, predictions
+
+    def __repr__(self) -> str:
+        return f"RegressionEvaluation(numInstances={self.numInstances}, RMSE={self.rootMeanSquaredError:.6g})"
+
+    @property
+    def predictions(self) -> DataFrame:
+        """The evaluated rows, with the model's prediction."""
+        return self._predictions
+
+    @property
+    def numInstances(self) -> int:
+        """The number of rows."""
+        return self._sums.rows
+
+    @property
+    def meanSquaredError(self) -> float:
+        """The mean of (prediction - label) squared."""
+        return self._sums.squared / self._sums.weight
+
+    @property
+    def rootMeanSquaredError(self) -> float:
+        """The RMSE, in the label's units."""
+        return float(self.meanSquaredError**0.5)
+
+    @property
+    def meanAbsoluteError(self) -> float:
+        """The mean distance from prediction to label."""
+        return self._sums.absolute / self._sums.weight
+
+    @property
+    def r2(self) -> float:
+        """The share of the labels' variance that is explained. NaN if they do not vary."""
+        return 1 - self._sums.squared / self._sums.spread if self._sums.spread else float("nan")

@@ -97,12 +97,12 @@ class Census:
         return bool(statistic / freedom > 1.25 + 5 * np.sqrt(2 / freedom))
 
 
-def take_census(batches: Iterable[pa.RecordBatch], names: Names) -> Census:
-    """Count one partition."""
+def take_census(batches: Iterable[pa.RecordBatch], names: Names, numeric: bool = False) -> Census:
+    """Count one partition. `numeric` labels count as one class."""
     total = Census(np.zeros(0), np.zeros((0, 4)), partitions=1)
     for batch in batches:
         found, weights = read(batch, names)
-        classes, at = np.unique(found + 0.0, return_inverse=True)  # Adding 0 turns -0 into 0.
+        classes, at = np.unique(found * (not numeric) + 0.0, return_inverse=True)  # Adding 0 turns -0 into 0.
         odd = classes[(classes != np.round(classes)) | (np.abs(classes) >= 2**53)]
         if len(odd):
             raise InputError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,23 +12,25 @@ from pyspark.sql import DataFrame, SparkSession
 
 from fregata_py._csr import Csr
 from fregata_py._errors import InputError
-from fregata_py.engine import batches, rdd_rows
+from fregata_py.engine import batches, columns, rdd_rows, reduce
 from fregata_py.engine.batches import Layout
 from fregata_py.engine.columns import Features
 from fregata_py.engine.labels import Names
-from fregata_py.engine.params import PredictorParams
+from fregata_py.engine.params import LearnerParams
 from fregata_py.engine.persistence import Stage
+from fregata_py.engine.records import Mapper, Merger
+from fregata_py.engine.session import labelled
 from fregata_py.engine.shipping import Shipped
 
 # Kept beside the models and not in them, so that a model can be pickled.
 _shipped: WeakKeyDictionary[Any, tuple[SparkSession, Shipped[Any]]] = WeakKeyDictionary()
 
 
-def names_of(stage: PredictorParams) -> Names:
+def names_of(stage: LearnerParams) -> Names:
     return Names(stage.getFeaturesCol(), stage.getLabelCol(), stage.getWeightCol() or "")
 
 
-class FittedModel(Stage, PredictorParams, Model):
+class FittedModel(Stage, LearnerParams, Model):
     _takes_missing = False
 
     def __init__(self, **params: Any) -> None:
@@ -72,6 +75,25 @@ class FittedModel(Stage, PredictorParams, Model):
         if scorer not in _shipped or _shipped[scorer][0] is not spark:
             _shipped[scorer] = spark, Shipped(spark, scorer)
         return _shipped[scorer][1]
+
+    def _measure(self, dataset: DataFrame, features: Features, mapper: Mapper, merger: Merger) -> Any:
+        """Sum something that has a `weight` over labelled rows, in one scan."""
+        names = names_of(self)
+        chosen = features.flat(features.column) | {"label": columns.number(dataset, names.label, "labelCol")}
+        if names.weight in dataset.columns:
+            chosen["weight"] = columns.number(dataset, names.weight, "weightCol")
+        with labelled(dataset.sparkSession, f"{type(self).__name__}: evaluate"):
+            parts = reduce.map_frame(columns.select(dataset, chosen), mapper)
+            totals = reduce.fetch(reduce.merged(parts, merger, 1), 16 << 20)
+        if not totals or not totals[0].weight:
+            raise InputError("There are no rows to evaluate, or all have weight 0. Check the input.")
+        return totals[0]
+
+    def _report(self, summary: Any, dataset: Any) -> None:
+        """Take the fit's summary, which measures the training rows when it is first asked to."""
+        if hasattr(dataset, "mapInArrow"):
+            summary._evaluate = cache(partial(self.copy().evaluate, dataset))
+        self._summary = summary
 
     def _one_row(self, value: Any) -> Csr:
         return batches.read_rows(rdd_rows.vector_batch([rdd_rows.vector(value)]), self._layout())

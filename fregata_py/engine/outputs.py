@@ -55,6 +55,10 @@ class Counts:
     by_rank: Array
     """The weight of each class at each of those scores."""
 
+    @property
+    def weight(self) -> float:
+        return float(self.by_class[:, 0].sum())
+
 
 def add_counts(parts: Iterable[Counts]) -> Counts:
     group: list[Counts] = []

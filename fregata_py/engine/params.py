@@ -111,13 +111,16 @@ class Configurable(Params):
                 raise InputError(f"{option.name} is {value!r}, but must be {option.rule[1]}.")
 
 
-class PredictorParams(Configurable, HasWeightCol):
+class LearnerParams(Configurable, HasWeightCol):
     featuresCol = Option(str, "features", "The column of features: vectors or arrays of numbers.")
     labelCol = Option(str, "label", "The column of labels.")
     weightCol = Option(str, None, "The column of row weights. Unset, every row weighs 1.")
-    predictionCol = Option(str, "prediction", "The output column of predictions. Empty leaves it out.")
     seed = Option(int, 0, "The seed of every random choice.")
 
     def getWeightCol(self) -> str:
         """The value of `weightCol`."""
         return self._value("weightCol")
+
+
+class PredictorParams(LearnerParams):
+    predictionCol = Option(str, "prediction", "The output column of predictions. Empty leaves it out.")

@@ -76,7 +76,7 @@ class _Writer(MLWriter):
         if store.files(spark, path) is not None:
             if not self.shouldOverwrite:
                 raise InputError(f"{path} already exists. Use write().overwrite().save(path), or another path.")
-            old_files, old = store.files(spark, home) or [], store.read_json(spark, home)
+            old_files, old = store.files(spark, home) or [], list(store.read_json(spark, home).values())
 
         facts, arrays = stage._stored()
         folder = f"data-{uuid.uuid4().hex[:12]}"
@@ -122,7 +122,7 @@ class _Reader(MLReader[S]):
 def load_any(spark: SparkSession, path: str, classes: Sequence[type[S]]) -> S:
     """Load a stage that is of one of these classes."""
     path = os.fspath(path)
-    metadata = max(store.read_json(spark, store.join(path, "metadata")), key=_generation, default=None)
+    metadata = max(store.read_json(spark, store.join(path, "metadata")).values(), key=_generation, default=None)
     if metadata is None:
         raise InputError(f"There is no saved model at {path}: its metadata is missing or damaged. Check the path.")
     saved = str(metadata.get("class"))

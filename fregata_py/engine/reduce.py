@@ -53,19 +53,21 @@ def merged(results: DataFrame, merger: Merger, tasks: int) -> DataFrame:
 
 
 def fetch(results: DataFrame, most_bytes: float = 0) -> list[Any]:
-    """The values, by shard and source. If they may not fit one job's result, they are cached and come in turns."""
-    spark = results.sparkSession
-    limit = session.result_limit(spark)
+    """The values, by shard and source."""
+    return list(records.decode(sorted(collect(results, most_bytes), key=lambda row: row[:3])))
+
+
+def collect(results: DataFrame, most_bytes: float) -> list[Any]:
+    """Rows with a `payload`, told apart by their other columns. If they may not fit one job, they come in turns."""
+    limit = session.result_limit(results.sparkSession)
     if most_bytes <= limit:
-        rows = results.collect()
-    else:
-        with session.kept(results) as cached:
-            rows = _in_turns(results, limit) if cached else results.collect()
-    return list(records.decode(sorted(rows, key=lambda row: row[:3])))
+        return results.collect()
+    with session.kept(results) as cached:
+        return _in_turns(results, limit) if cached else results.collect()
 
 
 def _in_turns(results: DataFrame, limit: int) -> list[Any]:
-    key = F.concat_ws(" ", "shard", "source", "piece")
+    key = F.concat_ws(" ", *(name for name in results.columns if name != "payload"))
     turns: list[list[str]] = []
     room = 0
     for name, size in results.select(key, F.length("payload")).collect():

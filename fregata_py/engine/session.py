@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
 
 _BATCH_BYTES = 2 << 20
 
@@ -41,33 +42,41 @@ def result_limit(spark: SparkSession) -> int:
     return (limit or 1 << 32) // 2  # Zero means unlimited.
 
 
-def packed(frame: DataFrame, row_bytes: int) -> DataFrame | None:
-    """The frame with each vector as the bytes that Spark holds it in, or None where the JVM is out of reach.
+def rerooted(frame: DataFrame, row_bytes: int, schema: StructType | None = None) -> DataFrame | None:
+    """The same rows with no plan behind them, or None where the JVM is out of reach. Spark can still recompute them.
 
-    Spark writes a list to Arrow an item at a time, but bytes with one copy, which is three to five times as fast.
-    A row stores a struct just as it stores bytes, so only the schema changes. The frame gets a private copy of the
-    session, so that its batches can be sized to the processor's cache with no change to the user's settings.
+    The frame gets a private copy of the session, so that its Arrow batches can be sized to the processor's cache with
+    no change to the user's settings.
     """
     from py4j.protocol import Py4JError, Py4JJavaError
-    from pyspark.sql import types as T
 
     spark: Any = frame.sparkSession
     if is_connect(spark):
         return None
-    kinds = [T.BinaryType() if isinstance(f.dataType, T.UserDefinedType) else f.dataType for f in frame.schema]
-    schema = T.StructType([T.StructField(name, kind) for name, kind in zip(frame.columns, kinds, strict=True)])
     try:
         private = spark._jsparkSession.cloneSession()
         options = private.conf()
         options.set("spark.sql.execution.arrow.maxRecordsPerBatch", str(1 + _BATCH_BYTES // (200 + row_bytes)))
         options.set("spark.sql.execution.arrow.useLargeVarTypes", "false")
         options.set("spark.sql.adaptive.enabled", "false")
-        rows = frame._jdf.queryExecution().toRdd()
-        return type(frame)(private.internalCreateDataFrame(rows, private.parseDataType(schema.json()), False), spark)
+        rows, kind = frame._jdf.queryExecution().toRdd(), private.parseDataType((schema or frame.schema).json())
+        return type(frame)(private.internalCreateDataFrame(rows, kind, False), spark)
     except Py4JJavaError:
         raise  # The user's query failed.
     except Py4JError:
         return None  # Some platforms allow only listed JVM methods.
+
+
+def packed(frame: DataFrame, row_bytes: int) -> DataFrame | None:
+    """The frame with each vector as the bytes that Spark holds it in, or None where the JVM is out of reach.
+
+    Spark writes a list to Arrow an item at a time, but bytes with one copy, which is three to five times as fast.
+    A row stores a struct just as it stores bytes, so only the schema changes.
+    """
+    from pyspark.sql import types as T
+
+    kinds = [T.BinaryType() if isinstance(f.dataType, T.UserDefinedType) else f.dataType for f in frame.schema]
+    return rerooted(frame, row_bytes, T.StructType(list(map(T.StructField, frame.columns, kinds))))
 
 
 def literal_path(path: str) -> str:
@@ -111,3 +120,22 @@ def kept(frame: DataFrame) -> Iterator[bool]:
     finally:
         if cached:
             frame.unpersist()
+
+
+@contextmanager
+def pinned(frame: DataFrame, row_bytes: int) -> Iterator[DataFrame | None]:
+    """A frame that is computed once and whose plan ends there, for loops. None where that is refused, as on serverless.
+
+    On classic Spark a lost executor's rows are recomputed. On Connect they are lost.
+    """
+    from pyspark.errors import AnalysisException, PySparkNotImplementedError, UnsupportedOperationException
+
+    if not is_connect(frame.sparkSession):
+        with kept(frame):
+            yield rerooted(frame.select("*"), row_bytes) or frame.localCheckpoint()
+        return
+    try:
+        result = frame.localCheckpoint()
+    except (AnalysisException, PySparkNotImplementedError, UnsupportedOperationException, NotImplementedError):
+        result = None
+    yield result

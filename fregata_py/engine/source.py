@@ -71,11 +71,11 @@ class Source(ABC):
     def layout(self, glimpse: Glimpse) -> Layout:
         return Layout(self.names, glimpse.width, self.open_width, glimpse.single, width_of="its first row has")
 
-    def census(self) -> Census:
+    def census(self, numeric: bool = False) -> Census:
         """Scan the labels. The tasks are limited in number, and so is what reaches the driver."""
         names = self.names
         source = self.coalesced(max(256, 2 * (session.slots(self.spark) or 0)))
-        parts = reduce.fetch(source.map(lambda _, batches: [(0, labels.take_census(batches, names))], None))
+        parts = reduce.fetch(source.map(lambda _, batches: [(0, labels.take_census(batches, names, numeric))], None))
         census = labels.add_censuses(parts, names)
         if not census.rows:
             raise InputError("There are no rows to train on. Check the input.")
@@ -86,6 +86,8 @@ class Source(ABC):
 
 class FrameSource(Source):
     def __init__(self, frame: DataFrame, names: Names) -> None:
+        if not hasattr(frame, "mapInArrow"):
+            raise InputError(f"fit needs a Spark DataFrame, not a {type(frame).__name__}. RDDs go to fregata_py.rdd.")
         self.spark, self.names = frame.sparkSession, names
         self._features = columns.Features(frame, names.features)
         self.open_width = self._features.open_width
@@ -105,15 +107,19 @@ class FrameSource(Source):
         )
         return Glimpse.of([tuple(row) for row in head.take(PEEK_ROWS)], self.names.features)
 
-    def map(self, mapper: Mapper, glimpse: Glimpse | None) -> DataFrame:
+    def flat(self, glimpse: Glimpse | None) -> DataFrame:
+        """The columns that `batches` reads."""
         chosen: dict[str, Column] = {name: F.col(name) for name in self._numbers}
         if glimpse and self._features.is_vector:
             rows = columns.select(self.frame, chosen | {"vectors": F.col("features")})
             if (packed := session.packed(rows, glimpse.row_bytes)) is not None:
-                return reduce.map_frame(packed, mapper)
+                return packed
         if glimpse:
             chosen |= self._features.flat(F.col("features"), narrow=glimpse.dense and glimpse.single)
-        return reduce.map_frame(columns.select(self.frame, chosen), mapper)
+        return columns.select(self.frame, chosen)
+
+    def map(self, mapper: Mapper, glimpse: Glimpse | None) -> DataFrame:
+        return reduce.map_frame(self.flat(glimpse), mapper)
 
     def coalesced(self, count: int) -> FrameSource:
         return self._over(self.frame.coalesce(count))

@@ -7,6 +7,7 @@ import math
 import zlib
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 from pyspark.errors import AnalysisException
@@ -58,17 +59,18 @@ def append_json(spark: SparkSession, folder: str, value: Any) -> None:
     spark.range(1, numPartitions=1).select(F.lit(line)).write.mode("append").text(folder, compression="none")
 
 
-def read_json(spark: SparkSession, folder: str) -> list[dict[str, Any]]:
-    """The objects in a folder's files. Anything else there is passed over."""
+def read_json(spark: SparkSession, folder: str) -> dict[str, dict[str, Any]]:
+    """The object in each of a folder's files, by the file's path. Anything else there is passed over."""
     if not files(spark, folder):
-        return []
-    found = []
-    for (line,) in _tolerant(spark).text(session.literal_path(folder)).take(10_000):
+        return {}
+    found = {}
+    lines = tolerant(spark).text(session.literal_path(folder)).select("_metadata.file_path", "value")
+    for path, line in lines.take(10_000):
         try:
-            found.append(json.loads(line))
+            found[unquote(path)] = json.loads(line)
         except (ValueError, RecursionError):
             continue
-    return [value for value in found if isinstance(value, dict)]
+    return {path: value for path, value in found.items() if isinstance(value, dict)}
 
 
 def write_arrays(spark: SparkSession, folder: str, arrays: Arrays) -> dict[str, Any]:
@@ -88,7 +90,7 @@ def write_arrays(spark: SparkSession, folder: str, arrays: Arrays) -> dict[str, 
 def read_arrays(spark: SparkSession, folder: str, manifest: dict[str, Any]) -> Arrays:
     sums, chunks = manifest["crc32"], {}
     if sums and files(spark, folder):
-        frame = _tolerant(spark).schema(_SCHEMA).parquet(session.literal_path(folder))
+        frame = tolerant(spark).schema(_SCHEMA).parquet(session.literal_path(folder))
         turn = max(1, session.result_limit(spark) // CHUNK_BYTES)
         for first in range(0, len(sums), turn):
             chunks.update(dict(map(tuple, frame.where(F.col("chunk").between(first, first + turn - 1)).collect())))
@@ -115,6 +117,6 @@ def _hadoop(spark: Any, path: str) -> tuple[Any, Any]:
     return target.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf()), target
 
 
-def _tolerant(spark: SparkSession) -> DataFrameReader:
+def tolerant(spark: SparkSession) -> DataFrameReader:
     """Skips unreadable files, so that we can name what is missing and not show a Java trace."""
     return spark.read.option("ignoreCorruptFiles", "true")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from fregata_py.engine.evaluation import Evaluation
+from fregata_py.engine.evaluation import Evaluation, RegressionEvaluation
 from fregata_py.engine.journal import Step
 
 S = TypeVar("S", bound="Summary")
@@ -18,7 +18,7 @@ class Summary:
 
     rows: int
     classCounts: dict[float, int]
-    """Rows for each label."""
+    """Rows for each label. Empty for a regressor."""
     seconds: float
     steps: list[Step]
     """Every Spark action of the fit, in order."""
@@ -37,7 +37,7 @@ class Summary:
         return sum(step.shuffles for step in self.steps)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(Evaluation, name):
+        if name.startswith("_") or not hasattr(Evaluation if self.classCounts else RegressionEvaluation, name):
             raise AttributeError(f"The summary has no {name!r}.")
         if self._evaluate is None:
             raise AttributeError(f"{name} needs the training DataFrame, which is gone. Use model.evaluate(df).{name}.")

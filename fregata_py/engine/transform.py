@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -39,21 +38,19 @@ def _by_function(
     frame: DataFrame, inputs: dict[str, Column], compute: Compute, outputs: dict[str, T.StructField], row_cost: int
 ) -> DataFrame:
     """From Spark 4.1. Only the features go to Python, and Spark skips the call if no output is used."""
-    names, keys = [*inputs, "spare"], list(outputs)
+    names, keys = list(inputs), list(outputs)
 
     def score(*arrays):  # type: ignore[no-untyped-def]  # Spark would read hints as the kind of function.
         parts = [compute(part) for part in batches.sliced([pa.record_batch(list(arrays), names)], row_cost)]
         return pa.StructArray.from_arrays([pa.concat_arrays([part[key] for part in parts]) for key in keys], keys)
 
     kind = T.StructType([T.StructField(key, field.dataType) for key, field in outputs.items()])
-    # Spark 4.3 fails on vectors when a function reads a columnar scan directly. It keeps a projection between them
-    # only for a computed value that is used twice, so the inputs are wrapped in one, with a spare field.
-    held = f"inputs_{uuid.uuid4().hex}"
-    parts = F.struct(*(column.alias(name) for name, column in inputs.items()), F.lit(True).alias("spare"))
-    frame = frame.withColumn(held, F.when(inputs["values"].isNotNull(), parts))
-    scores = F.arrow_udf(score, kind)(*(F.col(held)[name] for name in names))  # type: ignore[call-overload]
+    # Spark 4.3 fails on vectors when a function reads a columnar scan directly. A filter that keeps every row, and
+    # that the optimiser cannot see through, stays between the two.
+    frame = frame.where(F.coalesce(F.size(inputs["values"]), F.lit(0)) >= -1)
+    scores = F.arrow_udf(score, kind)(*inputs.values())  # type: ignore[call-overload]
     added = (scores[key].alias(field.name, metadata=field.metadata) for key, field in outputs.items())
-    return frame.select("*", *added).drop(held)
+    return frame.select("*", *added)
 
 
 def _by_mapping(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -101,8 +100,6 @@ class LinearClassifier(Stage, LogisticParams, Estimator):
         return classes
 
     def _source(self, dataset: Any) -> Source:
-        if not hasattr(dataset, "mapInArrow"):
-            raise InputError(f"fit needs a Spark DataFrame, not a {type(dataset).__name__}. RDDs go to fregata_py.rdd.")
         return FrameSource(dataset, names_of(self))
 
     def _fit(self, dataset: DataFrame) -> Any:
@@ -127,9 +124,7 @@ class LinearClassifier(Stage, LogisticParams, Estimator):
         counts = dict(zip(census.classes.tolist(), census.counts.tolist(), strict=True))
         model._maybe_scorer = ClassScorer(outcome.state)
         summary = LinearSummary(census.rows, counts, journal.seconds, journal.steps, plan.models, outcome.losses)
-        if isinstance(source, FrameSource):
-            summary._evaluate = cache(partial(model.copy().evaluate, dataset))
-        model._summary = summary
+        model._report(summary, dataset)
         return model
 
     def _start(self, model: LinearClassifierModel, source: Source, width: int, census: labels.Census) -> State:

@@ -21,7 +21,7 @@ from tests.frames import frame
 TARGETS = {"MNIST": (6, 2), "Lookalike": (30, 2.5)}
 """Times MLlib's speed at least, and times the bare scan at most."""
 
-PEERS = {"MNIST": {"regParam": 0.0, "maxIter": 14}, "Lookalike": {}}
+PEERS = {"MNIST": {"regParam": 0.0, "maxIter": 16}, "Lookalike": {}}
 """What the benchmark `mllib_search` finds."""
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionEvaluator
 
+import deepforest_spark
 from fregata_py import classification
 from tests.frames import column, frame
 from tests.synthetic import blobs
@@ -49,6 +50,12 @@ MEMBERS = [
     for kind, model in [
         (classification.LogisticRegression, classification.LogisticRegressionModel),
         (classification.SoftmaxRegression, classification.SoftmaxRegressionModel),
+    ]
+] + [
+    Member(kind, model, f"{trait} forest", "numBlocks", ("maxDepth", 0, 9), {"numTrees": 8, "maxLayers": 2})
+    for kind, model, trait in [
+        (deepforest_spark.DeepForestClassifier, deepforest_spark.DeepForestClassificationModel, "classifier"),
+        (deepforest_spark.DeepForestRegressor, deepforest_spark.DeepForestRegressionModel, "regressor"),
     ]
 ]
 

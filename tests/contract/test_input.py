@@ -22,7 +22,8 @@ def test_empty_partitions_weigh_nothing(spark, member):
     x, y = np.array([[-2.0], [2], [-3], [3]]), np.array([0, 1, 0, 1.0])
     spread = frame(spark, x, y).repartition(16, "id")
     assert member.right(member().fit(spread), spark, x, y) == 1
-    assert np.isfinite(member.scores(member(**{member.split: 16}).fit(spread), spread)).all()
+    if member.has("linear"):
+        assert member.right(member(numPartitions=16, maxIter=1).fit(spread), spark, x, y) == 1
 
 
 def test_no_rows(member, model, data):

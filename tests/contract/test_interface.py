@@ -71,6 +71,7 @@ def test_rows_straight_from_parquet_are_scored(spark, member, model, data, tmp_p
     rows, expected = spark.read.parquet(str(tmp_path / "rows")), member.scores(model, data)
     for name in "features", "numbers":
         assert np.array_equal(member.scores(model.copy().setFeaturesCol(name), rows), expected)
+    assert 150 < len(model.transform(rows).where("prediction > 0.5").collect()) < 250
 
 
 def test_an_output_column_that_exists_is_refused(model, data):

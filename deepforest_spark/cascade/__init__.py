@@ -1,0 +1,1 @@
+"""The cascade on Spark: blocks, layer jobs, pre-aggregation, stopping and backup. Internal."""

@@ -1,0 +1,160 @@
+"""Where a fit keeps its blocks and layers: in Spark's cache, or under `checkpointDir`, to be resumed from.
+
+`docs/deep-forest-algorithm.md` describes the format.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import uuid
+import warnings
+from contextlib import ExitStack
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from deepforest_spark.cascade import parts
+from fregata_py._csr import Arrays
+from fregata_py._errors import InputError
+from fregata_py.engine import session, store
+
+FORMAT_VERSION = 1
+_MANIFESTS = "deep-forest-manifests"
+_FOLDER = re.compile(r"[a-z0-9-]+")
+
+
+class Cache(ExitStack):
+    """Step 0 is the blocks, and step n is layer n."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.done: list[dict[str, Any]] = []
+        """The facts of the steps that an earlier fit committed."""
+        self._steps: dict[int, ExitStack] = {}
+
+    def keep(self, step: int, frame: DataFrame) -> DataFrame:
+        """A frame of parts that is computed only once."""
+        holder = self._steps.setdefault(step, self.enter_context(ExitStack()))
+        kept = holder.enter_context(session.pinned(frame, parts.PART_BYTES))
+        if kept is None:
+            raise InputError(
+                "This Spark cannot keep rows between jobs. Set checkpointDir to a folder that it can write, such as "
+                "a volume."
+            )
+        return kept
+
+    def commit(self, step: int, facts: dict[str, Any], arrays: Arrays | None = None) -> None:
+        """The step is whole, so the layer before it is no longer needed."""
+        if step - 1 > 0 and step - 1 in self._steps:
+            self._steps.pop(step - 1).close()
+
+    def finish(self) -> None:
+        """The fit has succeeded."""
+
+
+class Backup(Cache):
+    def __init__(self, spark: SparkSession, home: str, params: dict[str, Any], data: dict[str, Any]) -> None:
+        super().__init__()
+        self._spark, self._home, self._manifests = spark, home, store.join(home, _MANIFESTS)
+        self._identity = json.loads(json.dumps({"params": params, "data": data}))
+        self._written: dict[str, list[int]] = {}
+        found = [each for each in store.read_json(spark, self._manifests).values() if "formatVersion" in each]
+        try:
+            self._resume(found)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"A manifest in {self._manifests} is damaged ({error!r:.100}). Delete the folder."
+            ) from None
+
+    def _resume(self, found: list[dict[str, Any]]) -> None:
+        for version in {each["formatVersion"] for each in found} - {FORMAT_VERSION}:
+            raise InputError(
+                f"The backup in {self._home} has format version {version}, but this release reads version "
+                f"{FORMAT_VERSION}. Upgrade fregata-py, or choose another checkpointDir."
+            )
+        finished = sorted(each["run"] for each in found if each["step"] == "finished")
+        live = [each for each in found if each["run"] not in finished]
+        for each in live:
+            self._check_identity(each)
+        # The same fit gets the same folder, and so clears away what it half wrote before its first commit.
+        fresh = hashlib.sha256(json.dumps([self._identity, finished], sort_keys=True).encode()).hexdigest()[:16]
+        self._run = min((each["run"] for each in live), default=fresh)
+        self._found = {each["step"]: each for each in live if each["run"] == self._run}
+        names = [self._run, *(name for each in self._found.values() for name in each["folders"])]
+        if not all(map(_FOLDER.fullmatch, names)):
+            raise TypeError("a folder's name is not ours")
+        while len(self.done) in self._found:
+            self.done.append(self._found[len(self.done)]["facts"])
+
+    def _check_identity(self, manifest: dict[str, Any]) -> None:
+        for group, ours in self._identity.items():
+            for name, value in ours.items():
+                if (theirs := manifest[group].get(name)) != value:
+                    raise InputError(
+                        f"The backup in {self._home} is of other {group}: its {name} is {theirs!r}, and this fit's is "
+                        f"{value!r}. Choose another checkpointDir, or delete its deep-forest-* folders to start afresh."
+                    )
+
+    def _path(self, name: str = "") -> str:
+        return store.join(self._home, f"deep-forest-{self._run}/{name}")
+
+    def keep(self, step: int, frame: DataFrame) -> DataFrame:
+        name = f"{f'layer-{step}' if step else 'blocks'}-{uuid.uuid4().hex[:12]}"
+        frame.write.option("parquet.block.size", 8 << 20).option("parquet.page.size.row.check.min", 4).parquet(
+            self._path(name)
+        )
+        kept = self._read(name)
+        self._written[name] = _checksum(kept)
+        return kept
+
+    def commit(self, step: int, facts: dict[str, Any], arrays: Arrays | None = None) -> None:
+        more: dict[str, Any] = {"facts": facts, "folders": self._written}
+        if arrays:
+            name = f"arrays-{uuid.uuid4().hex[:12]}"
+            more["arrays"] = name, store.write_arrays(self._spark, self._path(name), arrays)
+        self._append(step, more)
+        self._written = {}
+
+    def _append(self, step: int | str, more: dict[str, Any]) -> None:
+        head = {"formatVersion": FORMAT_VERSION, "run": self._run, "step": step}
+        store.append_json(self._spark, self._manifests, head | self._identity | more)
+
+    def _read(self, name: str) -> DataFrame:
+        frame = store.tolerant(self._spark).schema(parts.SCHEMA).parquet(session.literal_path(self._path(name)))
+        return session.rerooted(frame, parts.PART_BYTES) or frame
+
+    def frames(self, step: int) -> list[DataFrame]:
+        """What was kept for a committed step."""
+        frames = []
+        for name, checksum in self._found[step]["folders"].items():
+            if store.files(self._spark, self._path(name)) is None or _checksum(frame := self._read(name)) != checksum:
+                raise InputError(
+                    f"The backup's folder {self._path(name)} is missing or damaged. Restore it, or delete the "
+                    f"deep-forest-* folders in {self._home} to start afresh."
+                )
+            frames.append(frame)
+        return frames
+
+    def arrays(self, step: int) -> Arrays:
+        name, manifest = self._found[step]["arrays"]
+        return store.read_arrays(self._spark, self._path(name), manifest)
+
+    def finish(self) -> None:
+        """A last manifest ends the run first, so what a failed or impossible clean-up leaves is never resumed."""
+        self._append("finished", {})
+        found = store.read_json(self._spark, self._manifests)
+        ours = [path for path, each in found.items() if each.get("run") == self._run]
+        ours.sort(key=lambda path: found[path]["step"] == "finished")
+        if store.remove(self._spark, [self._path(), *ours]):
+            warnings.warn(f"The fit is finished. Its backup, {self._path()}, can be deleted.", stacklevel=2)
+        elif not store.files(self._spark, self._manifests):
+            store.remove(self._spark, [self._manifests])
+
+
+def _checksum(frame: DataFrame) -> list[int]:
+    tags = F.concat_ws(" ", *frame.columns[:-1]).cast("binary")
+    (row,) = frame.agg(F.count("*"), F.sum(F.crc32(F.concat(tags, "payload")))).collect()
+    return list(row)

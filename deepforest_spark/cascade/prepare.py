@@ -1,0 +1,54 @@
+"""The start of every forest's fit: look at the rows, then cut them into blocks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from deepforest_spark.cascade import jobs
+from deepforest_spark.cascade.backup import Backup, Cache
+from deepforest_spark.cascade.survey import Findings, Reader, Survey, sample_rate
+from fregata_py._csr import Array
+from fregata_py._errors import InputError
+from fregata_py.engine import reduce, session
+from fregata_py.engine.journal import Journal
+from fregata_py.engine.shipping import Shipped
+from fregata_py.engine.source import FrameSource
+
+
+class Training:
+    """The rows of one fit, with what is known of them so far."""
+
+    def __init__(self, source: FrameSource, journal: Journal, seed: int, numeric: bool) -> None:
+        self.spark, self.journal, self.seed, self._source = source.spark, journal, seed, source
+        with journal.step("read the first rows", scans=0):
+            self._glimpse = source.peek()
+        self.width = self._glimpse.width
+        if not self.width:
+            raise InputError(f"Column {source.names.features!r} has no features. Check what builds it.")
+        with journal.step("count the labels"):
+            self.census = source.census(numeric)
+        self.slots = session.slots(self.spark)
+        self.threads = int(session.setting(self.spark, "spark.task.cpus", "1"))
+
+    def survey(self, classes: Array | None, channels: int, most_bytes: int, fingerprint: bool) -> Findings:
+        layout = replace(self._source.layout(self._glimpse), single=False, missing=True)
+        self.reader = Reader(layout, classes, self.census.weight_unit)
+        rate = sample_rate(self.census.rows, self.width, most_bytes)
+        survey = Survey(self.reader, channels, rate, fingerprint, self.seed)
+        with self.journal.step("find the bins", reduces=1):
+            shares = self._source.map(survey.scan, self._glimpse)
+            return reduce.fetch(reduce.merged(shares, survey.conclude, 1), 2048 * channels)[0]
+
+    def keeper(self, folder: str | None, params: dict[str, Any], findings: Findings) -> Cache:
+        if not folder:
+            return Cache()
+        classes = None if self.reader.classes is None else self.reader.classes.tolist()
+        data = {"row count": self.census.rows, "width": self.width, "list of classes": classes}
+        return Backup(self.spark, folder, params, data | {"fingerprint": f"{findings.fingerprint:016x}"})
+
+    def blocks(self, keeper: Cache, findings: Findings, count: int) -> DataFrame:
+        shipped = keeper.enter_context(Shipped(self.spark, findings))
+        return jobs.make_blocks(self._source.flat(self._glimpse), self.reader, shipped, count, self.seed)

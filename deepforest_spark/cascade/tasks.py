@@ -1,0 +1,108 @@
+"""What a worker runs for one layer. Task `block * copies + copy` is given the parts of its block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from deepforest_spark.cascade import parts
+from deepforest_spark.cascade.blocks import Block
+from deepforest_spark.cascade.parts import Part
+from deepforest_spark.cascade.plan import Plan
+from deepforest_spark.trees import layers
+from deepforest_spark.trees.flat import Forest
+from deepforest_spark.trees.grow import Table
+from deepforest_spark.trees.recipe import Recipe
+from deepforest_spark.trees.targets import Targets
+from fregata_py._csr import Array
+from fregata_py.engine.shipping import Shipped
+
+_VALIDATION_BYTES, _VALIDATION_ROWS = 4 << 20, (2_000, 100_000)
+
+Grown = list[dict[int, Forest]]
+"""For each forest, its trees by the block that they trained on."""
+
+
+def tree_parts(trees: Forest, block: int, forest: int, subforest: int, **more: Array) -> Iterator[Part]:
+    """`more` goes with the first part."""
+    each, step = trees.trees(), max(1, parts.PART_BYTES * len(trees) // trees.nbytes)
+    for start in range(0, len(each), step):
+        yield Part.of(
+            block, parts.TREES, Forest.concat(each[start : start + step]).arrays() | more, forest, subforest, start
+        )
+        more = {}
+
+
+@dataclass(frozen=True)
+class LayerTask:
+    recipe: Recipe
+    plan: Plan
+    targets: Targets
+    number: int
+    width: int
+    """With the class vectors of the layer before."""
+    min_split: int
+    tree_bytes: int
+
+    def grow(self, task: int, stream: Iterable[Part]) -> Iterator[Part]:
+        """Grow this task's sub-forests. Each sums its trees' votes, and sends them once."""
+        recipe, plan = self.recipe, self.plan
+        (index, copy), block = divmod(task, plan.copies), Block.read(stream, self.width, recipe.outputs)
+        table, check = Table(block.bins, block.targets, recipe.outputs), _Check(self, index, block)
+        for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
+            rule = recipe.rule(forest, self.width, self.min_split, self.tree_bytes)
+            numbers = [turn * plan.blocks + index for turn in plan.share(recipe.trees // plan.blocks, subforest)]
+            grown = layers.grow_subforest(
+                table, block.weights, recipe, rule, (self.number, forest), numbers, plan.threads
+            )
+            yield from tree_parts(grown.trees, index, forest, subforest, gains=grown.gains)
+            yield from check.send(grown.votes, forest, subforest)
+            del grown
+        yield check.part(copy, labelled=copy == 0)
+
+    def vote(self, shipped: Shipped[Grown], task: int, stream: Iterable[Part]) -> Iterator[Part]:
+        """The votes of the other blocks' trees, so that a row's class vector comes from the whole layer."""
+        recipe, plan = self.recipe, self.plan
+        (index, copy), block = divmod(task, plan.copies), Block.read(stream, self.width, recipe.outputs)
+        check = _Check(self, index, block)
+        for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
+            others = [tree for at, trees in shipped.get()[forest].items() if at != index for tree in trees.trees()]
+            if mine := [others[at] for at in plan.share(len(others), subforest)]:
+                votes = layers.foreign_votes(mine, block.bins, recipe.outputs)
+                yield from check.send(votes, forest, plan.subforests + subforest)
+        yield check.part(plan.copies + copy, labelled=False)
+
+
+class _Check:
+    """A task's votes on the validation rows, which are the first of each block."""
+
+    def __init__(self, task: LayerTask, index: int, block: Block) -> None:
+        columns = task.recipe.outputs + 1
+        self._rows = -(-int(np.clip(_VALIDATION_BYTES // (8 * columns), *_VALIDATION_ROWS)) // task.plan.blocks)
+        self._votes = np.zeros((min(self._rows, len(block.targets)), columns), np.int64)
+        self._index, self._block, self._type, self._sent = index, block, layers.vote_type(task.recipe), 0
+
+    def send(self, votes: Array, forest: int, subforest: int) -> Iterator[Part]:
+        self._votes += votes[: self._rows]
+        for part in parts.by_rows(self._index, parts.VOTES, {"votes": votes.astype(self._type)}, forest, subforest):
+            self._sent += len(part.payload)
+            yield part
+
+    def part(self, tag: int, labelled: bool) -> Part:
+        arrays = {"votes": self._votes, "sent": np.array([self._sent])}
+        if labelled:
+            arrays |= {"targets": self._block.targets[: self._rows], "weights": self._block.weights[: self._rows]}
+        return Part.of(self._index, parts.CHECK, arrays, subforest=tag)
+
+
+def class_vectors(targets: Targets, task: int, stream: Iterable[Part]) -> Iterator[Part]:
+    """Merge the sub-forests' votes, which come by block, rows and forest."""
+    for (block, start), same_rows in groupby(stream, lambda part: (part.block, part.start)):
+        vectors = []
+        for _, same_forest in groupby(same_rows, lambda part: part.forest):
+            votes = np.asarray(sum(part.arrays()["votes"].astype(np.int64) for part in same_forest))
+            vectors.append(targets.class_vectors(votes[:, :-1], votes[:, -1]))
+        yield Part.of(block, parts.VECTORS, {"bins": np.hstack(vectors)}, start=start)

@@ -1,0 +1,151 @@
+"""The driver's side of a cascade: add layers until they stop helping, from a backup if there is one."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+
+from deepforest_spark.cascade import jobs
+from deepforest_spark.cascade.backup import Backup, Cache
+from deepforest_spark.cascade.plan import Plan
+from deepforest_spark.cascade.prepare import Training
+from deepforest_spark.cascade.survey import Findings
+from deepforest_spark.cascade.tasks import Grown, LayerTask
+from deepforest_spark.trees.flat import Forest
+from deepforest_spark.trees.recipe import Recipe, min_split
+from deepforest_spark.trees.stack import Stack, importances
+from fregata_py._csr import Array
+from fregata_py._errors import InputError
+from fregata_py.engine.shipping import Shipped
+
+log = logging.getLogger("deepforest_spark")
+
+
+class Layer(NamedTuple):
+    """One layer, measured on validation rows by the trees that did not train on them."""
+
+    loss: float
+    """The share of the labels' variance left unexplained: for classes, the Brier score over the prior's."""
+    score: float
+    """Accuracy, or RMSE."""
+    trees: int
+    bytes: int
+    """Of the trees."""
+    voteBytes: int
+    """Of the class vectors that the tasks sent."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Limits:
+    layers: int
+    patience: int
+    tolerance: float
+    model_bytes: int
+    task_bytes: int
+    min_split: int | None
+
+
+class Cascade:
+    def __init__(self, data: Training, recipe: Recipe, plan: Plan, limits: Limits, keeper: Cache) -> None:
+        self._data, self._recipe, self._plan, self._limits, self._keeper = data, recipe, plan, limits, keeper
+        self.history: list[Layer] = []
+        self.resumed = 0
+        self._forests: list[list[Forest]] = []
+        self._gains: list[Array] = []
+        self._last: DataFrame | None = None
+
+    def train(self, findings: Findings) -> tuple[Stack, Array]:
+        """The layers up to the best, and the features' importances."""
+        self._findings = findings
+        if isinstance(self._keeper, Backup) and self._keeper.done:
+            with self._data.journal.step("read the backup", scans=0):
+                self._resume(self._keeper)
+        else:
+            with self._data.journal.step("cut the rows into blocks", shuffles=1):
+                self._blocks = self._keeper.keep(0, self._data.blocks(self._keeper, findings, self._plan.blocks))
+                facts, arrays = Stack(findings.bins, findings.targets, [[]]).stored()
+                self._keeper.commit(0, facts | {"layers": 0, "noise": findings.noise}, arrays)
+        while self._is_helping():
+            self._add_layer()
+        best = 1 + min(range(len(self.history)), key=lambda at: self.history[at].loss)
+        stack = Stack(self._findings.bins, self._findings.targets, self._forests[:best])
+        return stack, importances(self._gains[:best], self._data.width, self._recipe.outputs)
+
+    def _resume(self, backup: Backup) -> None:
+        try:
+            start = Stack.checked(backup.done[0], backup.arrays(0))
+            self._findings = replace(
+                self._findings, bins=start.bins, targets=start.targets, noise=backup.done[0]["noise"]
+            )
+            (self._blocks,) = backup.frames(0)
+            for step, facts in enumerate(backup.done[1:], 1):
+                self._last = reduce(lambda a, b: a.union(b), backup.frames(step))
+                self._take_trees(self._last, 2 * facts["bytes"])
+                self.history.append(Layer(**facts))
+        except InputError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"The backup is damaged ({error!r:.200}). Choose another checkpointDir.") from None
+        self.resumed = len(self.history)
+        log.info("resumed after layer %d", self.resumed)
+
+    def _is_helping(self) -> bool:
+        losses, limits = [layer.loss for layer in self.history], self._limits
+        if len(losses) >= limits.layers or (losses and not losses[-1]):
+            return False
+        earlier, recent = losses[: -limits.patience], losses[-limits.patience :]
+        return not earlier or min(recent) < min(earlier) * (1 - limits.tolerance)
+
+    @property
+    def _width(self) -> int:
+        """Of the next layer's rows."""
+        return self._data.width + (len(self._recipe.kinds) * self._recipe.outputs if self.history else 0)
+
+    def _take_trees(self, layer: DataFrame, most_bytes: int) -> Grown:
+        recipe = self._recipe
+        most_bytes += len(recipe.kinds) * (
+            recipe.trees * 1024 + self._plan.blocks * self._plan.subforests * 8 * self._width
+        )
+        grown, gains = jobs.forests(jobs.tree_parts(layer, most_bytes), len(recipe.kinds), self._width, recipe.outputs)
+        self._forests.append([Forest.concat(list(forest.values())) for forest in grown])
+        self._gains.append(gains)
+        return grown
+
+    def _add_layer(self) -> None:
+        began, number, recipe, plan = time.perf_counter(), len(self.history) + 1, self._recipe, self._plan
+        limits, targets, trees = self._limits, self._findings.targets, len(self._recipe.kinds) * self._recipe.trees
+        left = limits.model_bytes - sum(layer.bytes for layer in self.history)
+        layer_bytes = min(left // min(4, limits.layers - number + 1), limits.task_bytes // 8)
+        noise = self.history[-1].loss if self.history else self._findings.noise
+        fewest = limits.min_split or min_split(self._data.census.rows / plan.blocks, noise)
+        task = LayerTask(recipe, plan, targets, number, self._width, fewest, layer_bytes // trees)
+
+        metric = "RMSE" if recipe.outputs == 1 else "accuracy"
+        so_far = f" ({metric} {self.history[-1].score:.4g} so far)" if self.history else ""
+        with self._data.journal.step(f"layer {number}, {trees:,} trees{so_far}", 0, 1 + (plan.blocks > 1), 1):
+            inputs = self._blocks
+            if self._last is not None:
+                inputs = inputs.union(jobs.class_vectors(self._last, plan, targets))
+            layer = self._keeper.keep(number, jobs.on_blocks(inputs, plan, task.grow))
+            grown = self._take_trees(layer, layer_bytes)
+            if plan.blocks > 1:
+                # Kept until the fit ends, since Spark may need it to recompute a lost executor's rows.
+                shipped = self._keeper.enter_context(Shipped(self._data.spark, grown))
+                layer = layer.union(
+                    self._keeper.keep(number, jobs.on_blocks(inputs, plan, partial(task.vote, shipped)))
+                )
+            check = jobs.validation(layer, plan)
+            loss, score = targets.judge(
+                check["votes"][:, :-1], check["votes"][:, -1], check["targets"], check["weights"]
+            )
+            count, size = sum(map(len, self._forests[-1])), sum(forest.nbytes for forest in self._forests[-1])
+            self.history.append(Layer(loss, score, count, size, int(check["sent"].sum()), time.perf_counter() - began))
+            self._keeper.commit(number, self.history[-1]._asdict())
+        self._last = layer
+        log.info("layer %d: %d trees, %s %.4g, loss %.4f", number, count, metric, score, loss)

@@ -1,0 +1,78 @@
+"""One block's share of a layer: growing sub-forests, and summing their votes as they go."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from deepforest_spark.trees.flat import WHOLE_VOTE, Forest
+from deepforest_spark.trees.grow import Rule, Table
+from deepforest_spark.trees.recipe import RANDOM, Recipe
+from deepforest_spark.trees.targets import Targets
+from fregata_py._csr import Array
+
+_IMPORTANCE_UNIT = 1 << 32
+
+
+@dataclass(frozen=True)
+class Subforest:
+    trees: Forest
+    votes: Array
+    """For each row of the block, the summed votes of the trees that did not train on it, and then their number."""
+    gains: Array
+    """Each feature's share of a tree's fall in impurity, summed over the trees as integers."""
+
+
+def grow_subforest(
+    table: Table, weights: Array, recipe: Recipe, rule: Rule, place: tuple[int, int], trees: Sequence[int], threads: int
+) -> Subforest:
+    """Grow the numbered trees of the forest at `place`, which is (layer, forest)."""
+    rows, width = table.bins.shape
+    votes, gains = np.zeros((rows, recipe.outputs + 1), np.int64), np.zeros(width, np.int64)
+    lock = threading.Lock()
+
+    def grow(number: int) -> Forest:
+        counts, seed = recipe.sample(*place, number, rows)
+        if not counts.any():  # Only a tiny block can fall wholly in one fold.
+            counts = np.ones(rows)
+        own, held = np.zeros(width), np.flatnonzero(counts == 0)
+        tree = table.grow(counts * weights, rule, seed, own)
+        with lock:
+            tree.vote(table.bins, held * width, held, votes)
+            votes[held, -1] += 1
+            gains[:] += (own * (_IMPORTANCE_UNIT / (own.sum() or 1))).astype(np.int64)
+        return tree
+
+    with ThreadPoolExecutor(threads) as pool:
+        return Subforest(Forest.concat(list(pool.map(grow, trees))), votes, gains)
+
+
+def foreign_votes(trees: Sequence[Forest], bins: Array, outputs: int) -> Array:
+    """The votes, laid out as a sub-forest's, of trees that trained on no row of this block."""
+    votes = Forest.concat(trees).votes(bins, outputs + 1)
+    votes[:, -1] = len(trees)
+    return votes
+
+
+def vote_type(recipe: Recipe) -> np.dtype:
+    """The narrowest type that holds a forest's summed votes."""
+    return np.dtype("<i4" if recipe.outputs > 1 and recipe.trees * WHOLE_VOTE < 2**31 else "<i8")
+
+
+def pilot(bins: Array, targets: Array, weights: Array, kind: Targets, seed: int) -> float:
+    """Roughly the share of the labels that is noise, from a sample. It is 0 unless larger leaves do better there."""
+    table, recipe = Table(bins, targets, kind.outputs), Recipe((RANDOM,), 16, 1, 2, None, 120, kind.outputs, seed)
+
+    def unexplained(fewest: int) -> float:
+        """For a forest of many trees: the part of the loss that is due to few trees halves as they double."""
+        rule = recipe.rule(0, bins.shape[1], fewest, 1 << 33)
+        a, b = (grow_subforest(table, weights, recipe, rule, (0, half), range(8), 1).votes for half in (0, 1))
+        first, second, both = (kind.judge(v[:, :-1], v[:, -1], targets, weights)[0] for v in (a, b, a + b))
+        return 2 * both - (first + second) / 2
+
+    smooth = unexplained(max(4, round(len(bins) ** 0.5 / 2)))
+    return smooth if smooth < unexplained(2) else 0.0

@@ -1,0 +1,132 @@
+import json
+import os
+import shutil
+import signal
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from deepforest_spark import DeepForestClassificationModel, DeepForestClassifier
+from deepforest_spark.cascade.backup import Backup
+from fregata_py.engine import session
+from tests import processes
+from tests.frames import frame
+from tests.synthetic import checkerboard
+
+pytestmark = pytest.mark.filterwarnings("ignore:The fit is finished")
+PARAMS = {"numTrees": 8, "maxLayers": 3, "patience": 3, "numBlocks": 2}
+
+
+def same(one, other):
+    ours, theirs = (model._scorer.stored()[1] | {"shares": model._importances} for model in (one, other))
+    return ours.keys() == theirs.keys() and all(np.array_equal(ours[name], theirs[name]) for name in ours)
+
+
+@pytest.fixture(scope="module")
+def data(spark):
+    return frame(spark, *checkerboard(1000))
+
+
+@pytest.fixture(scope="module")
+def crashed(data, tmp_path_factory):
+    """A fit that stopped with layer 2 written but not committed."""
+    folder, commit = tmp_path_factory.mktemp("crashed"), Backup.commit
+
+    def failing(self, step, *rest):
+        if step == 2:
+            raise KeyboardInterrupt
+        commit(self, step, *rest)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Backup, "commit", failing)
+        DeepForestClassifier(**PARAMS, checkpointDir=str(folder)).fit(data)
+    return folder
+
+
+@pytest.fixture
+def folder(crashed, tmp_path):
+    return shutil.copytree(crashed, tmp_path / "back up [1]")
+
+
+def test_a_resumed_fit_ignores_what_is_half_written_and_cleans_up_only_its_own(spark, data, folder):
+    (folder / "notes.txt").write_text("mine")
+    assert list(folder.glob("*/layer-2-*/part-*"))
+    resumed = DeepForestClassifier(**PARAMS, checkpointDir=str(folder)).fit(data.repartition(3))
+    assert resumed.summary.resumedLayers == 1
+    assert same(resumed, DeepForestClassifier(**PARAMS).fit(data))
+    assert (folder / "notes.txt").exists()
+    assert session.is_connect(spark) or os.listdir(folder) == ["notes.txt"]
+    assert DeepForestClassifier(numTrees=2, maxLayers=1, checkpointDir=str(folder)).fit(data).summary.resumedLayers == 0
+
+
+def test_a_backup_of_another_fit_is_refused_by_name(spark, data, folder):
+    with pytest.raises(ValueError, match="other params: its numTrees is 8, and this fit's is 12"):
+        DeepForestClassifier(**PARAMS | {"numTrees": 12}, checkpointDir=str(folder)).fit(data)
+    x, y = checkerboard(1000)
+    x[500, 3] += 0.001
+    with pytest.raises(ValueError, match="other data: its fingerprint is"):
+        DeepForestClassifier(**PARAMS, checkpointDir=str(folder)).fit(frame(spark, x, y))
+
+
+def test_a_damaged_or_newer_backup_is_named(data, folder):
+    estimator = DeepForestClassifier(**PARAMS, checkpointDir=str(folder))
+    max(folder.glob("*/layer-1-*/part-*"), key=os.path.getsize).unlink()
+    with pytest.raises(ValueError, match=r"layer-1-\w+ is missing or damaged"):
+        estimator.fit(data)
+    (folder / "deep-forest-manifests/newer.txt").write_text(json.dumps({"formatVersion": 2}))
+    with pytest.raises(ValueError, match="format version 2"):
+        estimator.fit(data)
+
+
+_FIT = """
+import json
+from deepforest_spark import DeepForestClassifier
+from tests.frames import frame
+from tests.synthetic import checkerboard
+DeepForestClassifier(**json.loads(sys.argv[1])).fit(frame(spark, *checkerboard(20_000))).save(sys.argv[2])
+"""
+_LONG = PARAMS | {"numTrees": 48}
+
+
+def kill_in_layer_2(process, folder, victims):
+    """Wait until layer 2's tasks are writing, then kill some of the processes that `process` started."""
+    while not list(folder.glob("*/layer-2-*/_temporary/0/_temporary/*")):
+        assert process.poll() is None, process.communicate()[1][-3000:]
+        time.sleep(0.01)
+    parent = psutil.Process(process.pid)
+    for victim in victims([parent, *parent.children(recursive=True)]):
+        victim.send_signal(signal.SIGKILL)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(spark):
+    return DeepForestClassifier(**_LONG).fit(frame(spark, *checkerboard(20_000)))
+
+
+@pytest.mark.slow
+@pytest.mark.classic
+def test_a_killed_executor_changes_no_bit(undisturbed, tmp_path):
+    def one_executor(family):
+        return [next(each for each in family if "--executor-id" in each.cmdline())]
+
+    params = json.dumps(_LONG | {"checkpointDir": str(tmp_path / "backup")})
+    with (tmp_path / "log").open("w") as log:
+        process = processes.start(_FIT, params, tmp_path / "model", master="local-cluster[2,1,1024]", stderr=log)
+        kill_in_layer_2(process, tmp_path / "backup", one_executor)
+        assert process.wait() == 0
+    assert "Lost executor" in (tmp_path / "log").read_text()
+    assert same(DeepForestClassificationModel.load(str(tmp_path / "model")), undisturbed)
+
+
+@pytest.mark.slow
+@pytest.mark.classic
+def test_a_killed_driver_repeats_one_layer(spark, undisturbed, tmp_path):
+    params = _LONG | {"checkpointDir": str(tmp_path / "backup")}
+    process = processes.start(_FIT, json.dumps(params), tmp_path / "model")
+    kill_in_layer_2(process, tmp_path / "backup", lambda family: family)
+    process.communicate()
+    resumed = DeepForestClassifier(**params).fit(frame(spark, *checkerboard(20_000)))
+    assert resumed.summary.resumedLayers == 1
+    assert same(resumed, undisturbed)

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+from deepforest_spark import DeepForestClassifier, DeepForestRegressor
+from deepforest_spark.cascade import jobs
+from deepforest_spark.cascade.blocks import Block
+from deepforest_spark.cascade.parts import Part
+from deepforest_spark.command import main
+from deepforest_spark.trees.recipe import RANDOM, Recipe
+from tests.frames import column, frame
+from tests.synthetic import blobs, checkerboard
+
+
+def test_layers_improve_on_the_first_and_the_cascade_stops_by_itself(spark):
+    train, test = frame(spark, *checkerboard(3000)), frame(spark, *checkerboard(3000, seed=1))
+    model, single = (DeepForestClassifier(numTrees=24, maxLayers=most, tol=0.05).fit(train) for most in (20, 1))
+    layers, result = model.summary.layers, model.evaluate(test)
+    assert 1 < model.numLayers <= len(layers) < 20
+    assert result.accuracy > single.evaluate(test).accuracy + 0.02
+    assert result.accuracy - 0.1 < layers[model.numLayers - 1].score < result.accuracy
+    assert all(layer.trees == 96 and layer.seconds > 0 and layer.bytes > 0 for layer in layers)
+    shares = model.featureImportances.toArray()
+    assert shares.shape == (6,) and shares.sum() == pytest.approx(1) and shares[:2].min() > 1.5 * shares[2:].max()
+
+
+def test_on_noisy_labels_the_cascade_is_cut_back_to_its_best_layer(spark):
+    x, y = blobs(600, spread=4)
+    data = frame(spark, x, y)
+    model = DeepForestClassifier(numTrees=16, patience=2, tol=0).fit(data)
+    losses = [layer.loss for layer in model.summary.layers]
+    assert model.numLayers == np.argmin(losses) + 1 == len(losses) - 2
+    shorter = DeepForestClassifier(numTrees=16, patience=2, maxLayers=model.numLayers).fit(data)
+    assert np.array_equal(column(model.transform(data)), column(shorter.transform(data)))
+
+
+def test_a_class_vector_is_the_whole_layers_less_the_trees_that_saw_the_row(spark, monkeypatch):
+    inputs, on_blocks = [], jobs.on_blocks
+
+    def spy(parts, *rest):
+        inputs.append(sorted(map(Part._make, parts.collect()), key=lambda part: (part.kind, -part.start)))
+        return on_blocks(parts, *rest)
+
+    monkeypatch.setattr(jobs, "on_blocks", spy)
+    forests = {"numExtraForests": 0, "numCompletelyRandomForests": 0, "numTrees": 12, "numFolds": 2}
+    estimator = DeepForestClassifier(numBlocks=3, numSubForests=2, maxLayers=2, **forests)
+    stack = estimator.fit(frame(spark, *blobs(300, 3, spread=3)))._scorer
+    trees, recipe = stack.layers[0][0].trees(), Recipe((RANDOM,), 12, 3, 2, None, 120, 3, 0)
+    numbers = [turn * 3 + block for block in range(3) for turn in range(4)]
+    for index in range(3):
+        bins = Block.read([part for part in inputs[-1] if part.block == index], 9, 3).bins
+        sums, voters = np.zeros((len(bins), 3), np.int64), 0
+        for number, tree in zip(numbers, trees, strict=True):
+            unseen = (recipe.sample(1, 0, number, len(bins))[0] == 0) | (number % 3 != index)
+            sums, voters = sums + tree.votes(bins, 3) * unseen[:, None], voters + unseen
+        assert (voters == 10).all()
+        assert np.array_equal(bins[:, 6:], stack.targets.class_vectors(sums, voters))
+
+
+def test_sub_forests_change_the_traffic_and_not_the_model(spark):
+    data = frame(spark, *blobs(2000, 4, spread=3))
+    few, many = (DeepForestClassifier(numTrees=8, maxLayers=2, numSubForests=count).fit(data) for count in (1, 8))
+    assert many.summary.layers[0].voteBytes == 8 * few.summary.layers[0].voteBytes
+    assert np.array_equal(column(few.transform(data)), column(many.transform(data)))
+
+
+def test_the_papers_settings_can_be_set(spark):
+    paper = {"numRandomForests": 4, "numCompletelyRandomForests": 4, "numExtraForests": 0, "numTrees": 500}
+    estimator = DeepForestClassifier(**paper, maxDepth=120, gamma=0.7, numFolds=3, maxLayers=1)
+    model = estimator.fit(frame(spark, *blobs(300)))
+    assert model.summary.layers[0].trees == 4000
+    assert model.evaluate(frame(spark, *blobs(300, seed=1))).accuracy > 0.93
+
+
+def test_the_size_budget_holds(spark):
+    model = DeepForestRegressor(maxModelSize=1, numTrees=16, maxLayers=3).fit(frame(spark, *checkerboard(5000)))
+    assert 2**18 < sum(layer.bytes for layer in model.summary.layers) <= 2**20
+
+
+def test_a_regressor_takes_labels_of_any_scale(spark):
+    x = np.random.default_rng(0).uniform(-1, 1, (3000, 3))
+    y = 1e9 + 1e-2 * (np.sin(3 * x[:, 0]) + x[:, 1] ** 2)
+    model, test = DeepForestRegressor(numTrees=8, maxLayers=2).fit(frame(spark, x[:2000], y[:2000])), slice(2000, None)
+    result = model.evaluate(frame(spark, x[test], y[test]))
+    misses = column(result.predictions, "prediction") - y[test]
+    assert result.r2 == pytest.approx(1 - np.mean(misses**2) / y[test].var()) and result.r2 > 0.98
+    assert result.meanAbsoluteError == pytest.approx(np.abs(misses).mean())
+
+
+def test_blocks_follow_the_memory_and_too_few_are_refused(spark):
+    data = frame(spark, *blobs(5000, width=2000))
+    with pytest.raises(ValueError, match=r"5,000 rows needs about 40\.\d MB.*set numBlocks to 3 or more"):
+        DeepForestClassifier(maxBlockMemory=16, numBlocks=1).fit(data)
+    assert DeepForestClassifier(maxBlockMemory=16, numTrees=2, maxLayers=1).fit(data).summary.numBlocks == 3
+
+
+@pytest.mark.parametrize(("flags", "metric", "least"), [([], "accuracy", 0.9), (["--regression"], "R2", 0.7)])
+def test_the_command_trains_predicts_and_evaluates(spark, tmp_path, capsys, flags, metric, least):
+    x, y = blobs(300)
+    x[::9, 0] = np.nan
+    file, model = str(tmp_path / "rows.csv"), str(tmp_path / "model")
+    np.savetxt(file, np.column_stack([x, y]), "%g", ",", header="a,b,c,d,e,f,label", comments="")
+    assert main(["train", file, "--test", file, "--model", model, "--trees", "8", "--layers", "2", *flags]) == 0
+    assert "layer 1: 32 trees" in capsys.readouterr().err
+    assert main(["evaluate", file, "--model", model]) == 0
+    assert float(dict(line.split(": ") for line in capsys.readouterr().out.splitlines())[metric]) > least
+    assert main(["predict", file, "--model", model]) == 0
+    predicted = [float(line.split(",")[0]) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert np.mean(np.round(predicted) == y) > 0.9

@@ -1,0 +1,146 @@
+"""The trees against scikit-learn's, and against slow, obvious versions."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.datasets import load_diabetes, load_digits
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from deepforest_spark.trees.bins import MISSING, Bins
+from deepforest_spark.trees.flat import WHOLE_VOTE, Forest
+from deepforest_spark.trees.grow import Rule, Table
+from deepforest_spark.trees.recipe import RANDOM, Recipe
+from tests.gsa.helpers import rows
+from tests.synthetic import blobs
+
+seeds = st.integers(0, 2**32)
+
+
+def binned(x):
+    return Bins.of(rows(x), x.shape[1]).apply(rows(x))
+
+
+def grow(bins, y, outputs, rule, weights=None, seed=0):
+    weights = np.ones(len(y)) if weights is None else weights
+    return Table(bins, y, outputs).grow(weights, rule, seed, np.zeros(bins.shape[1]))
+
+
+def slow_votes(tree, row, outputs):
+    first, second = tree.nodes[0]
+    while second >= 0:
+        first, second = tree.nodes[second + ((int(row[first >> 9]) + (first >> 8 & 1)) % 256 > first & 255)]
+    votes = np.zeros(outputs, np.int64)
+    if first == 0:
+        votes[~second] = WHOLE_VOTE
+    for entry in tree.entries[~second : ~second + first]:
+        votes[entry & 0xFFFF] += entry >> 16
+    return votes
+
+
+@given(seeds, st.integers(1, 2000), st.floats(0, 1))
+def test_bins_keep_the_order_of_values(seed, distinct, zeros):
+    rng = np.random.default_rng(seed)
+    x = rng.choice(rng.standard_cauchy(distinct), 3000) * (rng.random(3000) >= zeros)
+    x[:5] = np.nan
+    bins = binned(x[:, None])[:, 0]
+    assert (bins[:5] == MISSING).all() and (bins[5:] < MISSING).all()
+    assert (np.diff(bins[5:][np.argsort(x[5:])].astype(int)) >= 0).all()
+    values, used = len(np.unique(x[5:])), len(np.unique(bins[5:]))
+    assert used == values if values <= 255 else used > 150
+
+
+@pytest.mark.parametrize("size", [40, 2000])
+@pytest.mark.parametrize("classes", [1, 2, 7])
+def test_a_tree_that_tries_every_feature_is_scikit_learns(size, classes):
+    x, y = blobs(size, max(classes, 3), spread=3)
+    bins, weights = binned(x), np.random.default_rng(0).uniform(0.5, 2, size)
+    y = np.rint(1e6 * (x[:, 0] * x[:, 1] + y + 100)) if classes == 1 else y % classes
+    depth = 2 if size < 100 else 4
+    ours = grow(bins, y, classes, Rule(1000, True, depth, sample=size), weights).votes(bins, classes)
+    if classes == 1:
+        assert ours[:, 0] == pytest.approx(DecisionTreeRegressor(max_depth=depth).fit(bins, y, weights).predict(bins))
+    else:
+        theirs = DecisionTreeClassifier(max_depth=depth, random_state=0).fit(bins, y, weights).predict_proba(bins)
+        assert ours / WHOLE_VOTE == pytest.approx(theirs, abs=1e-3)
+
+
+@pytest.mark.parametrize(("search", "peer"), [(True, RandomForestClassifier), (False, ExtraTreesClassifier)])
+def test_a_forest_is_as_accurate_as_scikit_learns(search, peer):
+    x, y = load_digits(return_X_y=True)
+    bins = binned(x)
+    forest = Forest.concat([grow(bins[::2].copy(), y[::2], 10, Rule(8, search), seed=seed) for seed in range(100)])
+    theirs = peer(random_state=0).fit(x[::2], y[::2]).score(x[1::2], y[1::2])
+    assert np.mean(forest.votes(bins[1::2].copy(), 10).argmax(axis=1) == y[1::2]) > theirs - 0.01
+
+
+def test_a_regression_forest_is_as_accurate_as_scikit_learns():
+    x, y = load_diabetes(return_X_y=True)
+    bins = binned(x)
+    forest = Forest.concat([grow(bins[::2].copy(), y[::2], 1, Rule(4, True), seed=seed) for seed in range(100)])
+    theirs = RandomForestRegressor(random_state=0).fit(x[::2], y[::2]).predict(x[1::2])
+    assert np.std(forest.votes(bins[1::2].copy(), 1)[:, 0] / 100 - y[1::2]) < 1.03 * np.std(theirs - y[1::2])
+
+
+@pytest.mark.parametrize("like", ["low", "high", "neither"])
+def test_missing_values_go_where_they_belong(like):
+    x = np.random.default_rng(0).normal(size=(600, 1))
+    y = (x[:, 0] > 0) * 1.0
+    x[:100], y[:100] = np.nan, {"low": 0, "high": 1, "neither": 2}[like]
+    bins = binned(x)
+    forest = Forest.concat([grow(bins, y, 3, Rule(1, True, 2), seed=seed) for seed in range(10)])
+    assert np.mean(forest.votes(bins, 3).argmax(axis=1) == y) > 0.99
+
+
+@given(seeds, st.sampled_from([1, 2, 9]), st.booleans(), st.integers(0, 30), st.integers(100, 20_000))
+def test_any_tree_is_sound_in_budget_and_votes_as_it_is_written(seed, outputs, search, depth, most_bytes):
+    rng = np.random.default_rng(seed)
+    size, width = rng.integers(1, 300), rng.integers(1, 6)
+    bins = rng.choice([*rng.integers(0, 256, rng.integers(1, 40)), 0, 254, 255], (size, width)).astype("u1")
+    y, weights = rng.integers(0, max(outputs, 1000 * (outputs == 1)), size), 10 ** rng.uniform(-9, 2, size)
+    tree = grow(bins, y, outputs, Rule(2, search, depth, 2, most_bytes, 32), weights, seed)
+    Forest.checked(tree.arrays(), width, outputs)
+    assert tree.nbytes <= most_bytes
+    others = rng.integers(0, 256, (30, width), np.uint8)
+    votes = Forest.concat([tree, tree]).votes(others, outputs)
+    assert np.array_equal(votes, [2 * slow_votes(tree, row, outputs) for row in others])
+    assert (np.abs(votes.sum(axis=1) - 2 * WHOLE_VOTE) < 10).all() if outputs > 1 else votes.max() <= 2 * y.max()
+
+
+@given(seeds, st.booleans())
+def test_a_full_tree_fits_distinct_rows_exactly(seed, search):
+    rng = np.random.default_rng(seed)
+    bins = rng.permutation(np.unique(rng.choice(np.array([0, 1, 254, 255], "u1"), (200, 5)), axis=0))
+    y = rng.integers(0, 4, len(bins))
+    assert np.array_equal(grow(bins, y, 4, Rule(1, search, sample=16), seed=seed).votes(bins, 4).argmax(axis=1), y)
+
+
+@given(seeds)
+def test_a_damaged_forest_is_refused_or_safe(seed):
+    x, y = blobs(60, 3, spread=3)
+    bins, rng = binned(x), np.random.default_rng(seed)
+    arrays = grow(bins, y, 3, Rule(2, True, 3)).arrays()
+    flat = arrays[rng.choice(list(arrays))].reshape(-1)
+    flat[rng.integers(len(flat))] = rng.choice([-1, 0, 1, 50, 1 << 30, -(1 << 30), rng.integers(-9999, 9999)])
+    try:
+        tree = Forest.checked(arrays, 6, 3)
+    except ValueError as error:
+        assert "do not describe a forest" in str(error)
+    else:
+        assert np.array_equal(tree.votes(bins, 3), [slow_votes(tree, row, 3) for row in bins])
+
+
+def test_each_row_is_left_out_by_its_share_of_trees():
+    recipe = Recipe((RANDOM,), 24, 2, 4, None, 9, 2, 0)
+    counts = np.array([recipe.sample(1, 0, tree, 1000)[0] for tree in range(0, 24, 2)])
+    assert ((counts == 0).sum(axis=0) == 3).all()
+    assert len(np.unique(counts, axis=0)) == 12
+
+
+def test_little_bootstraps_share_a_subsample_and_weigh_as_the_block():
+    recipe = Recipe((RANDOM, RANDOM), 30, 1, 3, 0.7, 9, 2, 0)
+    first, second = (np.array([recipe.sample(1, forest, tree, 10_000)[0] for tree in range(30)]) for forest in (0, 1))
+    assert (first.sum(axis=1) == 10_000).all()
+    assert first.any(axis=0).sum() == round(10_000**0.7)
+    assert (first.any(axis=0) & second.any(axis=0)).sum() < 100
