@@ -13,8 +13,8 @@ test: setup
 
 # The contract on separate executor processes and on a Connect server, and the slow tests.
 test-cluster: setup
-	$(BIN)/pytest -q --spark cluster tests/contract tests/engine tests/linear
-	$(BIN)/pytest -q --spark connect tests/contract tests/engine tests/linear tests/files
+	$(BIN)/pytest -q --spark cluster tests/contract tests/engine tests/linear tests/forest
+	$(BIN)/pytest -q --spark connect tests/contract tests/engine tests/linear tests/forest tests/files
 
 lint: .venv/installed
 	$(BIN)/ruff check .

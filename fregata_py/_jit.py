@@ -30,5 +30,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A part of a kernel's inner loop. It is compiled into its caller, and so counts no references to its arrays."""
+    """A part of a kernel's inner loop. It is compiled into its caller."""
     return numba.njit(error_model="numpy", inline="always")(function)

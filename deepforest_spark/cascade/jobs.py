@@ -24,6 +24,8 @@ from fregata_py._csr import Array, Arrays
 from fregata_py.engine import reduce, session
 from fregata_py.engine.shipping import Shipped
 
+_FEW_COPIES = 3
+
 
 def make_blocks(rows: DataFrame, reader: Reader, findings: Shipped[Findings], count: int, seed: int) -> DataFrame:
     """Rows are binned first, which changes no row's block and leaves an eighth of the bytes to shuffle."""
@@ -42,12 +44,18 @@ def on_blocks(inputs: DataFrame, plan: Plan, work: Work) -> DataFrame:
     first = F.col("block") * plan.copies
     copied = inputs.withColumn("task", F.explode(F.sequence(first, first + plan.copies - 1)))
     placed = reduce.place(copied, plan.blocks * plan.copies, F.col("task"))
-    return _mapped(placed.sortWithinPartitions("kind", F.desc("start")), partial(parts.on_parts, work))
+    return _mapped(placed.sortWithinPartitions("kind", F.desc("start"), "forest"), partial(parts.on_parts, work))
 
 
 def class_vectors(layer: DataFrame, plan: Plan, targets: Targets) -> DataFrame:
-    """The second stage of pre-aggregation, for the rows that stay on the executors."""
-    votes = layer.where(F.col("kind") == parts.VOTES).repartition(plan.blocks * plan.copies, "block", "start")
+    """The second stage of pre-aggregation, for the rows that stay on the executors.
+
+    With few copies of a block, each merges the votes for itself, which is quicker than another stage.
+    """
+    votes = layer.where(F.col("kind") == parts.VOTES)
+    if plan.copies <= _FEW_COPIES:
+        return votes
+    votes = votes.repartition(plan.blocks * plan.copies, "block", "start")
     merge = partial(parts.on_parts, partial(tasks.class_vectors, targets))
     return _mapped(votes.sortWithinPartitions("block", "start", "forest"), merge)
 

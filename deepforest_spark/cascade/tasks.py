@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -47,10 +47,16 @@ class LayerTask:
     min_split: int
     tree_bytes: int
 
+    def _block(self, task: int, stream: Iterable[Part]) -> Block:
+        """The last layer's votes come already merged, or are merged here."""
+        groups = groupby(stream, lambda part: part.kind == parts.VOTES)
+        merged = (class_vectors(self.targets, task, some) if votes else some for votes, some in groups)
+        return Block.read(chain.from_iterable(merged), self.width, self.recipe.outputs)
+
     def grow(self, task: int, stream: Iterable[Part]) -> Iterator[Part]:
         """Grow this task's sub-forests. Each sums its trees' votes, and sends them once."""
         recipe, plan = self.recipe, self.plan
-        (index, copy), block = divmod(task, plan.copies), Block.read(stream, self.width, recipe.outputs)
+        (index, copy), block = divmod(task, plan.copies), self._block(task, stream)
         table, check = Table(block.bins, block.targets, recipe.outputs), _Check(self, index, block)
         for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
             rule = recipe.rule(forest, self.width, self.min_split, self.tree_bytes)
@@ -59,6 +65,7 @@ class LayerTask:
                 table, block.weights, recipe, rule, (self.number, forest), numbers, plan.threads
             )
             yield from tree_parts(grown.trees, index, forest, subforest, gains=grown.gains)
+            check.trees += [len(grown.trees), grown.trees.nbytes]
             yield from check.send(grown.votes, forest, subforest)
             del grown
         yield check.part(copy, labelled=copy == 0)
@@ -66,7 +73,7 @@ class LayerTask:
     def vote(self, shipped: Shipped[Grown], task: int, stream: Iterable[Part]) -> Iterator[Part]:
         """The votes of the other blocks' trees, so that a row's class vector comes from the whole layer."""
         recipe, plan = self.recipe, self.plan
-        (index, copy), block = divmod(task, plan.copies), Block.read(stream, self.width, recipe.outputs)
+        (index, copy), block = divmod(task, plan.copies), self._block(task, stream)
         check = _Check(self, index, block)
         for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
             others = [tree for at, trees in shipped.get()[forest].items() if at != index for tree in trees.trees()]
@@ -83,6 +90,8 @@ class _Check:
         columns = task.recipe.outputs + 1
         self._rows = -(-int(np.clip(_VALIDATION_BYTES // (8 * columns), *_VALIDATION_ROWS)) // task.plan.blocks)
         self._votes = np.zeros((min(self._rows, len(block.targets)), columns), np.int64)
+        self.trees = np.zeros((1, 2), np.int64)
+        """How many it grew, and their bytes."""
         self._index, self._block, self._type, self._sent = index, block, layers.vote_type(task.recipe), 0
 
     def send(self, votes: Array, forest: int, subforest: int) -> Iterator[Part]:
@@ -92,7 +101,7 @@ class _Check:
             yield part
 
     def part(self, tag: int, labelled: bool) -> Part:
-        arrays = {"votes": self._votes, "sent": np.array([self._sent])}
+        arrays = {"votes": self._votes, "trees": self.trees, "sent": np.array([self._sent])}
         if labelled:
             arrays |= {"targets": self._block.targets[: self._rows], "weights": self._block.weights[: self._rows]}
         return Part.of(self._index, parts.CHECK, arrays, subforest=tag)

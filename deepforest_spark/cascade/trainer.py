@@ -51,6 +51,10 @@ class Limits:
     min_split: int | None
 
 
+def _is_falling(values: list[float], patience: int, tolerance: float) -> bool:
+    return len(values) <= patience or min(values[-patience:]) < min(values[:-patience]) * (1 - tolerance)
+
+
 class Cascade:
     def __init__(self, data: Training, recipe: Recipe, plan: Plan, limits: Limits, keeper: Cache) -> None:
         self._data, self._recipe, self._plan, self._limits, self._keeper = data, recipe, plan, limits, keeper
@@ -73,7 +77,7 @@ class Cascade:
                 self._keeper.commit(0, facts | {"layers": 0, "noise": findings.noise}, arrays)
         while self._is_helping():
             self._add_layer()
-        best = 1 + min(range(len(self.history)), key=lambda at: self.history[at].loss)
+        best = self._best
         stack = Stack(self._findings.bins, self._findings.targets, self._forests[:best])
         return stack, importances(self._gains[:best], self._data.width, self._recipe.outputs)
 
@@ -86,7 +90,7 @@ class Cascade:
             (self._blocks,) = backup.frames(0)
             for step, facts in enumerate(backup.done[1:], 1):
                 self._last = reduce(lambda a, b: a.union(b), backup.frames(step))
-                self._take_trees(self._last, 2 * facts["bytes"])
+                self._take_trees(self._last, step, 2 * facts["bytes"])
                 self.history.append(Layer(**facts))
         except InputError:
             raise
@@ -95,24 +99,25 @@ class Cascade:
         self.resumed = len(self.history)
         log.info("resumed after layer %d", self.resumed)
 
+    @property
+    def _best(self) -> int:
+        return 1 + min(range(len(self.history)), key=lambda at: self.history[at].loss)
+
     def _is_helping(self) -> bool:
         losses, limits = [layer.loss for layer in self.history], self._limits
         if len(losses) >= limits.layers or (losses and not losses[-1]):
             return False
-        earlier, recent = losses[: -limits.patience], losses[-limits.patience :]
-        return not earlier or min(recent) < min(earlier) * (1 - limits.tolerance)
+        # The loss can go on falling as the same answers grow surer. Accuracy is noisier, so it gets one more layer.
+        errors = [layer.score if self._recipe.outputs == 1 else 1 - layer.score for layer in self.history]
+        return _is_falling(losses, limits.patience, limits.tolerance) and _is_falling(errors, limits.patience + 1, 0)
 
-    @property
-    def _width(self) -> int:
-        """Of the next layer's rows."""
-        return self._data.width + (len(self._recipe.kinds) * self._recipe.outputs if self.history else 0)
+    def _width(self, number: int) -> int:
+        return self._data.width + (len(self._recipe.kinds) * self._recipe.outputs if number > 1 else 0)
 
-    def _take_trees(self, layer: DataFrame, most_bytes: int) -> Grown:
-        recipe = self._recipe
-        most_bytes += len(recipe.kinds) * (
-            recipe.trees * 1024 + self._plan.blocks * self._plan.subforests * 8 * self._width
-        )
-        grown, gains = jobs.forests(jobs.tree_parts(layer, most_bytes), len(recipe.kinds), self._width, recipe.outputs)
+    def _take_trees(self, layer: DataFrame, number: int, most_bytes: int) -> Grown:
+        recipe, width, subforests = self._recipe, self._width(number), self._plan.blocks * self._plan.subforests
+        most_bytes += len(recipe.kinds) * (recipe.trees * 1024 + subforests * 8 * width)
+        grown, gains = jobs.forests(jobs.tree_parts(layer, most_bytes), len(recipe.kinds), width, recipe.outputs)
         self._forests.append([Forest.concat(list(forest.values())) for forest in grown])
         self._gains.append(gains)
         return grown
@@ -124,7 +129,7 @@ class Cascade:
         layer_bytes = min(left // min(4, limits.layers - number + 1), limits.task_bytes // 8)
         noise = self.history[-1].loss if self.history else self._findings.noise
         fewest = limits.min_split or min_split(self._data.census.rows / plan.blocks, noise)
-        task = LayerTask(recipe, plan, targets, number, self._width, fewest, layer_bytes // trees)
+        task = LayerTask(recipe, plan, targets, number, self._width(number), fewest, layer_bytes // trees)
 
         metric = "RMSE" if recipe.outputs == 1 else "accuracy"
         so_far = f" ({metric} {self.history[-1].score:.4g} so far)" if self.history else ""
@@ -133,19 +138,23 @@ class Cascade:
             if self._last is not None:
                 inputs = inputs.union(jobs.class_vectors(self._last, plan, targets))
             layer = self._keeper.keep(number, jobs.on_blocks(inputs, plan, task.grow))
-            grown = self._take_trees(layer, layer_bytes)
+            whole = layer
             if plan.blocks > 1:
                 # Kept until the fit ends, since Spark may need it to recompute a lost executor's rows.
-                shipped = self._keeper.enter_context(Shipped(self._data.spark, grown))
-                layer = layer.union(
+                shipped = self._keeper.enter_context(
+                    Shipped(self._data.spark, self._take_trees(layer, number, layer_bytes))
+                )
+                whole = layer.union(
                     self._keeper.keep(number, jobs.on_blocks(inputs, plan, partial(task.vote, shipped)))
                 )
-            check = jobs.validation(layer, plan)
+            check = jobs.validation(whole, plan)
             loss, score = targets.judge(
                 check["votes"][:, :-1], check["votes"][:, -1], check["targets"], check["weights"]
             )
-            count, size = sum(map(len, self._forests[-1])), sum(forest.nbytes for forest in self._forests[-1])
-            self.history.append(Layer(loss, score, count, size, int(check["sent"].sum()), time.perf_counter() - began))
+            (count, size), sent = check["trees"].sum(axis=0).tolist(), int(check["sent"].sum())
+            self.history.append(Layer(loss, score, count, size, sent, time.perf_counter() - began))
+            if plan.blocks == 1 and (self._best == number or self._is_helping()):
+                self._take_trees(layer, number, size)
             self._keeper.commit(number, self.history[-1]._asdict())
-        self._last = layer
+        self._last = whole
         log.info("layer %d: %d trees, %s %.4g, loss %.4f", number, count, metric, score, loss)

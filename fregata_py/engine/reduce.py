@@ -61,9 +61,15 @@ def collect(results: DataFrame, most_bytes: float) -> list[Any]:
     """Rows with a `payload`, told apart by their other columns. If they may not fit one job, they come in turns."""
     limit = session.result_limit(results.sparkSession)
     if most_bytes <= limit:
-        return results.collect()
+        return _rows(results)
     with session.kept(results) as cached:
-        return _in_turns(results, limit) if cached else results.collect()
+        return _in_turns(results, limit) if cached else _rows(results)
+
+
+def _rows(results: DataFrame) -> list[Any]:
+    if not hasattr(results, "toArrow"):  # Before Spark 4. Arrow is several times as fast for large payloads.
+        return results.collect()
+    return list(zip(*results.toArrow().to_pydict().values(), strict=True))
 
 
 def _in_turns(results: DataFrame, limit: int) -> list[Any]:
@@ -76,4 +82,4 @@ def _in_turns(results: DataFrame, limit: int) -> list[Any]:
             room = limit
         turns[-1].append(name)
         room -= size
-    return [row for turn in turns for row in results.where(key.isin(turn)).collect()]
+    return [row for turn in turns for row in _rows(results.where(key.isin(turn)))]

@@ -56,7 +56,10 @@ def rerooted(frame: DataFrame, row_bytes: int, schema: StructType | None = None)
     try:
         private = spark._jsparkSession.cloneSession()
         options = private.conf()
-        options.set("spark.sql.execution.arrow.maxRecordsPerBatch", str(1 + _BATCH_BYTES // (200 + row_bytes)))
+        if spark.version.startswith(("3.", "4.0.")):
+            options.set("spark.sql.execution.arrow.maxRecordsPerBatch", str(1 + _BATCH_BYTES // (200 + row_bytes)))
+        else:
+            options.set("spark.sql.execution.arrow.maxBytesPerBatch", str(_BATCH_BYTES))
         options.set("spark.sql.execution.arrow.useLargeVarTypes", "false")
         options.set("spark.sql.adaptive.enabled", "false")
         rows, kind = frame._jdf.queryExecution().toRdd(), private.parseDataType((schema or frame.schema).json())

@@ -6,7 +6,15 @@ import time
 import warnings
 from pathlib import Path
 
-BENCHMARKS = ["linear_quality", "mllib_search", "linear_speed", "linear_memory"]
+BENCHMARKS = [
+    "linear_quality",
+    "mllib_search",
+    "linear_speed",
+    "linear_memory",
+    "forest_quality",
+    "forest_blocks",
+    "forest_scanning",
+]
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(BENCHMARKS)}")

@@ -21,7 +21,10 @@ from tests.frames import frame
 TARGETS = {"MNIST": (6, 2), "Lookalike": (30, 2.5)}
 """Times MLlib's speed at least, and times the bare scan at most."""
 
-PEERS = {"MNIST": {"regParam": 0.0, "maxIter": 16}, "Lookalike": {}}
+PEERS = {
+    "MNIST": {"regParam": 0.0, "maxIter": 16},
+    "Lookalike": {"regParam": 1e-5, "standardization": False, "maxIter": 40},
+}
 """What the benchmark `mllib_search` finds."""
 
 

@@ -42,7 +42,7 @@ def test_a_class_vector_is_the_whole_layers_less_the_trees_that_saw_the_row(spar
 
     monkeypatch.setattr(jobs, "on_blocks", spy)
     forests = {"numExtraForests": 0, "numCompletelyRandomForests": 0, "numTrees": 12, "numFolds": 2}
-    estimator = DeepForestClassifier(numBlocks=3, numSubForests=2, maxLayers=2, **forests)
+    estimator = DeepForestClassifier(numBlocks=3, numSubForests=4, maxLayers=2, **forests)
     stack = estimator.fit(frame(spark, *blobs(300, 3, spread=3)))._scorer
     trees, recipe = stack.layers[0][0].trees(), Recipe((RANDOM,), 12, 3, 2, None, 120, 3, 0)
     numbers = [turn * 3 + block for block in range(3) for turn in range(4)]

@@ -1,0 +1,83 @@
+"""What blocks cost, what pre-aggregation and the backup save, and whether workers keep to their memory."""
+
+import contextlib
+import tempfile
+from unittest.mock import patch
+
+from pyspark.sql import functions as F
+
+from deepforest_spark import DeepForestClassifier
+from deepforest_spark.cascade.backup import Backup
+from tests.benchmarks.datasets import load
+from tests.benchmarks.forest_quality import accuracy, fit
+from tests.benchmarks.harness import Table, at_least, at_most, session, worker_peak
+
+ONE_FOREST = {"numExtraForests": 0, "numCompletelyRandomForests": 0, "numTrees": 256, "maxLayers": 1}
+
+
+def by_blocks(spark, data, full):
+    table = Table("By blocks", "data", "blocks", "accuracy", "s", "one 256-tree forest on the same blocks")
+    for name, count in (
+        [("LETTER", 1), ("LETTER", 2), ("LETTER", 8), ("LETTER", 32), ("MNIST", 8)] if full else [("LETTER", 8)]
+    ):
+        split = load(data, name)
+        seconds, model = fit(spark, split, DeepForestClassifier(numBlocks=count))
+        score, single = accuracy(spark, model, split), ""
+        if count == 8:
+            single = round(
+                accuracy(spark, fit(spark, split, DeepForestClassifier(numBlocks=8, **ONE_FOREST))[1], split), 2
+            )
+        table.row(name, count, at_least(score, single, 2) if single else f"{score:.2f}", f"{seconds:.1f}", single)
+
+
+def traffic(spark, split):
+    table = Table("Class vectors sent in a layer of LETTER", "trees in a sub-forest", "MB", "saving")
+    each = None
+    for count in 64, 8, 2:
+        model = fit(spark, split, DeepForestClassifier(numSubForests=count, maxLayers=1))[1]
+        sent = model.summary.layers[0].voteBytes
+        each = each or sent
+        table.row(64 // count, f"{sent / 2**20:.1f}", f"{each / sent:.1f}")
+
+
+def recovery(spark, split):
+    commit = Backup.commit
+
+    def failing(self, step, *rest):
+        if step == 6:
+            raise InterruptedError
+        commit(self, step, *rest)
+
+    with tempfile.TemporaryDirectory() as folder:
+        estimator = DeepForestClassifier(maxLayers=6, patience=6, checkpointDir=folder)
+        restart = fit(spark, split, estimator)[0]
+        with patch.object(Backup, "commit", failing), contextlib.suppress(InterruptedError):
+            fit(spark, split, estimator)
+        resume = fit(spark, split, estimator)[0]
+    Table("LETTER, failing in the last of 6 layers", "resume, s", "restart, s").row(f"{resume:.1f}", f"{restart:.1f}")
+
+
+def memory(megabytes=64, rows=1_100_000, width=256):
+    """The rows are synthetic, and even as one byte a value they are over four times the budget."""
+    with session("local-cluster[2,1,1024]") as spark:
+        values = F.transform(F.sequence(F.lit(1), F.lit(width)), lambda at: (F.hash("id", at) / 2**31).cast("float"))
+        data = spark.range(rows, numPartitions=8).select("id", values.alias("features"))
+        data = data.withColumn("label", F.col("features")[0] > F.col("features")[1])
+        estimator = DeepForestClassifier(maxBlockMemory=megabytes, numTrees=2, maxLayers=2)
+        for _ in range(2):  # The first may compile kernels, in every worker that it reaches.
+            estimator.fit(spark.createDataFrame(data.take(500), data.schema), {estimator.numBlocks: 4})
+        base, summary = worker_peak(), estimator.fit(data).summary
+        header = "binned data", "budget", "blocks", "accuracy", "interpreter", "peak beyond it"
+        cells = rows * width >> 20, megabytes, summary.numBlocks, f"{summary.layers[-1].score:.3f}", f"{base:.0f}"
+        Table("Memory on separate executors, MB", *header).row(*cells, at_most(worker_peak() - base, megabytes, 0))
+
+
+def run(data, full):
+    with session() as spark:
+        fit(spark, load(data, "Yeast 0"))
+        by_blocks(spark, data, full)
+        if full:
+            traffic(spark, load(data, "LETTER"))
+            recovery(spark, load(data, "LETTER"))
+    if full:
+        memory()
