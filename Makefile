@@ -11,10 +11,12 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -m "not slow"
 
-# The contract on separate executor processes and on a Connect server, and the slow tests.
+# With the slow tests: on separate executor processes, on a Connect server, and on four labelled workers.
+ON_SPARK := tests/contract tests/engine tests/linear tests/forest/test_backup.py tests/scheduling/test_scheduler.py
 test-cluster: setup
-	$(BIN)/pytest -q --spark cluster tests/contract tests/engine tests/linear tests/forest
-	$(BIN)/pytest -q --spark connect tests/contract tests/engine tests/linear tests/forest tests/files
+	$(BIN)/pytest -q --spark cluster $(ON_SPARK)
+	$(BIN)/pytest -q --spark connect $(ON_SPARK) tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files
+	$(BIN)/pytest -q --spark nodes tests/scheduling/test_placement.py tests/scheduling/test_learners.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -23,11 +23,13 @@ from fregata_py.engine.journal import Journal
 from fregata_py.engine.model import FittedModel, names_of
 from fregata_py.engine.persistence import Stage
 from fregata_py.engine.regressor import RegressorModel
+from fregata_py.engine.scheduling import Schedulable
 from fregata_py.engine.source import FrameSource
 
 
 class _CascadeModel(FittedModel, CascadeParams):
     _takes_missing = True
+    _classes: Array
     _importances: Array = np.zeros(0)
 
     @property
@@ -64,7 +66,7 @@ class DeepForestRegressionModel(_CascadeModel, RegressorModel):
     """The model that `DeepForestRegressor` fits."""
 
 
-class _DeepForest(Stage, CascadeParams, Estimator):
+class _DeepForest(Stage, CascadeParams, Schedulable, Estimator):
     _model_class: type[_CascadeModel]
 
     def _kinds(self) -> tuple[str, ...]:
@@ -97,9 +99,10 @@ class _DeepForest(Stage, CascadeParams, Estimator):
         self._kinds()
         source, model = FrameSource(dataset, names_of(self)), self._copyValues(self._model_class())
         model._resetUid(self.uid)
-        with Journal(source.spark, type(self).__name__, 6) as journal:
-            data = Training(source, journal, self.getSeed(), numeric=isinstance(model, RegressorModel))
-            classes, counts = None, {}
+        with self._dealing(source.spark) as dealer, Journal(source.spark, type(self).__name__, 6) as journal:
+            data = Training(source, journal, self.getSeed(), isinstance(model, RegressorModel), dealer)
+            classes = None
+            counts: dict[float, int] = {}
             if isinstance(model, ClassifierModel):
                 classes = model._classes = infer_classes(data.census, source.names)
                 counts = dict(zip(model.classes, data.census.counts.tolist(), strict=True))
@@ -114,7 +117,8 @@ class _DeepForest(Stage, CascadeParams, Estimator):
                 keeper.finish()
         model._width = data.width
         cost = data.census.rows, counts, journal.seconds, journal.steps
-        model._report(CascadeSummary(*cost, plan.blocks, plan.subforests, cascade.history, cascade.resumed), dataset)
+        shape = plan.blocks, plan.subforests, cascade.history, cascade.resumed
+        model._report(CascadeSummary(*cost, *shape, runs=dealer.runs if dealer else []), dataset)
         return model
 
 

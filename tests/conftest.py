@@ -1,10 +1,8 @@
 """One `spark` fixture, on the kind of Spark that `--spark` names. Every process binds to loopback."""
 
 import os
-import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,12 +11,15 @@ import pytest
 from hypothesis import settings
 from pyspark.sql import SparkSession
 
+from tests import cluster
+
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
-_SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # Tests end before the full JIT pays off.
+# Tests end before the full JIT pays off. Without it the code cache defaults to a size that Spark's queries overflow.
+_SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xmn200m"
 SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -35,7 +36,7 @@ MASTERS = {"local": "local[2,2]", "cluster": "local-cluster[2,1,1024]"}  # Both 
 
 
 def pytest_addoption(parser):
-    parser.addoption("--spark", choices=[*MASTERS, "connect"], default="local", help="the Spark to test on")
+    parser.addoption("--spark", choices=[*MASTERS, "connect", "nodes"], default="local", help="the Spark to test on")
 
 
 def pytest_configure(config):
@@ -50,31 +51,31 @@ def pytest_runtest_setup(item):
 
 
 @contextmanager
-def connect_server(folder):
+def connect_server(folder, master=MASTERS["local"], settings=None):
     """Run a Connect server in a process of its own, and give its address."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = cluster.free_port()
     options = SETTINGS | {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
-    command = [str(Path(pyspark.__file__).parent / "bin" / "spark-submit"), "--master", MASTERS["local"]]
-    command += [f"--conf={key}={value}" for key, value in options.items()]
+    command = [str(Path(pyspark.__file__).parent / "bin" / "spark-submit"), "--master", master]
+    command += [f"--conf={key}={value}" for key, value in (options | (settings or {})).items()]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     log = folder / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
     try:
-        deadline = time.monotonic() + 120
-        while True:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            if server.poll() is not None or time.monotonic() > deadline:
-                pytest.fail(f"The Connect server did not start:\n{log.read_text()}")
-            time.sleep(0.2)
+        cluster.wait_for_port(port, server, log)
         yield f"sc://127.0.0.1:{port}"
     finally:
         server.terminate()
         server.wait()
+
+
+@pytest.fixture(scope="session")
+def nodes(request, tmp_path_factory):
+    """The cluster of `--spark nodes`: four workers, each labelled as a node."""
+    if request.config.getoption("--spark") != "nodes":
+        pytest.skip("needs --spark nodes")
+    with cluster.standalone(tmp_path_factory.mktemp("nodes"), "abcd") as running:
+        yield running
 
 
 @pytest.fixture(scope="session")
@@ -86,7 +87,10 @@ def spark(request, tmp_path_factory):
             yield session
             session.stop()
     else:
-        session = SparkSession.builder.master(MASTERS[kind]).config(map=SETTINGS).getOrCreate()
+        master, more = (
+            (MASTERS[kind], {}) if kind in MASTERS else (request.getfixturevalue("nodes").url, cluster.EXECUTORS)
+        )
+        session = SparkSession.builder.master(master).config(map=SETTINGS | more).getOrCreate()
         session.sparkContext.setLogLevel("OFF")
         yield session
         session.stop()

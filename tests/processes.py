@@ -11,11 +11,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def start(code, *args, master="local[2]", settings=None, **options):
-    """The script finds a session in `spark` and its arguments in `sys.argv`."""
+    """The script finds its arguments in `sys.argv` and, unless `master` is None, a session in `spark`."""
     head = (
         "import sys\nfrom pyspark.sql import SparkSession\n"
         f"spark = SparkSession.builder.master({master!r}).config(map={SETTINGS | (settings or {})!r}).getOrCreate()\n"
-    )
+    ) * bool(master)
     environment = {key: value for key, value in os.environ.items() if not key.startswith("SPARK_CONNECT")}
     options = {"cwd": ROOT, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     options["env"] = environment | options.get("env", {})

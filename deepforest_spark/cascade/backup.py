@@ -35,10 +35,13 @@ class Cache(ExitStack):
         """The facts of the steps that an earlier fit committed."""
         self._steps: dict[int, ExitStack] = {}
 
+    def holder(self, step: int) -> ExitStack:
+        """What is entered here lasts as long as the step is needed."""
+        return self._steps.setdefault(step, self.enter_context(ExitStack()))
+
     def keep(self, step: int, frame: DataFrame) -> DataFrame:
         """A frame of parts that is computed only once."""
-        holder = self._steps.setdefault(step, self.enter_context(ExitStack()))
-        kept = holder.enter_context(session.pinned(frame, parts.PART_BYTES))
+        kept = self.holder(step).enter_context(session.pinned(frame, parts.PART_BYTES))
         if kept is None:
             raise InputError(
                 "This Spark cannot keep rows between jobs. Set checkpointDir to a folder that it can write, such as "
@@ -117,6 +120,7 @@ class Backup(Cache):
             more["arrays"] = name, store.write_arrays(self._spark, self._path(name), arrays)
         self._append(step, more)
         self._written = {}
+        self.holder(step).close()
 
     def _append(self, step: int | str, more: dict[str, Any]) -> None:
         head = {"formatVersion": FORMAT_VERSION, "run": self._run, "step": step}

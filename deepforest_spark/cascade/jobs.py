@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 from functools import reduce as fold
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +24,9 @@ from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.targets import Targets
 from fregata_py._csr import Array, Arrays
 from fregata_py.engine import reduce, session
+from fregata_py.engine.shards import Shards
 from fregata_py.engine.shipping import Shipped
+from nodesel.shards import Dealer, prepare
 
 _FEW_COPIES = 3
 
@@ -39,12 +43,23 @@ def _mapped(frame: DataFrame, work: Callable[[int, Iterable[pa.RecordBatch]], It
     return numbered.mapInArrow(partial(parts.run_task, work), parts.SCHEMA)
 
 
-def on_blocks(inputs: DataFrame, plan: Plan, work: Work) -> DataFrame:
-    """Run one task for each copy of each block."""
+def _copies(inputs: DataFrame, plan: Plan) -> DataFrame:
     first = F.col("block") * plan.copies
     copied = inputs.withColumn("task", F.explode(F.sequence(first, first + plan.copies - 1)))
     placed = reduce.place(copied, plan.blocks * plan.copies, F.col("task"))
-    return _mapped(placed.sortWithinPartitions("kind", F.desc("start"), "forest"), partial(parts.on_parts, work))
+    return placed.sortWithinPartitions("kind", F.desc("start"), "forest")
+
+
+def on_blocks(inputs: DataFrame, plan: Plan, work: Work) -> DataFrame:
+    """Run one task for each copy of each block."""
+    return _mapped(_copies(inputs, plan), partial(parts.on_parts, work))
+
+
+def on_chosen(inputs: DataFrame, plan: Plan, work: Work, dealer: Dealer, holder: ExitStack) -> DataFrame:
+    """`on_blocks`, run now, on the executors that a scheduler chooses."""
+    rows = Shards.of(_copies(inputs, plan), parts.PART_BYTES)
+    made = dealer.kept(prepare(rows.rdd), partial(parts.run_shard, work, rows.to_batches), holder)
+    return inputs.sparkSession.createDataFrame(made, parts.SCHEMA, verifySchema=False)
 
 
 def class_vectors(layer: DataFrame, plan: Plan, targets: Targets) -> DataFrame:
@@ -63,12 +78,13 @@ def class_vectors(layer: DataFrame, plan: Plan, targets: Targets) -> DataFrame:
 def validation(layer: DataFrame, plan: Plan) -> Arrays:
     """The second stage of pre-aggregation for the validation rows: their votes, targets and weights."""
     checks, add, read = layer.where(F.col("kind") == parts.CHECK), parts.add_checks, parts.read_check
+    empty: dict[tuple[int, str], Any] = {}
     if session.is_connect(layer.sparkSession):
-        shares = reduce.map_frame(checks, lambda _, rows: [(0, fold(add, map(read, parts.from_batches(rows)), {}))])
-        (total,) = reduce.fetch(reduce.merged(shares, lambda sums: fold(add, sums, {}), 1))
+        shares = reduce.map_frame(checks, lambda _, rows: [(0, fold(add, map(read, parts.from_batches(rows)), empty))])
+        (total,) = reduce.fetch(reduce.merged(shares, lambda sums: fold(add, sums, empty), 1))
     else:
         depth = max(2, math.ceil(math.log(2 * plan.blocks * plan.copies, 4)))  # The driver gets a few sums at most.
-        total = checks.rdd.treeAggregate({}, lambda sums, row: add(sums, read(row)), add, depth)
+        total = checks.rdd.treeAggregate(empty, lambda sums, row: add(sums, read(row)), add, depth)
     keys = sorted(total)
     return {name: np.concatenate([total[key] for key in keys if key[1] == name]) for name in {key[1] for key in keys}}
 

@@ -16,12 +16,17 @@ from fregata_py.engine import reduce, session
 from fregata_py.engine.journal import Journal
 from fregata_py.engine.shipping import Shipped
 from fregata_py.engine.source import FrameSource
+from nodesel.shards import Dealer
+
+_ROUNDS_A_LAYER = 4  # With a scheduler, so that there is something to select.
 
 
 class Training:
     """The rows of one fit, with what is known of them so far."""
 
-    def __init__(self, source: FrameSource, journal: Journal, seed: int, numeric: bool) -> None:
+    def __init__(
+        self, source: FrameSource, journal: Journal, seed: int, numeric: bool, dealer: Dealer | None = None
+    ) -> None:
         self.spark, self.journal, self.seed, self._source = source.spark, journal, seed, source
         with journal.step("read the first rows", scans=0):
             self._glimpse = source.peek()
@@ -30,7 +35,8 @@ class Training:
             raise InputError(f"Column {source.names.features!r} has no features. Check what builds it.")
         with journal.step("count the labels"):
             self.census = source.census(numeric)
-        self.slots = session.slots(self.spark)
+        self.dealer = dealer
+        self.slots = _ROUNDS_A_LAYER * dealer.width if dealer else session.slots(self.spark)
         self.threads = int(session.setting(self.spark, "spark.task.cpus", "1"))
 
     def survey(self, classes: Array | None, channels: int, most_bytes: int, fingerprint: bool) -> Findings:

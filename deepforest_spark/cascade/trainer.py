@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 
 from deepforest_spark.cascade import jobs
 from deepforest_spark.cascade.backup import Backup, Cache
+from deepforest_spark.cascade.parts import Work
 from deepforest_spark.cascade.plan import Plan
 from deepforest_spark.cascade.prepare import Training
 from deepforest_spark.cascade.survey import Findings
@@ -122,6 +123,12 @@ class Cascade:
         self._gains.append(gains)
         return grown
 
+    def _run(self, number: int, inputs: DataFrame, work: Work) -> DataFrame:
+        keeper, dealer = self._keeper, self._data.dealer
+        if dealer:
+            return keeper.keep(number, jobs.on_chosen(inputs, self._plan, work, dealer, keeper.holder(number)))
+        return keeper.keep(number, jobs.on_blocks(inputs, self._plan, work))
+
     def _add_layer(self) -> None:
         began, number, recipe, plan = time.perf_counter(), len(self.history) + 1, self._recipe, self._plan
         limits, targets, trees = self._limits, self._findings.targets, len(self._recipe.kinds) * self._recipe.trees
@@ -137,16 +144,14 @@ class Cascade:
             inputs = self._blocks
             if self._last is not None:
                 inputs = inputs.union(jobs.class_vectors(self._last, plan, targets))
-            layer = self._keeper.keep(number, jobs.on_blocks(inputs, plan, task.grow))
+            layer = self._run(number, inputs, task.grow)
             whole = layer
             if plan.blocks > 1:
                 # Kept until the fit ends, since Spark may need it to recompute a lost executor's rows.
                 shipped = self._keeper.enter_context(
                     Shipped(self._data.spark, self._take_trees(layer, number, layer_bytes))
                 )
-                whole = layer.union(
-                    self._keeper.keep(number, jobs.on_blocks(inputs, plan, partial(task.vote, shipped)))
-                )
+                whole = layer.union(self._run(number, inputs, partial(task.vote, shipped)))
             check = jobs.validation(whole, plan)
             loss, score = targets.judge(
                 check["votes"][:, :-1], check["votes"][:, -1], check["targets"], check["weights"]

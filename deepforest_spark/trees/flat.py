@@ -108,7 +108,7 @@ def _vote(sizes: Array, nodes: Array, entries: Array, bins: Array, starts: Array
                     child = np.uint32(left + (value > test & 255))
                     places[row], walking[kept] = child, row
                     kept += np.uint64(own[child, 1] >= 0)
-                count = np.int64(kept)
+                count = np.int64(kept)  # type: ignore[assignment]
             for i in range(len(tile_starts)):
                 length, at, target = own[places[i], 0], ~own[places[i], 1], np.uint64(targets[tile + i])
                 if length == 0:

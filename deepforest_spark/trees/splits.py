@@ -107,7 +107,7 @@ def best_by_chains(
                 best, best_weight, threshold = score, left_weight, (previous + value - 1) >> 1
             link, heads[np.uint64(value)], previous = heads[np.uint64(value)], 0, value
             while link:
-                i = np.uint64(link - 1)
+                i = np.uint64(link - 1)  # type: ignore[assignment]
                 slot, amount, link = slots[i], amounts[i], links[i]
                 left_squares += amount * (2 * left[slot] + amount)
                 right_squares -= amount * (2 * (totals[slot] - left[slot]) - amount)

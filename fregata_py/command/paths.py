@@ -20,6 +20,8 @@ def is_folder_output(path: str) -> bool:
 
 def check(args: Namespace, local: bool) -> None:
     """Refuse what cannot work. Where Spark is `local`, its paths are this machine's, and are made absolute."""
+    if local and getattr(args, "checkpoint", None) and not is_url(args.checkpoint):
+        args.checkpoint = _check_backup(args.checkpoint)
     for name in ("file", "test", "model", "output"):
         path = getattr(args, name)
         if path == "":
@@ -36,6 +38,13 @@ def check(args: Namespace, local: bool) -> None:
             if ":" in Path(path).name:
                 raise InputError(f"{path} has a colon in its name, which Spark cannot open. Rename it.")
             setattr(args, name, os.path.abspath(path) + "/" * (name == "output"))
+
+
+def _check_backup(path: str) -> str:
+    if os.path.isfile(path):
+        raise InputError(f"{path} is a file, but --checkpoint needs a folder. Choose another path.")
+    _check_writable(path)
+    return os.path.abspath(path)
 
 
 def _check_input(path: str, is_model: bool) -> None:

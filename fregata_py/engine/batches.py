@@ -1,6 +1,6 @@
 """Arrow batches to checked arrays, on a worker.
 
-A batch has packed `vectors`, or `values` and for vectors `size` and `indices`, which are null in dense rows. It may
+A batch has packed `vectors`, or `values` and for vectors `indices` and `size`, which is null in dense rows. It may
 have `label` and `weight`.
 """
 

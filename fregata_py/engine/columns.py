@@ -69,7 +69,9 @@ class Features:
             values = F.when(parts["type"] == 1, vector_to_array(column, "float32")).otherwise(
                 values.cast("array<float>")
             )
-        return {"size": parts["size"], "indices": parts["indices"], "values": values}
+        # Spark 4.3's Arrow writer takes quadratic time over a run of null lists, so dense rows get empty ones.
+        indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
+        return {"size": parts["size"], "indices": indices, "values": values}
 
 
 def select(frame: DataFrame, columns: dict[str, Column]) -> DataFrame:

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from fregata_py.engine import rdd_rows, records, reduce
 from fregata_py.engine.labels import Names
 from fregata_py.engine.records import Mapper
+from fregata_py.engine.shards import Shards
 from fregata_py.engine.source import PEEK_ROWS, PEEK_VALUES, Glimpse, Source
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ class RddSource(Source):
         size = reduce.piece_bytes(self.spark)
         results = self._rdd.mapPartitions(lambda rows: records.run_mapper(mapper, size, rdd_rows.example_batches(rows)))
         return self.spark.createDataFrame(results, records.SCHEMA, verifySchema=False)
+
+    def shards(self, glimpse: Glimpse) -> Shards:
+        return Shards(self._rdd, rdd_rows.example_batches)
 
     def coalesced(self, count: int) -> RddSource:
         return self if count >= self._rdd.getNumPartitions() else RddSource(self._rdd.coalesce(count))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 _BATCH_BYTES = 2 << 20
+_BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -57,7 +58,7 @@ def rerooted(frame: DataFrame, row_bytes: int, schema: StructType | None = None)
         private = spark._jsparkSession.cloneSession()
         options = private.conf()
         if spark.version.startswith(("3.", "4.0.")):
-            options.set("spark.sql.execution.arrow.maxRecordsPerBatch", str(1 + _BATCH_BYTES // (200 + row_bytes)))
+            options.set(_BATCH_ROWS, _batch_rows(row_bytes))
         else:
             options.set("spark.sql.execution.arrow.maxBytesPerBatch", str(_BATCH_BYTES))
         options.set("spark.sql.execution.arrow.useLargeVarTypes", "false")
@@ -80,6 +81,22 @@ def packed(frame: DataFrame, row_bytes: int) -> DataFrame | None:
 
     kinds = [T.BinaryType() if isinstance(f.dataType, T.UserDefinedType) else f.dataType for f in frame.schema]
     return rerooted(frame, row_bytes, T.StructType(list(map(T.StructField, frame.columns, kinds))))
+
+
+def arrow_rdd(frame: DataFrame, row_bytes: int) -> tuple[Any, Any]:
+    """The frame's partitions as an RDD of Arrow messages, and their schema. Classic Spark only."""
+    from pyspark import RDD
+    from pyspark.serializers import NoOpSerializer
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    private: Any = rerooted(frame, row_bytes)
+    private._jdf.sparkSession().conf().set(_BATCH_ROWS, _batch_rows(row_bytes))
+    messages = private._jdf.toArrowBatchRdd().toJavaRDD()
+    return RDD(messages, frame.sparkSession.sparkContext, NoOpSerializer()), to_arrow_schema(frame.schema)
+
+
+def _batch_rows(row_bytes: int) -> str:
+    return str(1 + _BATCH_BYTES // (200 + row_bytes))
 
 
 def literal_path(path: str) -> str:

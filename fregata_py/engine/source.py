@@ -16,6 +16,7 @@ from fregata_py.engine import columns, labels, reduce, session
 from fregata_py.engine.batches import Layout
 from fregata_py.engine.labels import Census, Names
 from fregata_py.engine.records import Mapper
+from fregata_py.engine.shards import Shards
 
 PEEK_ROWS, PEEK_VALUES = 16, 4096
 
@@ -62,6 +63,10 @@ class Source(ABC):
         """The records of a mapper. Its batches have labels and weights, and with a glimpse, features too."""
 
     @abstractmethod
+    def shards(self, glimpse: Glimpse) -> Shards:
+        """The partitions, for a scheduler to place."""
+
+    @abstractmethod
     def coalesced(self, count: int) -> Source: ...
 
     @abstractmethod
@@ -85,7 +90,8 @@ class Source(ABC):
 
 
 class FrameSource(Source):
-    def __init__(self, frame: DataFrame, names: Names) -> None:
+    def __init__(self, frame: DataFrame, names: Names, home: Column | None = None) -> None:
+        """`home` is the partition that `shuffled` must give each row."""
         if not hasattr(frame, "mapInArrow"):
             raise InputError(f"fit needs a Spark DataFrame, not a {type(frame).__name__}. RDDs go to fregata_py.rdd.")
         self.spark, self.names = frame.sparkSession, names
@@ -95,13 +101,15 @@ class FrameSource(Source):
         if names.weight:
             numbers["weight"] = columns.number(frame, names.weight, "weightCol")
         self._numbers = list(numbers)
-        self.frame = columns.select(frame, numbers | {"features": self._features.column})
+        homes = {} if home is None else {"home": home}
+        self.frame = columns.select(frame, numbers | {"features": self._features.column} | homes)
 
     def peek(self) -> Glimpse:
         flat = self._features.flat(F.col("features"))
         width, indices = F.size(flat["values"]), F.lit(None)
         if "size" in flat:
-            width, indices = F.coalesce(flat["size"], width), F.slice(flat["indices"], 1, PEEK_VALUES)
+            width = F.coalesce(flat["size"], width)
+            indices = F.when(flat["size"].isNotNull(), F.slice(flat["indices"], 1, PEEK_VALUES))
         head = self.frame.where(F.col("features").isNotNull()).select(
             width, indices, F.slice(flat["values"], 1, PEEK_VALUES)
         )
@@ -121,12 +129,18 @@ class FrameSource(Source):
     def map(self, mapper: Mapper, glimpse: Glimpse | None) -> DataFrame:
         return reduce.map_frame(self.flat(glimpse), mapper)
 
+    def shards(self, glimpse: Glimpse) -> Shards:
+        return Shards.of(self.flat(glimpse), glimpse.row_bytes)
+
     def coalesced(self, count: int) -> FrameSource:
         return self._over(self.frame.coalesce(count))
 
     def shuffled(self, count: int, seed: int) -> FrameSource:
         keyed = self.frame.withColumn("key", F.xxhash64(F.monotonically_increasing_id(), F.lit(str(seed))))
-        return self._over(keyed.repartition(count, "key").sortWithinPartitions("key").drop("key"))
+        dealt = (
+            reduce.place(keyed, count, F.col("home")) if "home" in keyed.columns else keyed.repartition(count, "key")
+        )
+        return self._over(dealt.sortWithinPartitions("key").drop("key"))
 
     def _over(self, frame: DataFrame) -> FrameSource:
         other = copy.copy(self)

@@ -17,6 +17,7 @@ MAX_WEIGHTS = 1 << 28
 """The most weights (features that occur, times outputs) in a model."""
 
 _BOOST_GAIN = 0.6
+_FEW_ROWS = 32
 _DAMPING = 30.0  # So that a few rows say little.
 _OFFSET_SHARE = 0.75  # Earlier averages were further off than the last one is.
 
@@ -135,7 +136,8 @@ class Learner:
     def _begin(self, window: Examples) -> None:
         """Give the first slots to the intercept and the dense features. Centring needs an intercept."""
         ids, centres, scales = np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
-        if self._settings.fit_intercept:
+        # Centred on a few rows of one class, the features would no longer say anything about it.
+        if self._settings.fit_intercept and (len(window) > _FEW_ROWS or np.ptp(window.targets)):
             ids, centres, scales = scaling.dense_columns(window.rows, self._rng)
         self._centres = np.concatenate([[-float(self._settings.fit_intercept)], centres, [0.0]])
         self._vocabulary.add(np.concatenate([[INTERCEPT], ids]))

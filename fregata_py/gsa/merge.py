@@ -31,6 +31,9 @@ class Tally:
     held_slope: float = 0.0
     held_bend: float = 0.0
 
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(*np.add(astuple(self), astuple(other)).tolist())
+
 
 def partial(lesson: Lesson, tally: Tally, published: bool) -> Arrays:
     """One partition's term of the sum."""

@@ -51,10 +51,10 @@ def train(run: RunPass, start: State, settings: Settings, schedule: Schedule) ->
     history: list[float] = []
     timid = False
     for number in range(1, schedule.most + 1):
-        start, tally = run(start, Pass(number, _pace(number, timid)))
+        start, tally = run(start, Pass(number, pace(number, timid)))
         # At the penalised optimum, the likelihood's pull on the size of the weights equals the penalty's.
         timid = bool(settings.penalty) and tally.slope > 2 * tally.penalty
-        history.append(_objective(tally))
+        history.append(objective(tally))
         if schedule.tolerance and _stalled(history, schedule):
             break
     return Outcome(start, history)
@@ -88,7 +88,7 @@ def _train_validated(run: RunPass, start: State, schedule: Schedule) -> Outcome:
         results = [run(state, replace(plan[-1], folds=schedule.folds, fold=i)) for i, state in enumerate(states)]
         states, tallies = [state for state, _ in results], [tally for _, tally in results]
         recent[number] = states[0]
-        history.append(_objective(tallies[0]))
+        history.append(objective(tallies[0]))
         timid = states[0].steps[BOOST] > 2 * FIRST_BOOST
         if number > 1:
             # By three standard errors, since haste on a whim adds noise that looks like the end of progress.
@@ -97,22 +97,22 @@ def _train_validated(run: RunPass, start: State, schedule: Schedule) -> Outcome:
             if _stalled(scores, schedule):
                 del plan[max(len(scores) - schedule.patience, 1 + int(np.argmin(scores))) :]
                 break
-        plan.append(Pass(number + 1, _pace(number + 1, timid)))
+        plan.append(Pass(number + 1, pace(number + 1, timid)))
         recent.pop(number - schedule.patience - 2, None)
     done = 0 if schedule.afresh else len(plan) - 1
     state, history = recent[done] if done else start, history[:done]
     for step in plan[done:]:
         state, tally = run(state, step)
-        history.append(_objective(tally))
+        history.append(objective(tally))
     return Outcome(state, history)
 
 
-def _pace(number: int, timid: bool) -> float:
+def pace(number: int, timid: bool) -> float:
     """Later passes refine, with steps that shrink as 1 / number, unless the model is still too timid."""
     return 1.0 if number == 1 else _HASTE if timid else (number - 1) / number
 
 
-def _objective(tally: Tally) -> float:
+def objective(tally: Tally) -> float:
     return float((tally.loss + tally.penalty) / max(tally.weight, 1e-300))
 
 

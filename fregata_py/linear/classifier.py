@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,16 @@ from fregata_py.engine.journal import Journal
 from fregata_py.engine.model import names_of
 from fregata_py.engine.params import Option
 from fregata_py.engine.persistence import Stage
-from fregata_py.engine.source import FrameSource, Source
+from fregata_py.engine.scheduling import Schedulable
+from fregata_py.engine.source import FrameSource, Glimpse, Source
 from fregata_py.gsa.losses import prior_margins
+from fregata_py.gsa.schedule import Outcome, Schedule
 from fregata_py.gsa.scorers import ClassScorer
 from fregata_py.gsa.state import State
-from fregata_py.linear import trainer
+from fregata_py.linear import scheduled, trainer
 from fregata_py.linear.params import LinearSummary, LogisticParams
 from fregata_py.linear.tasks import Task
+from nodesel import Run
 
 _DENSE_WEIGHTS = 1 << 22  # Larger coefficient vectors and matrices are given sparse.
 
@@ -81,7 +85,27 @@ class LinearClassifierModel(ClassifierModel, LogisticParams):
         self._maybe_scorer, self._summary = ClassScorer(state), LinearSummary._from_json(facts["summary"])
 
 
-class LinearClassifier(Stage, LogisticParams, Estimator):
+@dataclass(frozen=True)
+class Setup:
+    """What is known before training starts, however it is then run."""
+
+    model: LinearClassifierModel
+    glimpse: Glimpse
+    census: labels.Census
+    task: Task
+    start: State
+
+    def finished(self, outcome: Outcome, parts: int, journal: Journal, dataset: Any, runs: list[Run]) -> Any:
+        if not np.isfinite(outcome.state.weights).all():
+            raise InputError("Training diverged to weights that are not finite. Scale the features to a usual range.")
+        counts = dict(zip(self.census.classes.tolist(), self.census.counts.tolist(), strict=True))
+        cost = self.census.rows, counts, journal.seconds, journal.steps
+        self.model._maybe_scorer = ClassScorer(outcome.state)
+        self.model._report(LinearSummary(*cost, parts, outcome.losses, runs=runs), dataset)
+        return self.model
+
+
+class LinearClassifier(Stage, LogisticParams, Schedulable, Estimator):
     initialModel = Option(
         object,
         None,
@@ -103,29 +127,39 @@ class LinearClassifier(Stage, LogisticParams, Estimator):
         return FrameSource(dataset, names_of(self))
 
     def _fit(self, dataset: DataFrame) -> Any:
+        source = self._source(dataset)
+        with self._dealing(source.spark) as dealer, Journal(source.spark, type(self).__name__, 3) as journal:
+            setup = self._set_up(source, journal)
+            census, glimpse, task, models = setup.census, setup.glimpse, setup.task, self.getNumPartitions()
+            if dealer:
+                models = models or scheduled.count_shards(census.rows, glimpse, dealer)
+                passes = Schedule(
+                    trainer.most_passes(census, self.getMaxIter(), task.settings.published), self.getTol()
+                )
+                shards = source.shuffled(models, self.getSeed())
+                outcome = scheduled.train(shards, glimpse, task, setup.start, passes, journal, dealer)
+            else:
+                plan = trainer.make_plan(
+                    census, session.slots(source.spark), models, self.getMaxIter(), task.settings.published
+                )
+                models, arranged = plan.models, trainer.arranged(source, census, plan, self.getSeed())
+                outcome = trainer.train(arranged, glimpse, task, setup.start, plan, self.getTol(), journal)
+        return setup.finished(outcome, models, journal, dataset, dealer.runs if dealer else [])
+
+    def _set_up(self, source: Source, journal: Journal) -> Setup:
         self._check_params()
-        settings, source = self._settings(), self._source(dataset)
-        with Journal(source.spark, type(self).__name__, 3) as journal:
-            with journal.step("read the first rows", scans=0):
-                glimpse = source.peek()
-            with journal.step("count the labels"):
-                census = source.census()
-            model = self._copyValues(self._model_class())
-            model._resetUid(self.uid)
-            start = self._start(model, source, glimpse.width, census)
-            self._cuts(model.numClasses)
-            slots = session.slots(source.spark)
-            plan = trainer.make_plan(census, slots, self.getNumPartitions(), self.getMaxIter(), settings.published)
-            task = Task(source.layout(glimpse), model._classes, census.weight_unit, settings)
-            arranged = trainer.arranged(source, census, plan, settings.seed)
-            outcome = trainer.train(arranged, glimpse, task, start, plan, self.getTol(), journal)
-        if not np.isfinite(outcome.state.weights).all():
-            raise InputError("Training diverged to weights that are not finite. Scale the features to a usual range.")
-        counts = dict(zip(census.classes.tolist(), census.counts.tolist(), strict=True))
-        model._maybe_scorer = ClassScorer(outcome.state)
-        summary = LinearSummary(census.rows, counts, journal.seconds, journal.steps, plan.models, outcome.losses)
-        model._report(summary, dataset)
-        return model
+        settings = self._settings()
+        with journal.step("read the first rows", scans=0):
+            glimpse = source.peek()
+        with journal.step("count the labels"):
+            census = source.census()
+        model = self._copyValues(self._model_class())
+        model._resetUid(self.uid)
+        start = self._start(model, source, glimpse.width, census)
+        self._cuts(model.numClasses)
+        return Setup(
+            model, glimpse, census, Task(source.layout(glimpse), model._classes, census.weight_unit, settings), start
+        )
 
     def _start(self, model: LinearClassifierModel, source: Source, width: int, census: labels.Census) -> State:
         """Give the model its classes and width, and return the state that training starts from."""

@@ -33,6 +33,12 @@ class Plan:
     alone: bool
 
 
+def most_passes(census: Census, asked: int | None, published: bool) -> int:
+    if asked is not None:
+        return asked
+    return _SMALL_DATA_PASSES if census.rows < SMALL_DATA and not published else 1
+
+
 def make_plan(census: Census, slots: int | None, models: int | None, passes: int | None, published: bool) -> Plan:
     """Averaging small models loses quality, so each gets enough rows, and enough outside the largest class."""
     if models is None:
@@ -41,8 +47,8 @@ def make_plan(census: Census, slots: int | None, models: int | None, passes: int
         models = max(1, min(justified, census.filled_partitions, slots or justified))
     small = census.rows < SMALL_DATA
     alone = small and models == 1 and passes != 0
-    if passes is None and (published or not alone):
-        passes = _SMALL_DATA_PASSES if small and not published else 1
+    if published or not alone:
+        passes = most_passes(census, passes, published)
     # A partition of one class teaches nothing, however few rows it has: small data is always dealt out.
     mixed = not published and (census.is_ordered or (small and models > 1))
     return Plan(models, mixed or models > census.partitions, passes, alone)

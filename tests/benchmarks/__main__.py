@@ -14,6 +14,8 @@ BENCHMARKS = [
     "forest_quality",
     "forest_blocks",
     "forest_scanning",
+    "nodesel_policies",
+    "nodesel_cluster",
 ]
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)

@@ -17,7 +17,7 @@ class Member:
     estimator: type
     model: type
     traits: str
-    """Of: classifier, regressor, linear, forest."""
+    """Of: classifier, regressor, linear, forest, and twin: it shares most of its code with another, so it is slow."""
     split: str
     """The param that sets how many parts the training runs in."""
     choice: tuple
@@ -46,16 +46,16 @@ class Member:
 
 
 MEMBERS = [
-    Member(kind, model, "classifier linear", "numPartitions", ("maxIter", 0, 5))
-    for kind, model in [
-        (classification.LogisticRegression, classification.LogisticRegressionModel),
-        (classification.SoftmaxRegression, classification.SoftmaxRegressionModel),
+    Member(kind, model, f"{trait} linear", "numPartitions", ("maxIter", 0, 5))
+    for kind, model, trait in [
+        (classification.LogisticRegression, classification.LogisticRegressionModel, "classifier"),
+        (classification.SoftmaxRegression, classification.SoftmaxRegressionModel, "classifier twin"),
     ]
 ] + [
     Member(kind, model, f"{trait} forest", "numBlocks", ("maxDepth", 0, 9), {"numTrees": 8, "maxLayers": 2})
     for kind, model, trait in [
         (deepforest_spark.DeepForestClassifier, deepforest_spark.DeepForestClassificationModel, "classifier"),
-        (deepforest_spark.DeepForestRegressor, deepforest_spark.DeepForestRegressionModel, "regressor"),
+        (deepforest_spark.DeepForestRegressor, deepforest_spark.DeepForestRegressionModel, "regressor twin"),
     ]
 ]
 
@@ -64,7 +64,8 @@ def pytest_generate_tests(metafunc):
     if "member" in metafunc.fixturenames:
         wanted = [trait for mark in metafunc.definition.iter_markers("only") for trait in mark.args]
         members = [member for member in MEMBERS if all(map(member.has, wanted))]
-        metafunc.parametrize("member", members, ids=[member.estimator.__name__ for member in members])
+        cases = [pytest.param(m, id=m.estimator.__name__, marks=[pytest.mark.slow] * m.has("twin")) for m in members]
+        metafunc.parametrize("member", cases)
 
 
 @pytest.fixture(scope="session")

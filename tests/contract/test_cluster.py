@@ -19,6 +19,7 @@ def test_one_class_to_a_partition_is_as_good_as_shuffled(spark, member):
     assert member.right(estimator.fit(frame(spark, x[order], y[order], classes)), spark, *test) > shuffled - 0.01
 
 
+@pytest.mark.slow
 def test_a_delayed_or_retried_task_changes_no_bit(spark, member):
     """With more tasks than slots, too."""
 

@@ -90,6 +90,7 @@ def test_bad_features_are_named(spark, member, xy, data):
     refused(lambda: member().fit(data.union(frame(spark, xy[0][:, :5], y))), "5 features", "6")
 
 
+@pytest.mark.slow
 def test_scoring_another_width_gives_both_widths(spark, model, xy):
     narrow = frame(spark, xy[0][:, :5], xy[1])
     with pytest.raises(PySparkException, match="5 features, but the model was trained on 6"):

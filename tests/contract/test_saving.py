@@ -27,6 +27,7 @@ def pipeline(estimator):
     return Pipeline(stages=[VectorAssembler(inputCols=["features"], outputCol="x"), estimator.setFeaturesCol("x")])
 
 
+@pytest.mark.slow
 def test_a_moved_pipeline_scores_the_same_in_a_new_process(data, tmp_path):
     data.write.parquet(str(tmp_path / "old/data"))
     expected = []

@@ -20,7 +20,7 @@ print(spark.sparkContext.parallelize([0]).map(lambda _: importlib.import_module(
 @pytest.mark.slow
 @pytest.mark.classic
 def test_a_zip_runs_where_nothing_can_be_cached(tmp_path):
-    for package in {member.estimator.__module__.split(".")[0] for member in MEMBERS}:
+    for package in "fregata_py", "deepforest_spark", "nodesel":
         shutil.copytree(processes.ROOT / package, tmp_path / "lib" / package, ignore=lambda *_: ["__pycache__"])
     archive = shutil.make_archive(str(tmp_path / "lib"), "zip", tmp_path / "lib")
     (tmp_path / "file").touch()  # No folder can be made under a file, even by root.

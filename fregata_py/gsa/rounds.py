@@ -1,0 +1,31 @@
+"""Learning in short rounds, each of a few shards, with a merge after each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fregata_py._csr import Arrays
+from fregata_py.gsa import merge
+from fregata_py.gsa.state import CLOCK, State
+
+_RECALL = 0.25
+"""A round goes on from the averaged model, not the last iterate. If earlier rows kept their whole weight in that
+average, late rounds would barely move it."""
+
+
+def opening(state: State) -> State:
+    """What a round's shards start from."""
+    steps = state.steps.copy()
+    steps[CLOCK] *= _RECALL
+    return replace(state, steps=steps)
+
+
+def closing(state: State, terms: Sequence[Arrays], published: bool) -> tuple[State, merge.Tally]:
+    """The model after a round that began at `opening(state)`. With no rows learnt from, it is unchanged."""
+    if not terms:
+        return state, merge.Tally()
+    after, tally = merge.apply(state, [merge.add(terms)], published)
+    if tally.models:
+        after.steps[CLOCK] += (1 - _RECALL) * state.steps[CLOCK]
+    return after, tally

@@ -1,0 +1,8 @@
+"""`python -m nodesel` is the `nodesel` command."""
+
+import sys
+
+from nodesel.command import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,104 @@
+"""What both kinds of Spark share: jobs that run side by side, until a deadline."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from nodesel.worker import Identity, Work
+
+PROBE_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Executor:
+    id: str
+    node: str
+    host: str
+    cores: int
+    mark: str
+    anchor: Any = field(compare=False, repr=False)
+    """One partition that Spark prefers to compute there."""
+
+    @staticmethod
+    def of(name: str, host: str, identity: Identity, anchor: Any) -> Executor:
+        node = identity.label.replace("{executor}", name) or host
+        return Executor(name, node, host, identity.cores, identity.mark, anchor)
+
+
+class Ending(NamedTuple):
+    seconds: float
+    items: list[Any] | None
+    """What the job collected, or None if it did not end well."""
+    error: str = ""
+    late: bool = False
+
+
+Job = Callable[[], list[Any]]
+
+
+class Placement(ABC):
+    def __init__(self, spark: Any) -> None:
+        self.spark = spark
+
+    @abstractmethod
+    def executors(self) -> list[Executor]:
+        """Those alive now."""
+
+    @abstractmethod
+    def job(self, anchor: Any, work: Work) -> Job:
+        """One task, where the anchor is. `work` is given no rows."""
+
+    @abstractmethod
+    def _as_group(self, group: str, text: str, job: Job) -> list[Any]:
+        """Run a job in this thread, so that `_cancel(group)` stops it."""
+
+    @abstractmethod
+    def _cancel(self, group: str) -> None: ...
+
+    @abstractmethod
+    def doubt(self, executor: Executor) -> None:
+        """A task did not reach this executor."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def is_starting(self) -> bool:
+        """Whether the application is so new that executors may be on their way."""
+        return False
+
+    def _insisting(self) -> AbstractContextManager[None]:
+        """While this holds, a task waits for the executor that it prefers."""
+        return nullcontext()
+
+    def run(self, jobs: Sequence[Job], seconds: float, text: str) -> list[Ending]:
+        """Start all at once. Whatever is still running after `seconds`, or at an interrupt, is cancelled."""
+        groups = [f"nodesel-{uuid.uuid4().hex}" for _ in jobs]
+
+        def attend(group: str, job: Job) -> Ending:
+            try:
+                items, error = self._as_group(group, text, job), ""
+            except Exception as failure:
+                items, error = None, str(failure)
+            return Ending(time.perf_counter() - began, items, error)
+
+        with self._insisting(), ThreadPoolExecutor(max(1, len(jobs))) as threads:
+            began, futures = time.perf_counter(), []
+            try:
+                for group, job in zip(groups, jobs, strict=True):
+                    futures.append(threads.submit(attend, group, job))
+                wait(futures, seconds)
+            finally:
+                # Again and again, since a job that is not yet submitted cannot be cancelled.
+                while running := [group for group, future in zip(groups, futures, strict=False) if not future.done()]:
+                    for group in running:
+                        self._cancel(group)
+                    wait(futures, 0.1)
+        endings = (future.result() for future in futures)
+        return [Ending(each.seconds, None, late=True) if each.seconds >= seconds else each for each in endings]

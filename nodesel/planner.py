@@ -1,0 +1,110 @@
+"""A round's bookkeeping, the same in the simulator and on a cluster: guard, select, charge, learn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nodesel.errors import InputError, ShortageError, amount, whole
+from nodesel.history import Run
+from nodesel.ledger import Ledger
+from nodesel.policies import CsUcbQ, Eans, Observation, Offer, Paced, Policy, Random
+from nodesel.table import Array
+
+POLICIES: dict[str, type[Policy]] = {kind.name: kind for kind in (Paced, Eans, Random, CsUcbQ)}
+
+
+def policy_named(name: Any, **params: Any) -> Policy:
+    if not isinstance(name, str) or name.lower() not in POLICIES:
+        raise InputError(f"policy is {name!r}, but must be a Policy or one of {', '.join(map(repr, POLICIES))}.")
+    return POLICIES[name.lower()](**params)
+
+
+class Planner:
+    """Call `choose`, run the nodes, then call `finish`."""
+
+    def __init__(
+        self, policy: Policy, budgets: Any, rounds: int, models: int, group_size: int | None, deadline: float
+    ) -> None:
+        self.policy, self.ledger = policy, Ledger(budgets)
+        self.rounds, self.models = whole("rounds", rounds), whole("models", models)
+        self._group_size = None if group_size is None else whole("groupSize", group_size)
+        self.deadline = amount("deadline", deadline, positive=True)
+        self.round = 0
+        """How many have begun."""
+        self.history: list[Run] = []
+
+    def group_size(self, nodes: int) -> int:
+        """Unset, the groups take half of the nodes."""
+        return self._group_size or max(1, nodes // (2 * self.models))
+
+    def check_size(self, nodes: int) -> None:
+        if (size := self.group_size(nodes)) * self.models > nodes:
+            raise InputError(
+                f"A round needs K = {size * self.models} nodes ({self.models} models times a group size of {size}), "
+                f"but there are only N = {nodes}. Use smaller groups, or more nodes."
+            )
+
+    def choose(
+        self,
+        nodes: tuple[str, ...],
+        reserves: Array,
+        data: Array | None = None,
+        most: int | None = None,
+        strict: bool = False,
+        guard: bool = True,
+    ) -> dict[str, int]:
+        """The nodes to run, each with its model. Each is charged its reserve: the most that its round can cost.
+
+        `most` is how many tasks there are. `strict` refuses a short round.
+        """
+        budgets, left = self.ledger.balances(nodes)
+        allowed = left >= reserves if guard else np.ones(len(nodes), bool)
+        size = self.group_size(len(nodes))
+        if most and most < size * self.models:
+            size = -(-most // self.models)
+        wanted = min(size * self.models, most or len(nodes) + size * self.models)
+        if (able := int(allowed.sum())) < (wanted if strict else 1):
+            raise ShortageError(self._shortage(able, wanted, nodes, left, reserves))
+        self.round += 1
+        shape = self.round, self.rounds, self.models, size, self.deadline
+        self._offer = Offer(nodes, budgets, np.maximum(left - reserves, 0), allowed, *shape, data)
+        groups = self.policy.select(self._offer)
+        chosen = dict([(node, model) for model, group in enumerate(groups) for node in group][:most])
+        at = self._positions(nodes, list(chosen))
+        self.ledger.hold(dict(zip(chosen, reserves[at].tolist(), strict=True)))
+        return chosen
+
+    def abandon(self) -> None:
+        """The round that was chosen will not start."""
+        self.round -= 1
+        self.ledger.release()
+
+    def finish(self, runs: Sequence[Run]) -> list[Run]:
+        self.policy.update(self._offer, [Observation(run.node, run.delay, run.energy) for run in runs])
+        for run in runs:
+            self.ledger.settle(run.node, run.energy, run.measured)
+        queues = self.policy.queues([run.node for run in runs]).tolist()
+        mean = float(self.policy.queues(self._offer.nodes).mean())
+        runs = [run._replace(queue=queue, meanQueue=mean) for run, queue in zip(runs, queues, strict=True)]
+        self.history += runs
+        return runs
+
+    def _positions(self, nodes: tuple[str, ...], some: list[str]) -> Array:
+        table = self.ledger.table
+        alive = table.rows(nodes)
+        positions = np.zeros(len(table["spent"]), np.intp)
+        positions[alive] = np.arange(len(nodes))
+        return positions[table.rows(some)]
+
+    def _shortage(self, able: int, wanted: int, nodes: tuple[str, ...], left: Array, reserves: Array) -> str:
+        start = f"Round {self.round + 1} needs {wanted} node{'s' * (wanted > 1)}, but {len(nodes)} are alive"
+        if able == len(nodes):
+            return f"{start}. Start more executors."
+        at = int(np.argmax(np.where(left < reserves, left - reserves, -np.inf)))
+        return (
+            f"{start} and {able} can afford it. Node {nodes[at]!r} has {left[at]:,.1f} J left, and a round may cost it "
+            f"{reserves[at]:,.1f} J: its peak power until a cancelled task stops. Raise budgets, or lower deadline."
+        )

@@ -1,0 +1,126 @@
+"""What a policy is told, and what all policies share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from nodesel.errors import amount, whole
+from nodesel.table import Array, Table
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One round's choice. Each array has a row for each of `nodes`, which are those alive now."""
+
+    nodes: tuple[str, ...]
+    budgets: Array
+    """Joules, for all rounds."""
+    spendable: Array
+    """Joules left, less what the guard holds back."""
+    allowed: Array
+    """Whether the node may be chosen."""
+    round: int
+    """From 1."""
+    rounds: int
+    """T: how many the budgets are meant to last."""
+    models: int
+    """J."""
+    groupSize: int
+    """k."""
+    deadline: float
+    """Dmax, in seconds."""
+    data: Array | None = None
+    """How much each node holds for each model."""
+
+    @property
+    def wanted(self) -> int:
+        """K."""
+        return self.models * self.groupSize
+
+
+class Observation(NamedTuple):
+    """What a chosen node did. One that failed has the deadline as its delay."""
+
+    node: str
+    delay: float
+    energy: float
+
+
+class Policy(ABC):
+    """`seed` breaks ties."""
+
+    name: ClassVar[str]
+    _columns: ClassVar[tuple[str, ...]] = ()
+    _surveys: ClassVar[bool] = False
+    """Whether round 1 runs every node."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self._seed = whole("seed", seed, 0)
+        self._table = Table("count", "queue", *self._columns)
+
+    def select(self, offer: Offer) -> list[list[str]]:
+        """A group of nodes for each model. Where too few are allowed, some groups are short or empty."""
+        # A generator for each round leaves no random state to save.
+        order = np.random.default_rng([self._seed, offer.round]).permutation(np.flatnonzero(offer.allowed))
+        rows = self._table.rows(offer.nodes)[order]
+        if self._surveys and offer.round == 1 and len(order) > offer.wanted:
+            groups = np.array_split(order, offer.models)
+        else:
+            chosen = order[self._choose(offer, order, rows)] if len(order) else order
+            groups = [chosen[at : at + offer.groupSize] for at in range(0, offer.wanted, offer.groupSize)]
+        return [[offer.nodes[at] for at in group] for group in _matched(groups, offer.data)]
+
+    def update(self, offer: Offer, observations: Sequence[Observation]) -> None:
+        """Learn from the nodes that ran, at most once each."""
+        delays = np.array([amount(f"The delay of node {each.node!r}", each.delay) for each in observations])
+        energies = np.array([amount(f"The energy of node {each.node!r}", each.energy) for each in observations])
+        alive, ran = self._table.rows(offer.nodes), self._table.rows([each.node for each in observations])
+        self._table["count"][ran] += 1
+        self._learn(offer, alive, ran, np.minimum(delays, offer.deadline), energies)
+
+    def queues(self, nodes: Sequence[str]) -> Array:
+        """Each node's deficit queue, in joules. For CS-UCB-Q it is the fairness queue, in rounds."""
+        rows = self._table.rows(nodes)
+        return self._table["queue"][rows]
+
+    @abstractmethod
+    def _choose(self, offer: Offer, at: Array, rows: Array) -> Array:
+        """Of the candidates, which are `at` in the offer and `rows` in the table, at most K, a group at a time."""
+
+    @abstractmethod
+    def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
+        """`alive` and `ran` are rows of the table."""
+
+    def _params(self) -> dict[str, Any]:
+        return {"seed": self._seed}
+
+    def _average(self, column: str, ran: Array, values: Array) -> None:
+        means = self._table[column]
+        means[ran] += (values - means[ran]) / self._table["count"][ran]
+
+    def _serve(self, alive: Array, ran: Array, gains: Array | float, drains: Array | float) -> None:
+        """Step the queues of the nodes that are alive."""
+        queue = self._table["queue"]
+        queue[ran] += gains
+        queue[alive] = np.maximum(queue[alive] - drains, 0)
+
+
+def lowest(values: Array, count: int) -> Array:
+    """The positions of the `count` lowest, ascending."""
+    some = np.sort(np.argpartition(values, count)[:count]) if count < len(values) else np.arange(len(values))
+    return some[np.argsort(values[some], kind="stable")]
+
+
+def _matched(groups: list[Array], data: Array | None) -> list[Array]:
+    """The groups in the order of their models, such that the most data is trained on."""
+    if data is None or len(groups) == 1:
+        return groups
+    from scipy.optimize import linear_sum_assignment
+
+    held = np.array([data[group].sum(axis=0) for group in groups])
+    return [groups[at] for at in linear_sum_assignment(held.T, maximize=True)[1]]

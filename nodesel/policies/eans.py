@@ -1,0 +1,38 @@
+"""EANS as published. Its formulas are our reconstruction: see `docs/nodesel-algorithm.md`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nodesel.errors import amount
+from nodesel.policies.base import Offer, Policy, lowest
+from nodesel.table import Array
+
+
+class Eans(Policy):
+    """Takes the lowest confidence bounds of V * delay + queue * energy. A larger V buys less delay with more energy.
+
+    V is in joules squared a second, so a good value depends on the job.
+    """
+
+    name = "eans"
+    _columns = ("cost",)
+    _surveys = True
+
+    def __init__(self, V: float = 200.0, seed: int = 0) -> None:
+        super().__init__(seed)
+        self._weight = amount("V", V)
+
+    def _params(self) -> dict[str, Any]:
+        return super()._params() | {"V": self._weight}
+
+    def _choose(self, offer: Offer, at: Array, rows: Array) -> Array:
+        counts = self._table["count"][rows]
+        bonus = np.sqrt((offer.wanted + 1) * np.log(offer.round) / np.maximum(counts, 1))
+        return lowest(np.where(counts > 0, self._table["cost"][rows] - bonus, -np.inf), offer.wanted)
+
+    def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
+        self._average("cost", ran, self._weight * delays + self._table["queue"][ran] * energies)
+        self._serve(alive, ran, energies, offer.budgets / offer.rounds)

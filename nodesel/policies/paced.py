@@ -1,0 +1,71 @@
+"""Paced EANS: the default. `docs/nodesel-algorithm.md` says how it departs from the paper, and why."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nodesel.policies.base import Offer, Policy, lowest
+from nodesel.table import Array
+
+_EXPLORATION = 0.025  # Times the paper's bonus, in median delays.
+_MEMORY = 0.99  # An observation's weight, a round later.
+_TOGETHERNESS = 0.75  # How far a node's delay counts as that of its group's slowest.
+_SURPRISE, _DOUBT = 1.5, 0.3
+_MOST_GROUPED = 64  # Among more chosen nodes than this, neighbours in delay are alike anyway.
+_TINY = 1e-9
+
+
+class Paced(Policy):
+    """Spreads what is left of each budget over the rounds that are left. It has no V, and no units."""
+
+    name = "paced"
+    _columns = ("weight", "delay", "energy")
+    _surveys = True
+
+    def _choose(self, offer: Offer, at: Array, rows: Array) -> Array:
+        weights, delays, energies, queues = (self._table[name][rows] for name in (*self._columns, "queue"))
+        known = weights > 0
+        delays = delays / (np.median(delays[known]) if known.any() else 1)
+        bonus = _EXPLORATION * np.sqrt((offer.wanted + 1) * np.log(offer.round + 1) / np.maximum(weights, _TINY))
+        turns = max(_rounds_left(offer) * offer.wanted / len(offer.nodes), 1)  # Prices stiffen as the end nears.
+        prices = queues / np.maximum(energies, _TINY) / np.sqrt(turns)
+        costs = np.where(known, delays - bonus + prices, -np.inf)
+        if offer.groupSize > 1 and offer.wanted < min(len(rows), _MOST_GROUPED) and known.all():
+            chosen = _grouped(costs, delays, offer.models, offer.groupSize)
+        else:
+            chosen = lowest(costs, offer.wanted)
+        return chosen[np.argsort(delays[chosen], kind="stable")]
+
+    def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
+        weight, delay, energy = (self._table[name] for name in self._columns)
+        delays, known = np.maximum(delays, _TINY), (weight[ran] > 0) & (delay[ran] > 0)
+        if known.any() and (ratios := delays[known] / delay[ran][known]).max() < 1 / _SURPRISE:
+            # All are much quicker than before, as when workers have warmed up. So, perhaps, are those that sat out.
+            delay *= ratios.min()
+            energy *= ratios.min()
+            weight[:] = np.minimum(weight, _DOUBT)
+        weight *= _MEMORY
+        weight[ran] += 1
+        before = np.where(known, delay[ran], delays)
+        delay[ran] = before * (delays / before) ** (
+            1 / weight[ran]
+        )  # A geometric mean, which one failure barely moves.
+        energy[ran] += (energies - energy[ran]) / weight[ran]
+        self._serve(alive, ran, energies, offer.spendable / _rounds_left(offer))
+
+
+def _rounds_left(offer: Offer) -> int:
+    return max(offer.rounds - offer.round + 1, 1)
+
+
+def _grouped(costs: Array, delays: Array, groups: int, size: int) -> Array:
+    """Take the cheapest group, again and again. A quick node is wasted beside a slow one, so it costs more there."""
+    pool = lowest(costs, 4 * groups * size)
+    pool, chosen = pool[np.argsort(delays[pool], kind="stable")], []
+    for _ in range(groups):
+        waits = delays[pool, None] - delays[pool]  # Row r: the group whose slowest node is r.
+        offers = np.where(np.tri(len(pool), dtype=bool), costs[pool] + _TOGETHERNESS * waits, np.inf)
+        best = lowest(offers[np.sort(offers)[:, :size].sum(axis=1).argmin()], size)
+        chosen.append(pool[best])
+        pool = np.delete(pool, best)
+    return np.concatenate(chosen)

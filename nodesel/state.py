@@ -1,0 +1,78 @@
+"""A scheduler's settings, ledger and policy as one JSON file. `docs/nodesel-algorithm.md` describes the format."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nodesel.errors import InputError, whole
+from nodesel.planner import Planner
+
+FORMAT_VERSION = 1
+_FORMAT = "nodesel-state"
+_MOST_BYTES = 256 << 20
+
+
+def local(path: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(path):
+        raise InputError(f"{path} is a URL, but a scheduler's state is a file on the driver. Use a mounted folder.")
+    return Path(path).absolute()
+
+
+def write(path: Path, settings: dict[str, Any], planner: Planner) -> None:
+    """The old file stays until the new one is whole."""
+    policy = planner.policy
+    stored = {
+        "format": _FORMAT,
+        "formatVersion": FORMAT_VERSION,
+        "settings": settings,
+        "round": planner.round,
+        "ledger": planner.ledger.table.to_json(),
+        "policy": {"name": policy.name, "params": policy._params(), "nodes": policy._table.to_json()},
+    }
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding="utf-8") as file:
+            json.dump(stored, file, allow_nan=False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"The scheduler's state cannot be written to {path}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[dict[str, Any]]:
+    """Gives the file's object. What goes wrong while it is taken apart is reported as damage."""
+    if not path.is_file():
+        raise InputError(f"There is no scheduler's state at {path}. Check the path.")
+    try:
+        if path.stat().st_size > _MOST_BYTES or (stored := json.loads(path.read_bytes()))["format"] != _FORMAT:
+            raise ValueError("it is another kind of file")
+        if stored["formatVersion"] != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {stored['formatVersion']}, but this release reads version "
+                f"{FORMAT_VERSION}. Upgrade fregata-py."
+            )
+        yield stored
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path} is not a whole scheduler's state ({error!r:.100}). Restore a good copy.") from None
+
+
+def resume(planner: Planner, stored: dict[str, Any]) -> None:
+    """Fill a new planner. What was spent always carries over; what was learnt, if the policy is the same."""
+    planner.round = whole("The state's round", stored["round"], 0)
+    planner.ledger.table.restore(stored["ledger"])
+    if stored["policy"]["name"] == planner.policy.name:
+        planner.policy._table.restore(stored["policy"]["nodes"])

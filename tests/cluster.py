@@ -1,0 +1,116 @@
+"""A standalone master with labelled workers, as real processes on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pyspark
+
+_SPARK_CLASS = Path(pyspark.__file__).parent / "bin" / "spark-class"
+EXECUTORS = {
+    "spark.executor.memory": "512m",
+    "spark.executor.cores": "1",
+    "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[1]),
+}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for_port(port, process, log):
+    def is_open():
+        assert process.poll() is None, log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(is_open)
+
+
+def wait_until(condition, seconds=180, pause=0.2):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It did not happen in time."
+        time.sleep(pause)
+
+
+class Standalone:
+    def __init__(self, folder):
+        self._folder, self._port, self._daemons = folder, free_port(), {}
+        self.url = f"spark://127.0.0.1:{self._port}"
+
+    def _start(self, name, kind, *args, **variables):
+        environment = os.environ | variables | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
+        environment |= {"SPARK_DAEMON_MEMORY": "256m", "SPARK_LOCAL_DIRS": str(self._folder)}
+        environment["SPARK_DAEMON_JAVA_OPTS"] = "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false"
+        command = [_SPARK_CLASS, f"org.apache.spark.deploy.{kind}", "--host", "127.0.0.1", "--webui-port", "0", *args]
+        with (self._folder / f"{name}.log").open("a") as log:
+            self._daemons[name] = subprocess.Popen(command, cwd=self._folder, env=environment, stdout=log, stderr=log)
+
+    def start_master(self):
+        self._start("master", "master.Master", "--port", str(self._port))
+        wait_for_port(self._port, self._daemons["master"], self._folder / "master.log")
+
+    def add(self, label):
+        options = "--cores", "1", "--memory", "1g", "--work-dir", str(self._folder / label), self.url
+        self._start(label, "worker.Worker", *options, NODESEL_NODE=label)
+
+    def kill_executor(self, label):
+        """Its worker starts another, under a new id."""
+        _signal(psutil.Process(self._daemons[label].pid).children(recursive=True))
+
+    @contextmanager
+    def slowed(self, label, running=0.15, period=0.1):
+        """The node's executor and Python workers run for only a share of the time, as on a slow machine."""
+        done, worker = threading.Event(), psutil.Process(self._daemons[label].pid)
+
+        def throttle():
+            while not done.wait(running * period):
+                _signal(family, signal.SIGSTOP)
+                time.sleep((1 - running) * period)
+                _signal(family, signal.SIGCONT)
+
+        family, thread = worker.children(recursive=True), threading.Thread(target=throttle)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def remove(self, label):
+        daemon = self._daemons.pop(label)
+        parent = psutil.Process(daemon.pid)
+        _signal([parent, *parent.children(recursive=True)])
+        daemon.wait()
+
+    def stop(self):
+        for label in list(self._daemons):
+            self.remove(label)
+
+
+def _signal(processes, number=signal.SIGKILL):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+@contextmanager
+def standalone(folder, labels):
+    cluster = Standalone(Path(folder))
+    try:
+        cluster.start_master()
+        for label in labels:
+            cluster.add(label)
+        yield cluster
+    finally:
+        cluster.stop()

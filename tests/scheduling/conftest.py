@@ -1,0 +1,12 @@
+import pytest
+
+from nodesel import Scheduler
+from tests.cluster import wait_until
+
+
+@pytest.fixture
+def scheduler(nodes, spark):
+    """Makes schedulers for the four labelled nodes, once all are alive."""
+    probe = Scheduler(spark, 1)
+    wait_until(lambda: list(probe.nodes()) == list("abcd"))
+    return lambda budgets=1e6, **settings: Scheduler(spark, budgets, **settings)

@@ -1,0 +1,123 @@
+"""Scheduled fits and swarms, on four labelled workers."""
+
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+from pyspark.sql import functions as F
+
+from deepforest_spark import DeepForestClassifier
+from fregata_py import rdd, swarm
+from fregata_py.classification import LogisticRegression, SoftmaxRegression
+from nodesel import SchedulingError
+from tests.cluster import wait_until
+from tests.forest.test_backup import same
+from tests.frames import frame
+from tests.synthetic import blobs, checkerboard
+
+
+@pytest.fixture(scope="module")
+def data(nodes, spark):
+    """Sorted by label."""
+    x, y = blobs(50_000, 4, spread=2)
+    return frame(spark, x[np.argsort(y)], np.sort(y), parts=4)
+
+
+@pytest.fixture(scope="module")
+def held_out(nodes, spark):
+    return frame(spark, *blobs(5000, 4, seed=1, spread=2))
+
+
+@pytest.fixture(scope="module")
+def ordinary(data, held_out):
+    return LogisticRegression().fit(data).evaluate(held_out).accuracy
+
+
+def test_a_slowed_or_exhausted_node_gets_fewer_shards(nodes, scheduler, data, held_out, ordinary):
+    LogisticRegression(numPartitions=4).setScheduler(scheduler()).fit(data)  # Every node compiles the kernels.
+    limited = scheduler({"a": 1e6, "b": 1e6, "c": 1e6, "d": 64}, meter=lambda usage: 2, peakPower=1)
+    with nodes.slowed("a"):
+        model = LogisticRegression().setScheduler(limited).fit(data)
+    shards = {node: spending.shards for node, spending in model.summary.nodes.items()}
+    assert sum(shards.values()) == model.summary.numPartitions == 32
+    assert shards["d"] == 1 and 2 * shards["a"] < min(shards["b"], shards["c"])
+    assert {node: each.energy for node, each in model.summary.nodes.items()} == {
+        node: account.spent for node, account in limited.accounts.items()
+    }
+    assert model.evaluate(held_out).accuracy > ordinary - 0.01
+
+
+def killing(nodes, scheduler, node, turn):
+    """Kill a node's executor once it has been charged for that round or a later one."""
+
+    def watch():
+        wait_until(lambda: scheduler._planner.round >= turn and node in scheduler._planner.ledger._held, pause=0.005)
+        nodes.kill_executor(node)
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    return thread
+
+
+def test_a_failed_shard_is_queued_again_and_no_row_is_dropped(nodes, scheduler, data):
+    everyone = scheduler(groupSize=4)
+    killer = killing(nodes, everyone, "b", 2)
+    model = LogisticRegression(numPartitions=12, solver="gsa-paper").setScheduler(everyone).fit(data)
+    killer.join()
+    assert model.summary.nodes["b"].failures >= 1
+    assert sum(each.shards for each in model.summary.nodes.values()) == 12
+
+
+def test_every_row_is_learnt_from(spark, scheduler):
+    """Each row has a feature of its own, which gets a weight only if the row was seen."""
+    rows = frame(spark, np.eye(300), np.arange(300) % 2).select("label", "features")
+    for estimator, source in (LogisticRegression, rows), (rdd.LogisticRegression, rows.rdd.map(tuple)):
+        model = estimator(maxIter=1, numPartitions=7).setScheduler(scheduler()).fit(source)
+        assert np.array_equal(np.sign(model.coefficients.toArray()), np.arange(300) % 2 * 2 - 1)
+
+
+def test_a_shard_that_can_never_finish_is_named(scheduler, data):
+    with pytest.raises(SchedulingError, match=r"Shard 0 was tried 4 times.*deadline"):
+        LogisticRegression(numPartitions=1).setScheduler(scheduler(deadline=0.001)).fit(data)
+
+
+def test_a_scheduled_cascade_is_the_ordinary_one_even_if_an_executor_dies(nodes, spark, scheduler):
+    rows, estimator = frame(spark, *checkerboard(2000)), DeepForestClassifier(numTrees=8, maxLayers=2, numBlocks=2)
+    expected = estimator.fit(rows)
+    limited = scheduler({"a": 0, "b": 1e6, "c": 1e6, "d": 1e6}, groupSize=3, deadline=300)
+    killer = killing(nodes, limited, "c", 10)
+    model = estimator.setScheduler(limited).fit(rows)
+    killer.join()
+    assert same(model, expected)
+    assert list(model.summary.nodes) == ["b", "c", "d"] and model.summary.nodes["c"].failures
+    assert not spark.sparkContext._jsc.getPersistentRDDs()
+
+
+def test_a_swarm_trains_models_side_by_side(spark, scheduler, data, held_out, ordinary):
+    two, two_test = (each.withColumn("label", F.col("label") == 0) for each in (data, held_out))
+    jobs = [(SoftmaxRegression(), data), (LogisticRegression(), two)]
+    four, binary = swarm.fit(scheduler(rounds=6, models=2, groupSize=1), jobs)
+    assert four.evaluate(held_out).accuracy > ordinary - 0.01 and binary.evaluate(two_test).areaUnderROC > 0.8
+    assert four.summary.passes == binary.summary.passes == 6
+    assert Counter(run.round for run in four.summary.runs) == {1: 2, 2: 1, 3: 1, 4: 1, 5: 1, 6: 1}
+    assert not spark.sparkContext._jsc.getPersistentRDDs()
+
+
+def test_a_swarm_learns_only_from_the_nodes_that_ran(spark, scheduler):
+    ids = np.arange(400)
+    rows = frame(spark, np.eye(400), ids % 2).withColumn("site", F.expr("substr('abcd', int(id / 100) + 1, 1)"))
+    limited = scheduler({"a": 1e6, "b": 0, "c": 1e6, "d": 0})
+    (model,) = swarm.fit(limited, [(LogisticRegression(), rows)], nodeCol="site", numRounds=2)
+    assert np.array_equal(model.coefficients.toArray() != 0, ids // 100 % 2 == 0)
+    with pytest.raises(ValueError, match="names the node 'x'"):
+        swarm.fit(limited, [(LogisticRegression(), rows.withColumn("site", F.lit("x")))], nodeCol="site")
+
+
+def test_a_swarm_leaves_a_failed_node_out(nodes, scheduler, data, held_out, ordinary):
+    everyone = scheduler(rounds=4, groupSize=4)
+    killer = killing(nodes, everyone, "a", 2)
+    (model,) = swarm.fit(everyone, [(SoftmaxRegression(), data)])
+    killer.join()
+    assert model.summary.nodes["a"].failures == 1 and model.summary.passes == 4
+    assert model.evaluate(held_out).accuracy > ordinary - 0.01
