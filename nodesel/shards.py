@@ -11,7 +11,7 @@ from typing import Any
 
 from nodesel.errors import InputError, PlacementError, SchedulingError
 from nodesel.history import DONE, Run
-from nodesel.placement.base import Executor, Job
+from nodesel.placement.base import Executor, Job, collecting
 from nodesel.scheduler import Result, Scheduler, Task
 from nodesel.worker import PLACED, Report
 
@@ -60,7 +60,7 @@ class Dealer(ExitStack):
         def launch(task: Task, executor: Executor) -> Job:
             index = queue.take()
             order = self._scheduler._order(partial(work, index), executor)
-            return self._moved(executor, rows, index).mapPartitions(order).collect
+            return collecting(self._moved(executor, rows, index).mapPartitions(order))
 
         done = queue.settle(self._round(launch, most=len(queue)))
         return [done[index].value for index in sorted(done)]
@@ -96,7 +96,7 @@ class Dealer(ExitStack):
             if key not in self._homes:
                 self._homes[key] = _cached(self._moved(executor, rows[task.model], index), self)
             order = self._scheduler._order(partial(works[task.model], index), executor)
-            return self._homes[key].mapPartitions(order).collect
+            return collecting(self._homes[key].mapPartitions(order))
 
         return self._round(launch, held, only=lambda node: any(held.get(node, ())))
 

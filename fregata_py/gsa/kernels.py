@@ -31,7 +31,7 @@ def table_width(outputs: int) -> int:
 @kernel
 def mass(clock: float) -> float:
     """The summed weights of the iterates so far, where iterate t weighs t."""
-    return max(clock * (clock + 1) / 2, 1.0)
+    return clock * (clock + 1) / 2
 
 
 @kernel
@@ -152,7 +152,7 @@ def learn(
         steps[CLOCK] += 1
         for k in range(outputs):
             gradient[k] = sums[WEIGHTS + k]
-            foreseen[i, k] = gradient[k] - sums[WEIGHTS + outputs + k] / earlier
+            foreseen[i, k] = gradient[k] - sums[WEIGHTS + outputs + k] / max(earlier, 1e-9)
         if norm == 0:
             continue
 

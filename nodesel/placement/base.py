@@ -43,6 +43,11 @@ class Ending(NamedTuple):
 Job = Callable[[], list[Any]]
 
 
+def collecting(rows: Any) -> Job:
+    rows.id()  # Pickles the RDD's functions now, so that a failure is raised to the caller, and blamed on no node.
+    return rows.collect
+
+
 class Placement(ABC):
     def __init__(self, spark: Any) -> None:
         self.spark = spark

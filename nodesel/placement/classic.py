@@ -13,7 +13,7 @@ from pyspark import RDD
 from pyspark.serializers import NoOpSerializer
 
 from nodesel.errors import PlacementError
-from nodesel.placement.base import PROBE_SECONDS, Executor, Job, Placement
+from nodesel.placement.base import PROBE_SECONDS, Executor, Job, Placement, collecting
 from nodesel.worker import Work, identify
 
 _WAIT = "spark.locality.wait.process"
@@ -32,7 +32,7 @@ class ClassicPlacement(Placement):
         try:
             self._context = spark.sparkContext
             self._jvm, self._scala = self._context._jvm, self._context._jsc.sc()
-            self._tag = self._jvm.org.apache.spark.api.java.JavaSparkContext.fakeClassTag()
+            self._tag = self._jvm.scala.reflect.ClassTag.Object()
             self._is_local = self._scala.isLocal()
             self._anchor("", "")
         except (Py4JError, AttributeError) as error:
@@ -88,7 +88,7 @@ class ClassicPlacement(Placement):
         self._known = {}
 
     def job(self, anchor: Any, work: Work) -> Job:
-        return RDD(anchor, self._context, NoOpSerializer()).mapPartitions(lambda _: work(iter(()))).collect
+        return collecting(RDD(anchor, self._context, NoOpSerializer()).mapPartitions(lambda _: work(iter(()))))
 
     def moved(self, anchor: Any, rows: RDD[Any], index: int) -> RDD[Any]:
         """One partition of `rows`, as an RDD that is computed where the anchor is."""

@@ -10,7 +10,7 @@ from nodesel.table import Array
 _EXPLORATION = 0.025  # Times the paper's bonus, in median delays.
 _MEMORY = 0.99  # An observation's weight, a round later.
 _TOGETHERNESS = 0.75  # How far a node's delay counts as that of its group's slowest.
-_SURPRISE, _DOUBT = 1.5, 0.3
+_SURPRISE = 2.0
 _MOST_GROUPED = 64  # Among more chosen nodes than this, neighbours in delay are alike anyway.
 _TINY = 1e-9
 
@@ -39,11 +39,9 @@ class Paced(Policy):
     def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
         weight, delay, energy = (self._table[name] for name in self._columns)
         delays, known = np.maximum(delays, _TINY), (weight[ran] > 0) & (delay[ran] > 0)
-        if known.any() and (ratios := delays[known] / delay[ran][known]).max() < 1 / _SURPRISE:
+        if known.any() and (_SURPRISE * delays < delay[ran])[known].all():
             # All are much quicker than before, as when workers have warmed up. So, perhaps, are those that sat out.
-            delay *= ratios.min()
-            energy *= ratios.min()
-            weight[:] = np.minimum(weight, _DOUBT)
+            weight[:] = 0
         weight *= _MEMORY
         weight[ran] += 1
         before = np.where(known, delay[ran], delays)

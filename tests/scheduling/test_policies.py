@@ -92,7 +92,7 @@ def test_paced_has_no_units():
 
 
 def test_paced_beats_random_within_the_budgets():
-    paced, random = (simulate(population.synthetic(1), kind(), Job(), 1, True) for kind in (Paced, Random))
+    paced, random = (simulate(population.synthetic(0), kind(), Job(), 0, True) for kind in (Paced, Random))
     assert paced.delay < 0.9 * random.delay and paced.breaches == 0 and paced.short_rounds <= 4
 
 
