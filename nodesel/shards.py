@@ -136,7 +136,7 @@ class Queue:
 
 def prepare(rows: Any) -> Any:
     """Run the stages before these rows now, so that no round's deadline has to cover them."""
-    rows.context.runJob(rows, lambda _: [], [0])
+    rows._jrdd.isEmpty()  # In the JVM, since a Python worker that reads only some of its rows is not reused.
     return rows
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -88,7 +88,11 @@ class ClassicPlacement(Placement):
         self._known = {}
 
     def job(self, anchor: Any, work: Work) -> Job:
-        return collecting(RDD(anchor, self._context, NoOpSerializer()).mapPartitions(lambda _: work(iter(()))))
+        def task(rows: Iterable[Any]) -> Iterable[Any]:
+            list(rows)  # Spark does not reuse a Python worker that leaves input unread.
+            return work(iter(()))
+
+        return collecting(RDD(anchor, self._context, NoOpSerializer()).mapPartitions(task))
 
     def moved(self, anchor: Any, rows: RDD[Any], index: int) -> RDD[Any]:
         """One partition of `rows`, as an RDD that is computed where the anchor is."""

@@ -46,13 +46,17 @@ def test_a_straggler_is_stopped_even_inside_compiled_code(spark, scheduler, tmp_
             (tmp_path / "pid").write_text(str(os.getpid()))
             ctypes.PyDLL(None).sleep(600)  # It holds the GIL.
 
-    scheduler().run(whereabouts)  # Starts the Python workers.
-    timed = scheduler(deadline=4, cancelLag=1, peakPower=10)
+    timed = scheduler(deadline=9, cancelLag=1, peakPower=10)
     runs = {result.run.node: result.run for result in timed.run(hang)}
     assert {node: run.status for node, run in runs.items()} == dict.fromkeys("acd", "done") | {"b": "late"}
-    assert (runs["b"].delay, runs["b"].energy, runs["b"].measured) == (4, 50, False)
+    assert (runs["b"].delay, runs["b"].energy, runs["b"].measured) == (9, 100, False)
     wait_until(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())))
     wait_until(lambda: not spark.sparkContext.statusTracker().getActiveJobsIds())
+
+
+def test_python_workers_are_reused(scheduler):
+    everyone = scheduler(groupSize=4)
+    assert len({result.value for _ in range(6) for result in everyone.run(lambda task: os.getpid())}) < 12
 
 
 def test_a_crashed_task_is_not_run_again(scheduler, tmp_path):
