@@ -51,7 +51,7 @@ class Ledger:
 
     def __init__(self, budgets: Any) -> None:
         self.budgets = PerNode("budgets", budgets)
-        self.table = Table("spent", "measured", "tasks")
+        self.table = Table("spent", "measured", "tasks", "peak")
         self._held: dict[str, float] = {}
         self._last: tuple[Sequence[str], Array] = (), np.zeros(0)
 
@@ -61,6 +61,12 @@ class Ledger:
             self._last = nodes, self.budgets.of(nodes)
         rows = self.table.rows(nodes)
         return self._last[1], self._last[1] - self.table["spent"][rows]
+
+    def peak(self, node: str, at_least: float = 0.0) -> float:
+        """The most watts that a node has been found to draw, where that was more than expected."""
+        (row,) = self.table.rows([node])
+        self.table["peak"][row] = watts = max(self.table["peak"].item(row), at_least)
+        return watts
 
     def hold(self, reserves: Mapping[str, float]) -> None:
         """Charge each node that is about to run. What an unfinished round held stays charged."""

@@ -51,8 +51,7 @@ class PowerModel:
     def _read(self, usage: Usage) -> tuple[float, bool]:
         if usage.raplJoules:  # Virtual machines can show counters that never move.
             return usage.raplJoules, True
-        busy = min(usage.cpuSeconds, usage.cores * usage.seconds)
-        return self.idleWatts * usage.seconds + self.coreWatts * busy, False
+        return self.idleWatts * usage.seconds + self.coreWatts * usage.cpuSeconds, False
 
 
 DEFAULT = PowerModel(rapl=rapl.ROOT)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,10 +55,11 @@ class Planner:
         most: int | None = None,
         strict: bool = False,
         guard: bool = True,
+        avoid: Collection[str] = (),
     ) -> dict[str, int]:
         """The nodes to run, each with its model. Each is charged its reserve: the most that its round can cost.
 
-        `most` is how many tasks there are. `strict` refuses a short round.
+        `most` is how many tasks there are. `strict` refuses a short round. Nodes to `avoid` run only if no other can.
         """
         budgets, left = self.ledger.balances(nodes)
         allowed = left >= reserves if guard else np.ones(len(nodes), bool)
@@ -68,12 +69,16 @@ class Planner:
         wanted = min(size * self.models, most or len(nodes) + size * self.models)
         if (able := int(allowed.sum())) < (wanted if strict else 1):
             raise ShortageError(self._shortage(able, wanted, nodes, left, reserves))
-        self.round += 1
-        shape = self.round, self.rounds, self.models, size, self.deadline
+        if avoid and (others := allowed & [node not in avoid for node in nodes]).any():
+            allowed = others
+        shape = self.round + 1, self.rounds, self.models, size, self.deadline
         self._offer = Offer(nodes, budgets, np.maximum(left - reserves, 0), allowed, *shape, data)
         groups = self.policy.select(self._offer)
         chosen = dict([(node, model) for model, group in enumerate(groups) for node in group][:most])
         at = self._positions(nodes, list(chosen))
+        if not allowed[at].all():
+            raise InputError("The policy chose a node that cannot pay. Its select must keep to offer.allowed.")
+        self.round += 1
         self.ledger.hold(dict(zip(chosen, reserves[at].tolist(), strict=True)))
         return chosen
 

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,13 +16,14 @@ import numpy as np
 from nodesel import history, meters, state
 from nodesel.errors import InputError, ShortageError, amount
 from nodesel.history import DECLINED, DONE, FAILED, LATE, Run
-from nodesel.ledger import Account, PerNode
+from nodesel.ledger import Account
 from nodesel.placement import placement_for
 from nodesel.placement.base import Ending, Executor, Job
 from nodesel.planner import Planner, policy_named
 from nodesel.policies import Policy
 from nodesel.table import Array
-from nodesel.worker import Order, Report, Work
+from nodesel.tariff import Tariff
+from nodesel.worker import Order, Report, Work, call
 
 _RETURN_SECONDS = 30.0  # How long a round waits when no executor at all is alive.
 
@@ -93,19 +94,16 @@ class Scheduler:
             raise InputError(f"whenShort is {whenShort!r}, but must be 'run' or 'stop'.")
         policy = policy if isinstance(policy, Policy) else policy_named(policy)
         planner = self._planner = Planner(policy, budgets, rounds, models, groupSize, deadline)
-        self._lag, self._meter = amount("cancelLag", cancelLag), meters.as_meter(meter)
-        self._peaks = None if peakPower is None else PerNode("peakPower", peakPower, positive=True)
-        if self._peaks is None and not isinstance(self._meter, meters.PowerModel):
-            raise InputError("A meter of your own needs peakPower, so that the guard knows what a round can cost.")
+        tariff = self._tariff = Tariff(planner.ledger, meter, peakPower, planner.deadline, cancelLag)
         self._settings: dict[str, Any] = {
             "budgets": planner.ledger.budgets.value,
             "rounds": planner.rounds,
             "models": planner.models,
             "groupSize": groupSize and int(groupSize),
             "deadline": planner.deadline,
-            "cancelLag": self._lag,
-            "peakPower": self._peaks and self._peaks.value,
-            "meter": asdict(self._meter) if isinstance(self._meter, meters.PowerModel) else None,
+            "cancelLag": tariff.lag,
+            "peakPower": tariff.peaks and tariff.peaks.value,
+            "meter": asdict(tariff.meter) if isinstance(tariff.meter, meters.PowerModel) else None,
             "whenShort": whenShort,
         }
         self._path = None if statePath is None else state.local(statePath)
@@ -124,7 +122,7 @@ class Scheduler:
             raise InputError(f"run needs a function of a Task, not a {type(function).__name__}.")
 
         def launch(task: Task, executor: Executor) -> Job:
-            return self._placement.job(executor.anchor, self._order(partial(_call, function, task), executor))
+            return self._placement.job(executor.anchor, self._order(partial(call, function, task), executor))
 
         return self._round(launch, data)
 
@@ -156,20 +154,25 @@ class Scheduler:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings, the ledger and what the policy has learnt, to a file on the driver."""
         with self._lock:
-            state.write(state.local(path), self._settings, self._planner)
+            path = state.local(path)
+            state.write(path, self._settings | {"statePath": path == self._path}, self._planner)
 
     @classmethod
     def load(cls, spark: Any, path: str | os.PathLike[str], **changes: Any) -> Scheduler:
-        """Go on from a saved state. `changes` replace saved settings; a meter of your own must be given again."""
+        """Go on from a saved state. `changes` replace saved settings; a meter of your own must be given again.
+
+        A file that was a `statePath` goes on being one.
+        """
         with state.reading(state.local(path)) as stored:
             settings = dict(stored["settings"])
             if settings["meter"] is None and "meter" not in changes:
                 raise InputError(f"{path} was saved with a meter of your own. Pass it to load, as meter=.")
             settings["meter"] = settings["meter"] and meters.PowerModel(**settings["meter"])
+            settings["statePath"] = path if settings["statePath"] else None
             if "policy" not in changes:
                 settings["policy"] = policy_named(stored["policy"]["name"], **stored["policy"]["params"])
         scheduler = cls(spark, **settings | changes)
-        if not scheduler._planner.round:  # Otherwise a statePath among the changes has been resumed from.
+        if not scheduler._planner.round:  # Otherwise it has resumed from its statePath.
             with state.reading(state.local(path)) as stored:
                 state.resume(scheduler._planner, stored)
         return scheduler
@@ -186,7 +189,7 @@ class Scheduler:
         self.close()
 
     def _order(self, work: Work, executor: Executor, ticket: str = "") -> Order:
-        return Order(work, executor.mark, self._planner.deadline, getattr(self._meter, "rapl", None), ticket)
+        return Order(work, executor.mark, self._planner.deadline, getattr(self._tariff.meter, "rapl", None), ticket)
 
     def _alive(self) -> dict[str, list[Executor]]:
         """The first look refuses settings that do not fit the cluster. Later ones make do."""
@@ -203,7 +206,7 @@ class Scheduler:
             time.sleep(1)
         if not found:
             raise ShortageError("No executor is alive. Start some; under dynamic allocation, set minExecutors.")
-        settings = [planner.ledger.budgets, *filter(None, [self._peaks])]
+        settings = [planner.ledger.budgets, *filter(None, [self._tariff.peaks])]
         if not self._has_looked:
             for setting in settings:
                 setting.of(list(found))
@@ -219,6 +222,7 @@ class Scheduler:
         launch: Launch,
         data: Mapping[str, Sequence[float]] | None = None,
         most: int | None = None,
+        avoid: Collection[str] = (),
         only: Callable[[str], bool] = lambda node: True,
     ) -> list[Result]:
         """`most` is how many tasks there are, and `only` picks the nodes that can take one."""
@@ -227,10 +231,9 @@ class Scheduler:
             alive = {node: each for node, each in self._alive().items() if only(node)}
             executors = {node: each[planner.round % len(each)] for node, each in alive.items()}
             nodes = tuple(executors)
-            peaks = {node: self._peak(executor) for node, executor in executors.items()}
-            reserves = np.array(list(peaks.values())) * (planner.deadline + self._lag)
+            reserves = np.array([self._tariff.reserve(executor) for executor in executors.values()])
             strict = self._settings["whenShort"] == "stop"
-            chosen = planner.choose(nodes, reserves, _holdings(data, nodes, planner.models), most, strict)
+            chosen = planner.choose(nodes, reserves, _holdings(data, nodes, planner.models), most, strict, avoid=avoid)
             tasks = [Task(planner.round, model, node) for node, model in chosen.items()]
             try:
                 jobs = [launch(task, executors[task.node]) for task in tasks]
@@ -244,59 +247,34 @@ class Scheduler:
             self._autosave()
         return [result._replace(run=run) for result, run in zip(results, runs, strict=True)]
 
+    def _results(self, tasks: list[Task], executors: list[Executor], endings: list[Ending]) -> list[Result]:
+        deadline, results = self._planner.deadline, []
+        reports = [_report(ending, deadline) for ending in endings]
+        charges = self._tariff.charges(executors, endings, reports)
+        for task, executor, ending, report, charge in zip(tasks, executors, endings, reports, charges, strict=True):
+            if report.status == DECLINED:
+                self._placement.doubt(executor)
+            done, values = report.status == DONE, (ending.items or [])[:-1]
+            run = Run(*task, ending.seconds if done else deadline, *charge, report.status, executor.id)
+            results.append(Result(run, values[0] if done and values else None, report.error))
+        return results
+
     def _autosave(self) -> None:
         if self._path:
             self.save(self._path)
 
-    def _peak(self, executor: Executor) -> float:
-        if self._peaks:
-            return float(self._peaks.of([executor.node])[0])
-        assert isinstance(self._meter, meters.PowerModel)
-        return self._meter._peak(executor.cores)
-
-    def _results(self, tasks: list[Task], executors: list[Executor], endings: list[Ending]) -> list[Result]:
-        """A task that could not report is charged its peak power for as long as it may have run."""
-        deadline, results = self._planner.deadline, []
-        reports = [_report(ending, deadline) for ending in endings]
-        used = [
-            meters.Usage(executor.node, executor.host, *report.used[:3], executor.cores, report.used[3])
-            for executor, report in zip(executors, reports, strict=True)
-            if report.used
-        ]
-        usages = {usage.node: usage for usage in meters.shared(used)}
-        for task, executor, ending, report in zip(tasks, executors, endings, reports, strict=True):
-            worst = self._peak(executor) * (deadline + self._lag)
-            if report.used:
-                energy, measured = self._meter._read(usages[task.node])
-            else:
-                energy, measured = worst if ending.late else self._peak(executor) * ending.seconds, False
-            if energy > worst:
-                warnings.warn(
-                    f"Node {task.node!r} drew more than its peakPower. Raise that, or budgets can be exceeded.",
-                    stacklevel=4,
-                )
-            if report.status == DECLINED:
-                self._placement.doubt(executor)
-            done = report.status == DONE
-            run = Run(*task, ending.seconds if done else deadline, energy, measured, report.status, executor.id)
-            values = (ending.items or [])[:-1]
-            results.append(Result(run, values[0] if done and values else None, report.error))
-        return results
-
-
-def _call(function: Callable[[Task], Any], task: Task, _: Iterator[Any]) -> list[Any]:
-    return [function(task)]
-
 
 def _report(ending: Ending, deadline: float) -> Report:
     if ending.late:
-        return Report(LATE, f"The task was cancelled at the deadline of {deadline:g} s.")
+        return Report(LATE, f"The task was still running, or waiting for a slot, at the deadline of {deadline:g} s.")
     return ending.items[-1] if ending.items else Report(FAILED, ending.error)
 
 
 def _holdings(data: Mapping[str, Sequence[float]] | None, nodes: Sequence[str], models: int) -> Array | None:
     if data is None:
         return None
+    if not isinstance(data, Mapping):
+        raise InputError(f"data must be a dict from each node to a list of amounts, not a {type(data).__name__}.")
     for node, held in data.items():
         if np.shape(held) != (models,):
             raise InputError(f"data[{node!r}] is {held!r}, but must be a list of {models}: an amount for each model.")

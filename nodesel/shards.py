@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -58,11 +58,11 @@ class Dealer(ExitStack):
         """One round over the next shards of the queue. Gives the one value of each that is done, in their order."""
 
         def launch(task: Task, executor: Executor) -> Job:
-            index = queue.take()
+            index = queue.take(task.node)
             order = self._scheduler._order(partial(work, index), executor)
             return collecting(self._moved(executor, rows, index).mapPartitions(order))
 
-        done = queue.settle(self._round(launch, most=len(queue)))
+        done = queue.settle(self._round(launch, most=len(queue), avoid=queue.spurned()))
         return [done[index].value for index in sorted(done)]
 
     def kept(self, rows: Any, work: ShardWork, holder: ExitStack) -> Any:
@@ -71,7 +71,7 @@ class Dealer(ExitStack):
         made: dict[int, Any] = {}
 
         def launch(task: Task, executor: Executor) -> Job:
-            index = queue.take()
+            index = queue.take(task.node)
             order = self._scheduler._order(partial(work, index), executor, uuid.uuid4().hex)
             if index in made:
                 made[index].unpersist()
@@ -79,7 +79,7 @@ class Dealer(ExitStack):
             return partial(_reports, made[index], order.ticket)
 
         while queue:
-            queue.settle(self._round(launch, most=len(queue)))
+            queue.settle(self._round(launch, most=len(queue), avoid=queue.spurned()))
         return rows.context.union([made[index] for index in sorted(made)]).filter(lambda item: not _is_report(item))
 
     def at_home(
@@ -107,14 +107,21 @@ class Queue:
     def __init__(self, rows: Any) -> None:
         self._left = deque(range(rows.getNumPartitions()))
         self._taken: list[int] = []
-        self._failures: Counter[int] = Counter()
+        self._failures: dict[int, list[str]] = {}
 
     def __len__(self) -> int:
         return len(self._left)
 
-    def take(self) -> int:
-        self._taken.append(self._left.popleft())
-        return self._taken[-1]
+    def take(self, node: str) -> int:
+        """The next shard that has not failed on this node, if there is one."""
+        index = next((each for each in self._left if node not in self._failures.get(each, ())), self._left[0])
+        self._left.remove(index)
+        self._taken.append(index)
+        return index
+
+    def spurned(self) -> set[str]:
+        """The nodes on which every shard that is left has failed."""
+        return set.intersection(*(set(self._failures.get(each, ())) for each in self._left))
 
     def settle(self, results: Sequence[Result]) -> dict[int, Result]:
         """The results of the shards taken, in that order. Gives those that are done."""
@@ -123,9 +130,9 @@ class Queue:
             if result.run.status == DONE:
                 done[index] = result
                 continue
-            self._failures[index] += 1
+            self._failures.setdefault(index, []).append(result.run.node)
             self._left.appendleft(index)
-            if self._failures[index] == TRIES:
+            if len(self._failures[index]) == TRIES:
                 raise SchedulingError(
                     f"Shard {index} was tried {TRIES} times, last on node {result.run.node!r}. If it is too slow, "
                     f"raise the scheduler's deadline. {result.error}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,9 +20,9 @@ _MOST_BYTES = 256 << 20
 
 
 def local(path: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(path):
+    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
         raise InputError(f"{path} is a URL, but a scheduler's state is a file on the driver. Use a mounted folder.")
-    return Path(path).absolute()
+    return Path(path).expanduser().absolute()
 
 
 def write(path: Path, settings: dict[str, Any], planner: Planner) -> None:

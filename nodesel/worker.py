@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import hashlib
 import os
+import pickle
 import socket
 import sys
 import time
@@ -58,6 +59,23 @@ class Report:
     error: str = ""
     used: tuple[float, float, float, float | None] | None = None
     """Its start, its seconds, its CPU seconds, and its host's joules."""
+
+
+class _Sealed:
+    """A value that is already pickled, and arrives as itself."""
+
+    def __init__(self, value: Any) -> None:
+        from pyspark import cloudpickle
+
+        self._data = cloudpickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
+
+
+def call(function: Callable[[Any], Any], task: Any, _: Iterator[Any]) -> list[Any]:
+    """A user's function as `Work`. A value that cannot be pickled fails here, where the cause can be reported."""
+    return [_Sealed(function(task))]
 
 
 def _cpu_seconds() -> float:

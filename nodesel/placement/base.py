@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -41,6 +42,12 @@ class Ending(NamedTuple):
 
 
 Job = Callable[[], list[Any]]
+
+
+def innermost(trace: str) -> str:
+    """The line of a Java or Python trace that says what happened."""
+    lines = re.findall(r"(?m)^(?:Caused by: )?[\w.$]+(?:Error|Exception): (?!Traceback)(.+)", trace)
+    return (lines[-1] if lines else trace.strip().partition("\n")[0])[:300].rstrip(". ")
 
 
 def collecting(rows: Any) -> Job:

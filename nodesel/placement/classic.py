@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,11 +14,11 @@ from pyspark import RDD
 from pyspark.serializers import NoOpSerializer
 
 from nodesel.errors import PlacementError
-from nodesel.placement.base import PROBE_SECONDS, Executor, Job, Placement, collecting
+from nodesel.placement.base import PROBE_SECONDS, Executor, Job, Placement, collecting, innermost
 from nodesel.worker import Work, identify
 
 _WAIT = "spark.locality.wait.process"
-_STARTING_SECONDS = 30.0
+_STARTING_SECONDS, _PAUSE_SECONDS = 30.0, 300.0
 
 _lock = threading.Lock()
 _holders: dict[Any, tuple[str | None, list[float]]] = {}
@@ -29,6 +30,7 @@ class ClassicPlacement(Placement):
         super().__init__(spark)
         self._seconds = max(seconds, PROBE_SECONDS)
         self._known: dict[str, Executor] = {}
+        self._paused: dict[str, float] = {}
         try:
             self._context = spark.sparkContext
             self._jvm, self._scala = self._context._jvm, self._context._jsc.sc()
@@ -45,9 +47,11 @@ class ClassicPlacement(Placement):
         return not self._is_local and time.time() - self._context.startTime / 1000 < _STARTING_SECONDS
 
     def executors(self) -> list[Executor]:
+        if self._context._jsc is None:
+            raise PlacementError("This scheduler's Spark has stopped. Save the scheduler, and load it on the new one.")
         alive = ["driver"] if self._is_local else self._scala.getExecutorIds().mkString("\n").split()
         self._known = {name: self._known[name] for name in alive if name in self._known}
-        if new := [name for name in alive if name not in self._known]:
+        if new := [name for name in alive if name not in self._known and self._paused.get(name, 0) < time.monotonic()]:
             self._meet(new)
         return list(self._known.values())
 
@@ -60,12 +64,17 @@ class ClassicPlacement(Placement):
         jobs = [self.job(anchor, identify) for anchor in anchors.values()]
         endings, status = self.run(jobs, PROBE_SECONDS, "nodesel: find the executors"), self._status()
         for (name, anchor), ending in zip(anchors.items(), endings, strict=True):
-            if "ModuleNotFoundError" in ending.error:
-                cause = ending.error[ending.error.index("ModuleNotFoundError") :].splitlines()[0]
-                raise PlacementError(f"Executor {name} cannot run nodesel ({cause}). Install fregata-py there.")
             for identity in ending.items or ():
                 if {task.executorId() for task in self._each(status.taskList(identity.stage, 0, 9))} == {name}:
                     self._known[name] = Executor.of(name, hosts[name], identity, anchor)
+        for name, ending in zip(anchors, endings, strict=True):
+            if ending.items is None:
+                cause = "it has no free slot" if ending.late else innermost(ending.error)
+                problem = f"Executor {name} could not run a task: {cause}. It needs this Python, with fregata-py."
+                if not self._known:
+                    raise PlacementError(problem)
+                warnings.warn(f"{problem} It is left out for {_PAUSE_SECONDS:.0f} s.", stacklevel=2)
+                self._paused[name] = time.monotonic() + _PAUSE_SECONDS
 
     def _status(self) -> Any:
         with suppress(Py4JJavaError):  # A busy application times out. What is missing is asked again next round.

@@ -18,7 +18,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from nodesel.errors import PlacementError
-from nodesel.placement.base import PROBE_SECONDS, Executor, Job, Placement
+from nodesel.placement.base import PROBE_SECONDS, Executor, Job, Placement, innermost
 from nodesel.worker import Work, identify
 
 _WAITS = "spark.locality.wait.process", "spark.locality.wait"
@@ -73,7 +73,9 @@ class ConnectPlacement(Placement):
                 if all(anchor is not each.anchor for each in self._known.values()):
                     anchor.unpersist()
         if not self._known and endings[0].error:
-            raise PlacementError(f"No executor could run nodesel. Install fregata-py there. {endings[0].error}")
+            raise PlacementError(
+                f"No executor could run nodesel. Install fregata-py there: {innermost(endings[0].error)}."
+            )
         return len(self._known) > known
 
     def doubt(self, executor: Executor) -> None:

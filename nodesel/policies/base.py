@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -68,12 +68,30 @@ class Policy(ABC):
         # A generator for each round leaves no random state to save.
         order = np.random.default_rng([self._seed, offer.round]).permutation(np.flatnonzero(offer.allowed))
         rows = self._table.rows(offer.nodes)[order]
-        if self._surveys and offer.round == 1 and len(order) > offer.wanted:
-            groups = np.array_split(order, offer.models)
+        survey = self._surveys and offer.round == 1 and len(order) > offer.wanted
+        if survey:
+            groups = _matched(np.array_split(order, offer.models), offer.data)
         else:
-            chosen = order[self._choose(offer, order, rows)] if len(order) else order
-            groups = [chosen[at : at + offer.groupSize] for at in range(0, offer.wanted, offer.groupSize)]
-        return [[offer.nodes[at] for at in group] for group in _matched(groups, offer.data)]
+            chosen = order[self._choose(offer, rows)] if len(order) else order
+            turn = offer.round if len(chosen) < offer.wanted else 0  # Models take turns to go short.
+            starts = np.roll(np.arange(offer.models), turn) * offer.groupSize
+            groups = _matched([chosen[at : at + offer.groupSize] for at in starts], None if turn else offer.data)
+        if offer.data is not None and not all(offer.data[group, model].all() for model, group in enumerate(groups)):
+            groups = self._among_holders(offer, offer.data[order] > 0, order, rows, survey)
+        return [[offer.nodes[at] for at in group] for group in groups]
+
+    def _among_holders(self, offer: Offer, holds: Array, order: Array, rows: Array, survey: bool) -> list[Array]:
+        """So that no node is sent to a model that it has nothing for, each model chooses, the scarcest first."""
+        groups, free = [order[:0]] * offer.models, np.ones(len(order), bool)
+        turns = np.roll(np.arange(offer.models), offer.round)
+        for done, model in enumerate(sorted(turns, key=lambda model: holds[:, model].sum())):
+            some = np.flatnonzero(free & holds[:, model])
+            if survey:
+                some = some[: max(offer.groupSize, -(-free.sum() // (offer.models - done)))]
+            elif len(some):
+                some = some[self._choose(replace(offer, models=1), rows[some])]
+            groups[model], free[some] = order[some], False
+        return groups
 
     def update(self, offer: Offer, observations: Sequence[Observation]) -> None:
         """Learn from the nodes that ran, at most once each."""
@@ -89,8 +107,8 @@ class Policy(ABC):
         return self._table["queue"][rows]
 
     @abstractmethod
-    def _choose(self, offer: Offer, at: Array, rows: Array) -> Array:
-        """Of the candidates, which are `at` in the offer and `rows` in the table, at most K, a group at a time."""
+    def _choose(self, offer: Offer, rows: Array) -> Array:
+        """The positions of at most K of these rows of the table, a group at a time."""
 
     @abstractmethod
     def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:

@@ -16,7 +16,7 @@ class Random(Policy):
 
     name = "random"
 
-    def _choose(self, offer: Offer, at: Array, rows: Array) -> Array:
+    def _choose(self, offer: Offer, rows: Array) -> Array:
         return np.arange(min(offer.wanted, len(rows)))  # The candidates come shuffled.
 
     def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
@@ -41,7 +41,7 @@ class CsUcbQ(Policy):
     def _params(self) -> dict[str, Any]:
         return super()._params() | {"beta": self._beta, "fairness": self._fairness}
 
-    def _choose(self, offer: Offer, at: Array, rows: Array) -> Array:
+    def _choose(self, offer: Offer, rows: Array) -> Array:
         counts, table = self._table["count"][rows], self._table
         hopes = np.minimum(table["reward"][rows] + np.sqrt(2 * np.log(offer.round) / np.maximum(counts, 1)), 1)
         scores = (1 - self._beta) * np.where(counts > 0, hopes, 1) + self._beta * table["queue"][rows]

@@ -28,7 +28,7 @@ class Eans(Policy):
     def _params(self) -> dict[str, Any]:
         return super()._params() | {"V": self._weight}
 
-    def _choose(self, offer: Offer, at: Array, rows: Array) -> Array:
+    def _choose(self, offer: Offer, rows: Array) -> Array:
         counts = self._table["count"][rows]
         bonus = np.sqrt((offer.wanted + 1) * np.log(offer.round) / np.maximum(counts, 1))
         return lowest(np.where(counts > 0, self._table["cost"][rows] - bonus, -np.inf), offer.wanted)

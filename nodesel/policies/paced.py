@@ -19,16 +19,20 @@ class Paced(Policy):
     """Spreads what is left of each budget over the rounds that are left. It has no V, and no units."""
 
     name = "paced"
-    _columns = ("weight", "delay", "energy")
+    _columns = ("weight", "delay", "energy", "failures")
     _surveys = True
 
-    def _choose(self, offer: Offer, at: Array, rows: Array) -> Array:
-        weights, delays, energies, queues = (self._table[name][rows] for name in (*self._columns, "queue"))
-        known = weights > 0
-        delays = delays / (np.median(delays[known]) if known.any() else 1)
-        bonus = _EXPLORATION * np.sqrt((offer.wanted + 1) * np.log(offer.round + 1) / np.maximum(weights, _TINY))
+    def _choose(self, offer: Offer, rows: Array) -> Array:
+        weights, delays, energies, failures, queues = (self._table[name][rows] for name in (*self._columns, "queue"))
+        usual = np.median(delays[weights > 0]) if weights.any() else offer.deadline
+        repeats = np.maximum(failures - 1, 0)  # One failure is forgiven.
+        known, tries = weights + repeats > 0, np.maximum(weights + repeats, _TINY)
+        delays = (weights * delays + repeats * offer.deadline) / tries / usual
+        bonus = _EXPLORATION * np.sqrt(
+            (offer.wanted + 1) * np.log(offer.round + 1) / np.maximum(weights + failures, _TINY)
+        )
         turns = max(_rounds_left(offer) * offer.wanted / len(offer.nodes), 1)  # Prices stiffen as the end nears.
-        prices = queues / np.maximum(energies, _TINY) / np.sqrt(turns)
+        prices = np.divide(queues, energies * np.sqrt(turns), out=np.zeros(len(rows)), where=energies > 0)
         costs = np.where(known, delays - bonus + prices, -np.inf)
         if offer.groupSize > 1 and offer.wanted < min(len(rows), _MOST_GROUPED) and known.all():
             chosen = _grouped(costs, delays, offer.models, offer.groupSize)
@@ -37,18 +41,20 @@ class Paced(Policy):
         return chosen[np.argsort(delays[chosen], kind="stable")]
 
     def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
-        weight, delay, energy = (self._table[name] for name in self._columns)
-        delays, known = np.maximum(delays, _TINY), (weight[ran] > 0) & (delay[ran] > 0)
-        if known.any() and (_SURPRISE * delays < delay[ran])[known].all():
+        weight, delay, energy, failures = (self._table[name] for name in self._columns)
+        done = delays < offer.deadline
+        failures *= _MEMORY
+        failures[ran[~done]] += 1
+        rows, seconds = ran[done], np.maximum(delays[done], _TINY)
+        known = (weight[rows] > 0) & (delay[rows] > 0)
+        if known.any() and (_SURPRISE * seconds < delay[rows])[known].all():
             # All are much quicker than before, as when workers have warmed up. So, perhaps, are those that sat out.
             weight[:] = 0
         weight *= _MEMORY
-        weight[ran] += 1
-        before = np.where(known, delay[ran], delays)
-        delay[ran] = before * (delays / before) ** (
-            1 / weight[ran]
-        )  # A geometric mean, which one failure barely moves.
-        energy[ran] += (energies - energy[ran]) / weight[ran]
+        weight[rows] += 1
+        before = np.where(known, delay[rows], seconds)
+        delay[rows] = before * (seconds / before) ** (1 / weight[rows])  # Geometric, so one stall barely moves it.
+        energy[rows] += (energies[done] - energy[rows]) / weight[rows]
         self._serve(alive, ran, energies, offer.spendable / _rounds_left(offer))
 
 

@@ -29,14 +29,14 @@ def placement(spark, rounds=500):
     Table("Placement on 4 executors", *header).row(len(results), *shares, at_most(1000 * np.median(times), 250, 0))
 
 
-def swarms(spark, nodes, split, rounds=20):
+def swarms(spark, nodes, split, rounds=15):
     with cached(spark, split.x, split.y) as train:
         least = round(measure(SoftmaxRegression().fit(train), split)[0] - 1, 2)
         swarm.fit(Scheduler(spark, 1e9, groupSize=4), [(SoftmaxRegression(), train)], numRounds=2)  # Warms every node.
         header = "policy", "accuracy", "rounds, s", "whole fit, s", "tasks", "most of a budget spent, %"
         table = Table(f"Swarm on MNIST, {rounds} rounds, with a and b slowed; energy is modelled", *header)
-        for policy in "paced", "random", "paced", "random":
-            scheduler = Scheduler(spark, 400, rounds=rounds, deadline=15, policy=policy)
+        for policy in "paced", "random":
+            scheduler = Scheduler(spark, 750, rounds=rounds, deadline=30, policy=policy)
             with nodes.slowed("a"), nodes.slowed("b"):
                 (model,) = swarm.fit(scheduler, [(SoftmaxRegression(), train)])
             summary, spent = model.summary, max(each.spent / each.budget for each in scheduler.accounts.values())

@@ -1,5 +1,6 @@
 """Scheduled fits and swarms, on four labelled workers."""
 
+import os
 import threading
 from collections import Counter
 
@@ -11,6 +12,7 @@ from deepforest_spark import DeepForestClassifier
 from fregata_py import rdd, swarm
 from fregata_py.classification import LogisticRegression, SoftmaxRegression
 from nodesel import SchedulingError
+from nodesel.shards import Dealer, Queue
 from tests.cluster import wait_until
 from tests.forest.test_backup import same
 from tests.frames import frame
@@ -75,6 +77,19 @@ def test_every_row_is_learnt_from(spark, scheduler):
     for estimator, source in (LogisticRegression, rows), (rdd.LogisticRegression, rows.rdd.map(tuple)):
         model = estimator(maxIter=1, numPartitions=7).setScheduler(scheduler()).fit(source)
         assert np.array_equal(np.sign(model.coefficients.toArray()), np.arange(300) % 2 * 2 - 1)
+
+
+def test_a_shard_is_not_sent_back_to_a_node_that_failed_it(spark, scheduler):
+    def work(index, rows):
+        assert os.environ["NODESEL_NODE"] == "d"
+        return [list(rows)]
+
+    rows, done = spark.sparkContext.parallelize(range(3), 3), []
+    with Dealer(scheduler(policy="random", groupSize=1), spark) as dealer:
+        queue = Queue(rows)
+        while queue:
+            done += dealer.deal(queue, rows, work)
+    assert sorted(done) == [[0], [1], [2]]
 
 
 def test_a_shard_that_can_never_finish_is_named(scheduler, data):

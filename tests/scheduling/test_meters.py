@@ -60,10 +60,10 @@ def usage(host="h", joules=None, cpu=1.0):
     return Usage("n", host, 0.0, 2.0, cpu, 1, joules)
 
 
-def test_the_model_counts_time_and_busy_cores_up_to_its_peak():
+def test_the_model_counts_time_and_busy_cores():
     model = PowerModel(idleWatts=3, coreWatts=10)
     assert model._read(usage()) == (16, False)
-    assert model._read(usage(cpu=5)) == (2 * model._peak(1), False)
+    assert model._read(usage(cpu=2)) == (2 * model._peak(1), False)
     assert model._read(usage(joules=7.0)) == (7, True)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nodesel import population
 from nodesel.history import by_round
-from nodesel.planner import POLICIES
+from nodesel.planner import POLICIES, Planner
 from nodesel.policies import CsUcbQ, Eans, Observation, Offer, Paced, Random
 from nodesel.simulator import Job, simulate
 
@@ -82,6 +82,29 @@ def test_paced_is_not_fooled_by_a_cold_start_or_by_a_node_that_slows():
 
     picks = play(Paced(), delays, 70)
     assert picks[15:29].count(["c"]) >= 12 and picks[55:].count(["b"]) >= 13
+
+
+@pytest.mark.parametrize("kind", POLICIES.values())
+def test_no_model_is_starved(kind):
+    delays, held = {"a": 1.0, "b": 1.0, "c": 5.0, "d": 5.0}, np.array([[1, 0], [1, 1], [0, 1], [0, 1]])
+    for picks in play(kind(), lambda _: delays, 20, models=2, data=held)[1:]:
+        assert picks[0] in "ab" and picks[1] in "bcd" and len(set(picks)) == 2
+    short = [kind().select(offer("a", turn, models=2, data=np.ones((1, 2)))) for turn in (1, 2)]
+    assert sorted(short) == [[[], ["a"]], [["a"], []]]
+
+
+def test_paced_forgives_one_failure_but_not_many():
+    picks = play(Paced(), lambda turn: {"once": 10.0 if turn == 1 else 0.2, "always": 10.0, "plain": 0.5}, 60)
+    assert picks[10:].count(["once"]) >= 48 and picks.count(["always"]) <= 2
+
+
+def test_a_policy_cannot_get_past_the_guard():
+    class Greedy(Random):
+        def select(self, offer):
+            return [list(offer.nodes)]
+
+    with pytest.raises(ValueError, match="cannot pay"):
+        Planner(Greedy(), {"a": 1, "b": 99}, 10, 1, 1, 10).choose(("a", "b"), np.array([5, 5]))
 
 
 def test_paced_has_no_units():

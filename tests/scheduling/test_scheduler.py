@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import threading
 import time
 
 import pytest
@@ -95,9 +96,17 @@ def test_the_delay_includes_returning_the_result(spark):
 @classic
 def test_rapl_is_read_on_the_executor(spark, tmp_path):
     powercap(tmp_path, 0)
-    scheduler = Scheduler(spark, 1e6, meter=PowerModel(rapl=tmp_path))
-    (result,) = scheduler.run(lambda task: (tmp_path / "intel-rapl:0/energy_uj").write_text("4500000\n"))
-    assert (result.run.energy, result.run.measured, scheduler.accounts[result.run.node].measured) == (4.5, True, 4.5)
+    scheduler = Scheduler(spark, 2000, meter=PowerModel(rapl=tmp_path))
+
+    def hungry(task):
+        time.sleep(0.2)
+        (tmp_path / "intel-rapl:0/energy_uj").write_text("500000000\n")
+
+    with pytest.warns(UserWarning, match="over its peak of 15 W"):
+        (result,) = scheduler.run(hungry)
+    assert (result.run.energy, result.run.measured, scheduler.accounts[result.run.node].measured) == (500, True, 500)
+    with pytest.raises(ShortageError):  # At the power that it has shown, it cannot pay for a minute.
+        scheduler.run(str)
 
 
 @classic
@@ -114,7 +123,15 @@ def test_a_function_that_cannot_be_sent_costs_nothing(spark):
     with pytest.raises(Exception, match="SparkContext"):
         scheduler.run(lambda task: spark.range(1).count())
     assert [account.spent for account in scheduler.accounts.values()] == [0]
-    assert scheduler.run(str)[0].run.round == 1
+    (result,) = scheduler.run(lambda task: threading.Lock())
+    assert result.run.round == 1 and "cannot pickle" in result.error
+
+
+@classic
+def test_a_broken_python_is_named(spark, monkeypatch):
+    monkeypatch.setattr(spark.sparkContext, "pythonExec", "/no/such/python")
+    with pytest.raises(PlacementError, match=r"could not run a task: .*No such file"):
+        Scheduler(spark, 1e6).run(str)
 
 
 @classic
@@ -127,6 +144,7 @@ def test_the_ledger_outlives_the_driver_and_the_guard_stops_in_time(spark, tmp_p
     with pytest.raises(ShortageError, match=r"0 can afford it.* 40\.0 J left.* 50\.0 J"):
         Scheduler.load(spark, path, meter=BY_HAND["meter"]).run(str)
     assert Scheduler.load(spark, path, meter=BY_HAND["meter"], budgets=110).run(str)[0].run.round == 3
+    assert json.loads(path.read_text())["ledger"]["spent"] == [90]
     with pytest.raises(ValueError, match="meter of your own"):
         Scheduler.load(spark, path)
 
