@@ -69,6 +69,8 @@ def read(path: str) -> Population:
         raise InputError(
             f"{path} has {f'{count} nodes named {name!r}' if count > 1 else 'a node with no name'}. Give each its own."
         )
+    if re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", nodes[-1], re.IGNORECASE):
+        raise InputError(f"{path} ends with the row {nodes[-1]!r}, which may not be a node. Delete or rename it.")
     commas = separator != "," and _has_decimal_commas(
         [row[name] for row in rows.values() for name in COLUMNS[1:]], path
     )

@@ -68,6 +68,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(simulate, text):
         ("303.5", "303,5", "line 5, has 7 cells"),
         ("budget", "joules", "Check: budget"),
         ("n3", "n2", "2 nodes named 'n2'"),
+        ("n7", "Total", "may not be a node"),
         ("0.01", "5", "a probability"),
         (CLEAN[CLEAN.index("n5") :], "", "K = 6 nodes"),
     ],
