@@ -36,7 +36,7 @@ def guarded(data, kinds, which):
 
 
 def default_policy(data, script, full):
-    kinds, seeds = ([Paced, Eans, Random, CsUcbQ], range(20)) if full else ([Paced], range(2))
+    kinds, seeds = ([Paced, Random], range(20)) if full else ([Paced], range(2))
     cases = list(product(script["KINDS"], script["LOADS"], seeds))
     with ProcessPoolExecutor(2) as pool:
         results = np.array(list(pool.map(partial(guarded, data, kinds), cases))).reshape(-1, len(seeds), len(kinds), 3)
