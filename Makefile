@@ -14,7 +14,8 @@ test: setup
 # With the slow tests: on separate executor processes, on a Connect server, and on four labelled workers.
 ON_SPARK := tests/contract tests/engine tests/linear tests/forest/test_backup.py tests/scheduling/test_scheduler.py
 test-cluster: setup
-	$(BIN)/pytest -q --spark cluster $(ON_SPARK)
+	$(BIN)/pytest -q -m slow tests/forest/test_cascade.py
+	$(BIN)/pytest -q --spark cluster -m "not twin" $(ON_SPARK)
 	$(BIN)/pytest -q --spark connect $(ON_SPARK) tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files
 	$(BIN)/pytest -q --spark nodes tests/scheduling/test_placement.py tests/scheduling/test_learners.py
 

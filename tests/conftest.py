@@ -42,6 +42,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "classic: needs a SparkContext, so it is skipped on Connect")
     config.addinivalue_line("markers", "slow: left to `make test-cluster`")
+    config.addinivalue_line("markers", "twin: a member of the contract that shares most of its code with another")
     config.addinivalue_line("markers", "only(*traits): a part of the contract for the members with these traits")
 
 

@@ -17,7 +17,7 @@ class Member:
     estimator: type
     model: type
     traits: str
-    """Of: classifier, regressor, linear, forest, and twin: it shares most of its code with another, so it is slow."""
+    """Of: classifier, regressor, linear, forest, and twin: it shares most of its code with another."""
     split: str
     """The param that sets how many parts the training runs in."""
     choice: tuple
@@ -60,11 +60,16 @@ MEMBERS = [
 ]
 
 
+def _marks(member):
+    """`make test` runs the contract for one member, since each takes minutes."""
+    return [pytest.mark.slow] * (member is not MEMBERS[0]) + [pytest.mark.twin] * member.has("twin")
+
+
 def pytest_generate_tests(metafunc):
     if "member" in metafunc.fixturenames:
         wanted = [trait for mark in metafunc.definition.iter_markers("only") for trait in mark.args]
         members = [member for member in MEMBERS if all(map(member.has, wanted))]
-        cases = [pytest.param(m, id=m.estimator.__name__, marks=[pytest.mark.slow] * m.has("twin")) for m in members]
+        cases = [pytest.param(m, id=m.estimator.__name__, marks=_marks(m)) for m in members]
         metafunc.parametrize("member", cases)
 
 

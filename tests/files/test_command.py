@@ -119,6 +119,7 @@ def test_spark_stays_on_loopback_unless_told_otherwise(monkeypatch):
 
 
 @pytest.mark.classic
+@pytest.mark.slow
 def test_in_its_own_process_it_prints_nothing_but_the_mistake(tmp_path):
     (tmp_path / "data").write_text(LIBSVM)
     environment = {name: value for name, value in os.environ.items() if "SPARK" not in name}

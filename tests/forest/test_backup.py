@@ -15,7 +15,7 @@ from tests import processes
 from tests.frames import frame
 from tests.synthetic import checkerboard
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fit is finished")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The fit is finished")]
 PARAMS = {"numTrees": 8, "maxLayers": 3, "patience": 3, "numBlocks": 2}
 
 
@@ -105,7 +105,6 @@ def undisturbed(spark):
     return DeepForestClassifier(**_LONG).fit(frame(spark, *checkerboard(20_000)))
 
 
-@pytest.mark.slow
 @pytest.mark.classic
 def test_a_killed_executor_changes_no_bit(undisturbed, tmp_path):
     def one_executor(family):
@@ -120,7 +119,6 @@ def test_a_killed_executor_changes_no_bit(undisturbed, tmp_path):
     assert same(DeepForestClassificationModel.load(str(tmp_path / "model")), undisturbed)
 
 
-@pytest.mark.slow
 @pytest.mark.classic
 def test_a_killed_driver_repeats_one_layer(spark, undisturbed, tmp_path):
     params = _LONG | {"checkpointDir": str(tmp_path / "backup")}

@@ -63,6 +63,7 @@ def test_sub_forests_change_the_traffic_and_not_the_model(spark):
     assert np.array_equal(column(few.transform(data)), column(many.transform(data)))
 
 
+@pytest.mark.slow
 def test_the_papers_settings_can_be_set(spark):
     paper = {"numRandomForests": 4, "numCompletelyRandomForests": 4, "numExtraForests": 0, "numTrees": 500}
     estimator = DeepForestClassifier(**paper, maxDepth=120, gamma=0.7, numFolds=3, maxLayers=1)
@@ -86,6 +87,7 @@ def test_a_regressor_takes_labels_of_any_scale(spark):
     assert result.meanAbsoluteError == pytest.approx(np.abs(misses).mean())
 
 
+@pytest.mark.slow
 def test_blocks_follow_the_memory_and_too_few_are_refused(spark):
     data = frame(spark, *blobs(5000, width=2000))
     with pytest.raises(ValueError, match=r"5,000 rows needs about 40\.\d MB.*set numBlocks to 3 or more"):
@@ -94,6 +96,7 @@ def test_blocks_follow_the_memory_and_too_few_are_refused(spark):
 
 
 @pytest.mark.parametrize(("flags", "metric", "least"), [([], "accuracy", 0.9), (["--regression"], "R2", 0.7)])
+@pytest.mark.slow
 def test_the_command_trains_predicts_and_evaluates(spark, tmp_path, capsys, flags, metric, least):
     x, y = blobs(300)
     x[::9, 0] = np.nan

@@ -25,6 +25,7 @@ def test_a_window_is_a_slice_of_its_image():
     assert grain.windows[1].tolist() == [0, 0, 1, 2, 2, 3]
 
 
+@pytest.mark.slow
 def test_scanning_finds_a_pattern_wherever_it_is_and_saves_in_a_pipeline(spark, tmp_path):
     train, test = frame(spark, *stripes(400)), frame(spark, *stripes(400, seed=1))
     scanner = MultiGrainedScanner(shape=[12, 10], channels=2, windowSizes=[3, 4], poolSize=5, numTrees=24)
