@@ -27,4 +27,6 @@ print(f"MLlib:      accuracy {peer.evaluate(test).accuracy:.3f}, from {peer.summ
 
 with tempfile.TemporaryDirectory() as folder:
     model.save(f"{folder}/digits")
-    LogisticRegressionModel.load(f"{folder}/digits").transform(test).select("label", "prediction").show(5)
+    scored = LogisticRegressionModel.load(f"{folder}/digits").transform(test)
+    print(f"Saved and loaded, it gets {scored.where('prediction = label').count()} of {test.count()} digits right.")
+spark.stop()

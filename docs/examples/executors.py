@@ -32,3 +32,4 @@ for node, account in scheduler.accounts.items():
         f"{node}: {account.tasks} tasks, {account.spent:.0f} of {account.budget:.0f} J, {account.measured:.0f} measured"
     )
 scheduler.plot("executors.png")
+spark.stop()

@@ -59,6 +59,8 @@ def learn(table: Table, choices: Choices, note: Note) -> Encoding:
     if len(fields) < 2:
         raise InputError(f"{table.path} has no column left to learn from. Check --ignore and --separator.")
     _check_names(table, list(fields))
+    for index, field in fields.items():
+        _note_spellings(table.mention(index), field.values or [], note)
     if guessed:
         note(f"The label is the last column, {table.mention(label)}. Pass --label to choose another.")
     count = max(table.last_filled, *fields) + 1
@@ -176,6 +178,15 @@ def _feature(table: Table, index: int, profile: Profile, forced: bool, keep_gaps
             f"Pass --ignore {mention}, or --categorical {mention} to keep it."
         )
     return Field(name, CATEGORY, values=[""] * bool(profile.gaps) + [value for value in values if not is_gap(value)])
+
+
+def _note_spellings(mention: str, values: list[str], note: Note) -> None:
+    """Case can carry meaning, as in grades or codes, so such values are not merged."""
+    first: dict[str, str] = {}
+    for value in values:
+        if (other := first.setdefault(value.casefold(), value)) != value:
+            note(f"Column {mention} has {listed([other, value])}, which count as different. If not, spell them alike.")
+            return
 
 
 def _check_names(table: Table, used: list[int]) -> None:

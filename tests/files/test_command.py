@@ -128,3 +128,9 @@ def test_in_its_own_process_it_prints_nothing_but_the_mistake(tmp_path):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
     assert "line '-1 0:1 2:1'" in done.stderr and "--zero-based" in done.stderr
     assert [each.name for each in tmp_path.iterdir()] == ["data"]
+
+
+def test_values_that_differ_only_in_case_are_named(spark, capsys, tmp_path):
+    (tmp_path / "towns.csv").write_text("town,label\n" + "Oslo,0\nRome,1\n" * 5 + "ROME,1\n")
+    assert main(["train", str(tmp_path / "towns.csv")]) == 0
+    assert "Column 'town' has 'ROME', 'Rome', which count as different" in capsys.readouterr().err
