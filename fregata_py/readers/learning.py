@@ -59,8 +59,8 @@ def learn(table: Table, choices: Choices, note: Note) -> Encoding:
     if len(fields) < 2:
         raise InputError(f"{table.path} has no column left to learn from. Check --ignore and --separator.")
     _check_names(table, list(fields))
-    for index, field in fields.items():
-        _note_spellings(table.mention(index), field.values or [], note)
+    for index, each in fields.items():
+        _note_spellings(table.mention(index), each.values or [], note)
     if guessed:
         note(f"The label is the last column, {table.mention(label)}. Pass --label to choose another.")
     count = max(table.last_filled, *fields) + 1
