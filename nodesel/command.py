@@ -61,9 +61,12 @@ def _simulate(args: Namespace) -> None:
     _check_outputs(args)
     nodes = population.synthetic(seed) if args.population is None else population.read(args.population)
 
+    def is_guarded(name: str) -> bool:
+        return args.guard or name == Paced.name
+
     def run(name: str, weight: float = args.V) -> Outcome:
         policy = Eans(weight, seed) if name == Eans.name else POLICIES[name](seed=seed)
-        return simulate(nodes, policy, job, seed, args.guard or name == Paced.name)
+        return simulate(nodes, policy, job, seed, is_guarded(name))
 
     outcomes = {name: run(name) for name in dict.fromkeys(args.policy or POLICIES)}
     print(
@@ -72,7 +75,7 @@ def _simulate(args: Namespace) -> None:
     )
     print(f"{'policy':10}{'guard':>6}{'delay (s)':>11}{'energy (J)':>13}{'budget breaches':>17}{'short rounds':>14}")
     for name, each in outcomes.items():
-        guard = "yes" if args.guard or name == Paced.name else "no"
+        guard = "yes" if is_guarded(name) else "no"
         print(f"{name:10}{guard:>6}{each.delay:11.3f}{each.energy:13.0f}{each.breaches:17}{each.short_rounds:14}")
     if args.history:
         history.write_csv(args.history, ((name, each.history) for name, each in outcomes.items()))

@@ -66,7 +66,7 @@ class Planner:
         size = self.group_size(len(nodes))
         if most and most < size * self.models:
             size = -(-most // self.models)
-        wanted = min(size * self.models, most or len(nodes) + size * self.models)
+        wanted = min(size * self.models, most) if most else size * self.models
         if (able := int(allowed.sum())) < (wanted if strict else 1):
             raise ShortageError(self._shortage(able, wanted, nodes, left, reserves))
         if avoid and (others := allowed & [node not in avoid for node in nodes]).any():
