@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import uuid
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba import extending
+
+from fregata_py._kernel_cache import KernelCache
 
 intrinsic: Any = extending.intrinsic  # It drops a function's first argument, which its type hints do not say.
 
@@ -19,17 +19,9 @@ def kernel(function: Callable[..., Any], **more: Any) -> Any:
     Kernels check no bounds, so their callers check the input. They release the GIL.
     """
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | more
-    try:
-        compiled: Any = numba.njit(cache=True, **options)(function)
-        # For a module inside a zip, numba names a folder without trying it.
-        os.makedirs(compiled.stats.cache_path, exist_ok=True)
-        if os.access(compiled.stats.cache_path, os.W_OK):
-            # numba numbers its files, so two signatures compiled at once could each be saved as the first.
-            compiled._cache._cache_file._data_name = lambda _: f"{function.__name__}-{uuid.uuid4().hex}.nbc"
-            return compiled
-    except (RuntimeError, OSError, AttributeError):
-        pass
-    return numba.njit(**options)(function)
+    compiled: Any = numba.njit(**options)(function)
+    compiled._cache = KernelCache(function)
+    return compiled
 
 
 def lean(function: Callable[..., Any]) -> Any:

@@ -1,24 +1,66 @@
-import importlib
-from pathlib import Path
+"""The cache of compiled kernels, with a toy package in processes of its own."""
 
-import numpy as np
+import shutil
 
+import pytest
+
+from tests import processes
+
+pytestmark = pytest.mark.versions
+_KERNEL = """
 from fregata_py._jit import lean
+from toy.helper import OFFSET, scaled
+
+@lean
+def first(values):
+    return scaled(values[0]) + OFFSET
+"""
+_HELPER = """
+from fregata_py._jit import inlined
+OFFSET = {offset}
+
+@inlined
+def scaled(value):
+    return {factor} * value
+"""
+_RUN = """
+import sys
+sys.dont_write_bytecode = True
+sys.path.insert(0, sys.argv[1])
+import numpy as np
+from toy.kernel import first
+print(first(np.full(1, 0.5)), first(np.ones(1, np.int8)), len(first.stats.cache_hits))
+"""
 
 
-def test_workers_that_compile_different_signatures_at_once_leave_a_sound_cache(tmp_path, monkeypatch):
-    def started():
-        return lean(module.first)
+def install(folder, factor, offset):
+    """An upgrade that leaves the kernel's own file as it is."""
+    (folder / "toy").mkdir(parents=True, exist_ok=True)
+    if not (folder / "toy/kernel.py").exists():
+        (folder / "toy/__init__.py").touch()
+        (folder / "toy/kernel.py").write_text(_KERNEL)
+    (folder / "toy/helper.py").write_text(_HELPER.format(factor=factor, offset=offset))
 
-    (tmp_path / "toy.py").write_text("def first(values):\n    return values[0]\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    module = importlib.import_module("toy")
-    started()(np.ones(1))
-    (index,) = Path(started().stats.cache_path).glob("*.nbi")
-    written = index.read_bytes()
-    index.unlink()  # The second worker looked before the first had written its index,
-    started()(np.ones(1, np.int8))
-    index.write_bytes(written)  # and the first wrote it last.
-    later = started()
-    assert later(np.array([0.5])) == 0.5
-    assert later.stats.cache_hits
+
+def run(path, **variables):
+    return processes.run(_RUN, path, master=None, env={"NUMBA_CACHE_DIR": ""} | variables).split()
+
+
+def test_an_upgrade_of_a_helper_or_a_constant_runs_and_the_old_kernels_go(tmp_path):
+    install(tmp_path, 2, 0)
+    assert run(tmp_path) == ["1.0", "2", "0"]
+    assert run(tmp_path) == ["1.0", "2", "2"]
+    install(tmp_path, 4, 100)
+    assert run(tmp_path) == ["102.0", "104", "0"]
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2
+
+
+def test_a_zip_keeps_its_kernels_in_the_chosen_folder_wherever_it_is_unpacked(tmp_path):
+    """Spark gives each application's `--py-files` a new path."""
+    install(tmp_path / "source", 2, 0)
+    first, second = (shutil.make_archive(str(tmp_path / name), "zip", tmp_path / "source") for name in "ab")
+    chosen = {"NUMBA_CACHE_DIR": str(tmp_path / "chosen")}
+    assert run(first, **chosen) == ["1.0", "2", "0"]
+    cut, _ = (tmp_path / "chosen").rglob("*.nbc")
+    cut.write_bytes(cut.read_bytes()[:100])
+    assert run(second, **chosen) == ["1.0", "2", "1"]
