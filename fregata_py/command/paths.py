@@ -60,6 +60,9 @@ def _check_input(path: str, is_model: bool) -> None:
 def _check_output(path: str, args: Namespace) -> None:
     if is_folder_output(path):
         _check_target(path, "_SUCCESS", "a folder of predictions", args)
+        for other in sorted(Path(path).glob("*")):
+            if not re.fullmatch(r"\.?(_SUCCESS|part-[\w-]+\.csv)(\.crc)?", other.name):
+                raise InputError(f"{path} holds {other.name}, which overwriting would delete. Move it away first.")
         return
     _check_apart(path, args)
     if os.path.isdir(path):

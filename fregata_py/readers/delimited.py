@@ -13,6 +13,7 @@ from fregata_py.readers.cells import is_number, mask
 from fregata_py.readers.lines import BLOCK, FILE, LINE, BadLine, decode, located, pieces
 
 MAX_LINE_BYTES = 1 << 20
+_TOP_LINES = 100  # A table's header is among so many lines.
 SPACES = " "  # As a separator: any run of spaces and tabs.
 UNSEPARATED = "\x1f"  # As a separator: the table has one column. Also marks the cells' ends while unquoting.
 
@@ -25,6 +26,7 @@ class Layout:
     preamble: list[str]  # The lines that are not data: titles, then the header. Any part may repeat them.
     decimal: str
     last_filled: int  # The last column with a name, or with a value in the first lines.
+    keeps_empty_rows: bool = False  # Whether a row of empty cells is data, as where each row must get a prediction.
 
 
 def _escaped(separator: str) -> str:
@@ -60,7 +62,7 @@ def columns(
     """The data rows of each batch, and their cells in the wanted columns."""
     like_data = layout.header is not None and all(is_number(name) or not name for name in layout.header)
     headed: set[str] = set()
-    for batch in pieces(batches):
+    for batch in _with_whole_tops(pieces(batches)) if layout.keeps_empty_rows else pieces(batches):
         with located(batch):
             lines = decode(batch[LINE], MAX_LINE_BYTES)
         skip = mask(pc.is_in(lines, value_set=pa.array(layout.preamble, pa.string()))).copy()
@@ -68,7 +70,12 @@ def columns(
             for row in np.flatnonzero(mask(pc.equal(lines, layout.preamble[-1]))).tolist():
                 skip[row] = batch[BLOCK][row].as_py() == 0 and batch[FILE][row].as_py() not in headed
                 headed.add(batch[FILE][row].as_py())
-        keep = pa.array(~(skip | are_blank(lines, layout.separator)))
+        blank = are_blank(lines, layout.separator)
+        if layout.keeps_empty_rows:
+            empty = _empty_rows(batch, lines, blank, skip, layout)
+            lines = pc.if_else(pa.array(empty), layout.separator.join(['""'] * layout.width), lines)
+            blank = blank & ~empty
+        keep = pa.array(~(skip | blank))
         batch, lines = batch.filter(keep), lines.filter(keep)
         if len(batch):
             with located(batch):
@@ -77,6 +84,34 @@ def columns(
                     _refuse_other_headers(cells, layout.header)
             starts = np.arange(len(batch)) * layout.width
             yield batch, {index: cells.take(starts + index) for index in wanted}
+
+
+def _empty_rows(
+    batch: pa.RecordBatch, lines: pa.Array, blank: np.ndarray, skip: np.ndarray, layout: Layout
+) -> np.ndarray:
+    """The blank lines that have cells, but for those just above a title or a header."""
+    marks = '"' if layout.separator == SPACES else f'["{_escaped(layout.separator)}]'
+    rows = blank & (mask(pc.match_substring_regex(lines, marks)) | (layout.width == 1))
+    for below in np.flatnonzero(skip).tolist():
+        above = below - 1
+        while above >= 0 and blank[above] and batch[FILE][above] == batch[FILE][below]:
+            rows[above], above = False, above - 1
+    return rows
+
+
+def _with_whole_tops(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same lines, with no cut between a file's first lines, so that `_empty_rows` sees down to its header."""
+    held = None
+    for batch in filter(len, batches):
+        if held is not None:
+            (batch,) = pa.Table.from_batches([held, batch]).combine_chunks().to_batches()
+        last_file = mask(pc.equal(batch[FILE], batch[FILE][-1]))
+        start = int(last_file.argmax()) if last_file.sum() < _TOP_LINES else len(batch)
+        held = batch.slice(start) if start < len(batch) else None
+        if start:
+            yield batch.slice(0, start)
+    if held is not None:
+        yield held
 
 
 def _cells(lines: pa.Array, layout: Layout) -> pa.Array:

@@ -65,7 +65,8 @@ def read_like(
     elif dialect.separator is None and libsvm.recognise(head):
         raise InputError(f"{path} is LIBSVM, but the model was trained on a table. Give a table with the same columns.")
     else:
-        table = _text_table(spark, path, sniff(path, head, dialect, matching.known(encoding), []), note)
+        layout = sniff(path, head, dialect, matching.known(encoding), [])
+        table = _text_table(spark, path, replace(layout, keeps_empty_rows=not labelled), note)
     return matching.apply(table, encoding, labelled, note)
 
 

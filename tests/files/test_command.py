@@ -49,6 +49,9 @@ def test_a_table_is_trained_on_predicted_and_evaluated(spark, fregata, tmp_path)
     header, *predicted = csv.reader(output.read_text().splitlines())
     assert header == ["prediction", "probability_kept", "probability_sold, it's ${gone}"]
 
+    bare.write_text("town,size\n,\n" + "".join(f"{town},{size}\n" for size, town, _ in rows[:2]))
+    assert list(csv.reader(fregata("predict", bare, "--model", model).splitlines()))[2:] == predicted[:2]
+
     chances = [float(row[2]) for row in predicted]
     measured = facts(fregata("evaluate", data, "--model", model))
     expected = {
@@ -187,3 +190,11 @@ def test_lookalike_writes_the_people_most_like_the_seeds(spark, fregata, tmp_pat
     assert "'pet=dog'" in told["top features"] and float(told["held-out AUC"]) > 0.8
     first, *rows = csv.reader(output.read_text().splitlines())
     assert first == ["user", "score"] and {row[0] for row in rows} == {f"u{at}" for at in range(400, 800, 4)}
+
+
+def test_overwriting_a_folder_of_predictions_deletes_nothing_else(fregata, tmp_path):
+    for name in "data", "model/metadata/part-0", "out/_SUCCESS", "out/part-0.csv", "out/notes.txt":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    flags = "--model", tmp_path / "model", "--output", f"{tmp_path}/out/", "--overwrite"
+    assert "holds notes.txt" in fregata("predict", tmp_path / "data", *flags, code=2)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -103,3 +104,21 @@ def test_cells_written_by_the_csv_module_come_back(row, separator, quote_all):
     csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="").writerow(row)
     cells, sound = split(pa.array([text.getvalue()]), separator)
     assert cells.to_pylist() == [row] and sound.all()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('Sizes,,\n,,\n\nsize,town,y\n,,\n1,Oslo,no\n\n"",\n2,Rome,no\n,,\n', ["", "1", "", "2", ""]),
+        ("size\ttown\n1\tOslo\n\t\n  \n2\tRome\n", ["1", "", "2"]),
+        ('\nsize\n1\n""\n\n2\n', ["1", "", "", "2"]),
+    ],
+)
+@pytest.mark.parametrize("batch_rows", [1, 100])
+def test_for_predictions_a_row_of_empty_cells_is_a_row(text, expected, batch_rows):
+    lines = text.encode().splitlines()
+    known = Known({"size"}, has_numbers=True)
+    layout = sniff("data", [line for line in lines if line.strip()], Dialect(), known, [])
+    files = pa.table({LINE: lines * 2, FILE: sorted("ab" * len(lines)), BLOCK: [0] * len(lines) * 2})
+    found = columns(files.to_batches(batch_rows), replace(layout, keeps_empty_rows=True), [0])
+    assert [cell for _, cells in found for cell in cells[0].to_pylist()] == expected * 2
