@@ -4,7 +4,7 @@ DATA ?= ../shared/data
 export SPARK_LOCAL_IP := 127.0.0.1
 
 .PHONY: demo test test-cluster test-versions test-deploy test-everything lint bench bench-full setup java
-.PHONY: on-local on-cluster on-connect on-serverless on-nodes
+.PHONY: on-local on-cluster on-connect on-serverless on-nodes on-defaults
 
 demo: setup
 	$(BIN)/python docs/examples/digits.py
@@ -15,16 +15,18 @@ test: setup
 	$(BIN)/pytest -q -m "not slow"
 
 # The rest of what CI runs. `make -j2` runs two suites at once.
-test-cluster: on-local on-cluster on-connect on-serverless on-nodes
+test-cluster: on-local on-cluster on-connect on-serverless on-nodes on-defaults
 PYTEST := $(BIN)/pytest -q -p no:cacheprovider
 on-local: setup
-	$(PYTEST) -m slow tests/contract tests/forest tests/files tests/deploy/test_notebooks.py
+	$(PYTEST) -m slow tests/contract tests/engine tests/forest tests/files tests/deploy/test_notebooks.py
 on-cluster: setup
-	$(PYTEST) --spark cluster -k "not zip and not new_process" tests/contract tests/engine tests/deploy/test_faults.py tests/scheduling/test_scheduler.py
+	$(PYTEST) --spark cluster -k "not zip and not new_process and not platforms" tests/contract tests/engine tests/deploy/test_faults.py tests/scheduling/test_scheduler.py
 on-connect: setup
 	$(PYTEST) --spark connect tests/contract tests/engine tests/linear tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files/test_command.py
 on-serverless: setup
 	$(PYTEST) --spark serverless tests/contract tests/deploy/test_limits.py tests/deploy/test_notebooks.py tests/forest/test_backup.py
+on-defaults: setup
+	$(PYTEST) --spark defaults tests/contract/test_rows.py -k "shuffle or slope"
 on-nodes: setup
 	$(PYTEST) --spark nodes tests/scheduling/test_placement.py tests/scheduling/test_learners.py
 

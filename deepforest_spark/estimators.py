@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,15 @@ from deepforest_spark.model import ForestModel
 from deepforest_spark.params import CascadeParams, CascadeSummary
 from deepforest_spark.trees import recipe
 from fregata_py._csr import Array, Arrays
-from fregata_py._errors import InputError
+from fregata_py._errors import InputError, RowsChangedError
 from fregata_py.engine.classifier import ClassifierModel, ClassifierParams, infer_classes
 from fregata_py.engine.journal import Journal
 from fregata_py.engine.model import names_of
 from fregata_py.engine.persistence import Stage
 from fregata_py.engine.regressor import RegressorModel
 from fregata_py.engine.scheduling import Schedulable
-from fregata_py.engine.source import FrameSource
+from fregata_py.engine.source import FrameSource, on_steady_rows
+from nodesel.shards import Dealer
 
 
 class _CascadeModel(ForestModel, CascadeParams):
@@ -89,25 +91,31 @@ class _DeepForest(Stage, CascadeParams, Schedulable, Estimator):
     def _fit(self, dataset: DataFrame) -> Any:
         self._check_params()
         self._kinds()
+        spark = FrameSource(dataset, names_of(self)).spark
+        with self._dealing(spark) as dealer, Journal(spark, type(self).__name__, 6) as journal:
+            return on_steady_rows(dataset, partial(self._fit_on, journal, dealer))
+
+    def _fit_on(self, journal: Journal, dealer: Dealer | None, dataset: DataFrame) -> Any:
         source, model = FrameSource(dataset, names_of(self)), self._copyValues(self._model_class())
         model._resetUid(self.uid)
-        with self._dealing(source.spark) as dealer, Journal(source.spark, type(self).__name__, 6) as journal:
-            data = Training(source, journal, self.getSeed(), isinstance(model, RegressorModel), dealer)
-            classes = None
-            counts: dict[float, int] = {}
-            if isinstance(model, ClassifierModel):
-                classes = model._classes = infer_classes(data.census, source.names)
-                counts = dict(zip(model.classes, data.census.counts.tolist(), strict=True))
-                model._cuts(len(classes))
-            design, plan, limits = self._design(data, len(counts) or 1)
-            findings = data.survey(classes, data.width, limits.task_bytes, bool(self.getCheckpointDir()))
-            with data.keeper(
-                self.getCheckpointDir(), self._identity() | {"block count": plan.blocks}, findings
-            ) as keeper:
-                cascade = Cascade(data, design, plan, limits, keeper)
+        data = Training(source, journal, self.getSeed(), isinstance(model, RegressorModel), dealer)
+        classes = None
+        counts: dict[float, int] = {}
+        if isinstance(model, ClassifierModel):
+            classes = model._classes = infer_classes(data.census, source.names)
+            counts = dict(zip(model.classes, data.census.counts.tolist(), strict=True))
+            model._cuts(len(classes))
+        design, plan, limits = self._design(data, len(counts) or 1)
+        findings = data.survey(classes, data.width, limits.task_bytes)
+        with data.keeper(self.getCheckpointDir(), self._identity() | {"block count": plan.blocks}, findings) as keeper:
+            cascade = Cascade(data, design, plan, limits, keeper)
+            try:
                 model._maybe_scorer, model._importances = cascade.train(findings)
+            except RowsChangedError:
                 keeper.finish()
-        model._width = data.width
+                raise
+            keeper.finish()
+        model._width, model._feature_names = data.width, source.feature_names(data.width)
         cost = data.census.rows, counts, journal.seconds, journal.steps
         shape = plan.blocks, plan.subforests, cascade.history, cascade.resumed
         model._report(CascadeSummary(*cost, *shape, runs=dealer.runs if dealer else []), dataset)

@@ -22,9 +22,10 @@ class ForestModel(FittedModel):
         """A fitted scikit-learn estimator of `deepforest_spark.local` that predicts the same, with no Spark."""
         from deepforest_spark import local
 
+        fitted: dict[str, Any] = {"_names": self._feature_names}
         if not isinstance(self, ClassifierModel):
-            return local.ForestRegressor()._adopt(self._scorer, self._width)
-        fitted = {"classes_": self._classes.copy(), "_thresholds": self._cuts(self.numClasses)}
+            return local.ForestRegressor()._adopt(self._scorer, self._width, **fitted)
+        fitted |= {"classes_": self._classes.copy(), "_thresholds": self._cuts(self.numClasses)}
         return local.ForestClassifier()._adopt(self._scorer, self._width, **fitted)
 
     def toMLlib(self, path: str | os.PathLike[str] | None = None) -> NoReturn:

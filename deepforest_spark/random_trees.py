@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,18 +18,19 @@ from deepforest_spark.model import ForestModel
 from deepforest_spark.trees.grow import Rule
 from deepforest_spark.trees.stack import Stack
 from fregata_py._errors import InputError
-from fregata_py.engine import reduce, shards
+from fregata_py.engine import shards
 from fregata_py.engine.classifier import ClassifierModel, ClassifierParams, infer_classes
 from fregata_py.engine.journal import Journal
+from fregata_py.engine.labels import Census
 from fregata_py.engine.model import names_of
 from fregata_py.engine.params import Option, PredictorParams, between
 from fregata_py.engine.persistence import Stage
 from fregata_py.engine.regressor import RegressorModel
 from fregata_py.engine.scheduling import Schedulable
 from fregata_py.engine.shipping import Shipped
-from fregata_py.engine.source import FrameSource
+from fregata_py.engine.source import FrameSource, on_steady_rows
 from fregata_py.engine.summary import Summary
-from nodesel.shards import Queue, prepare
+from nodesel.shards import Dealer, Queue, prepare
 
 MAX_WIDTH = 1 << 18
 _SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 1 << 23, 256, 50_000
@@ -70,23 +72,28 @@ class _RandomDecisionTrees(Stage, _Params, Schedulable, Estimator):
 
     def _fit(self, dataset: DataFrame) -> Any:
         self._check_params()
+        spark = FrameSource(dataset, names_of(self)).spark
+        with self._dealing(spark) as dealer, Journal(spark, type(self).__name__, 4) as journal:
+            return on_steady_rows(dataset, partial(self._fit_on, journal, dealer))
+
+    def _fit_on(self, journal: Journal, dealer: Dealer | None, dataset: DataFrame) -> Any:
         source, model = FrameSource(dataset, names_of(self)), self._copyValues(self._model_class())
         model._resetUid(self.uid)
-        with self._dealing(source.spark) as dealer, Journal(source.spark, type(self).__name__, 4) as journal:
-            data, classes = Training(source, journal, self.getSeed(), isinstance(model, RegressorModel), dealer), None
-            counts: dict[float, int] = {}
-            if isinstance(model, ClassifierModel):
-                classes = model._classes = infer_classes(data.census, source.names)
-                counts = dict(zip(model.classes, data.census.counts.tolist(), strict=True))
-                model._cuts(len(classes))
-            layout = replace(source.layout(data.glimpse), single=False, missing=True)
-            task = self._task(Reader(layout, classes, data.census.weight_unit), data.census.rows, len(counts))
-            slots = data.slots or 256
-            parts = self.getNumPartitions() or (slots if dealer else min(slots, data.census.partitions))
-            shuffle = parts > data.census.partitions
-            source = source.shuffled(parts, self.getSeed()) if shuffle else source.coalesced(parts)
-            stack = self._train(source, data, task, int(shuffle))
+        data, classes = Training(source, journal, self.getSeed(), isinstance(model, RegressorModel), dealer), None
+        counts: dict[float, int] = {}
+        if isinstance(model, ClassifierModel):
+            classes = model._classes = infer_classes(data.census, source.names)
+            counts = dict(zip(model.classes, data.census.counts.tolist(), strict=True))
+            model._cuts(len(classes))
+        layout = replace(source.layout(data.glimpse), missing=True)
+        task = self._task(Reader(layout, classes, data.census.weight_unit), data.census.rows, len(counts))
+        parts = self.getNumPartitions() or data.slots or 256
+        # Either way reads every row, so the census's partitions need not be these scans'.
+        shuffle = bool(self.getNumPartitions() or dealer) and parts > data.census.partitions
+        rows = source.shuffled(parts, self.getSeed()) if shuffle else source.coalesced(parts)
+        stack, parts = self._train(rows, data, task, int(shuffle))
         model._maybe_scorer, model._width = stack, data.width
+        model._feature_names = source.feature_names(data.width)
         cost, leaves = (data.census.rows, counts, journal.seconds, journal.steps), stack.layers[0][0].nodes[:, 1] < 0
         model._report(RandomTreesSummary(*cost, parts, int(leaves.sum()), runs=dealer.runs if dealer else []), dataset)
         return model
@@ -105,23 +112,31 @@ class _RandomDecisionTrees(Stage, _Params, Schedulable, Estimator):
         sample = min(max(_SAMPLE_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)
         return Counting(reader, rows, sample, trees, rule, self.getSeed())
 
-    def _train(self, source: FrameSource, data: Training, task: Counting, shuffles: int) -> Stack:
-        size = min(self.getMaxModelSize() << 20, 16 * task.trees * min(task.rows, task.sample_rows))
+    def _train(self, source: FrameSource, data: Training, task: Counting, shuffles: int) -> tuple[Stack, int]:
+        """The trees, and the number of tasks that counted."""
+        size, receipts = (
+            min(self.getMaxModelSize() << 20, 16 * task.trees * min(task.rows, task.sample_rows)),
+            data.receipts,
+        )
         with data.journal.step("grow the trees on a sample", 1, shuffles, 1):
-            samples = source.map(task.sample, data.glimpse)
-            (frame,) = reduce.fetch(reduce.merged(samples, task.grow, 1), 2 * size + 2048 * data.width)
+            (frame,), _ = source.scan(task.sample, data.glimpse, receipts, 2 * size + 2048 * data.width, task.grow)
         with data.journal.step("count the leaves", 1, shuffles, 1), Shipped(source.spark, frame) as shipped:
             count = partial(task.count, shipped)
-            if not data.dealer:
-                counts = reduce.merged(source.map(count, data.glimpse), partial(task.fill, shipped), 1)
-                return reduce.fetch(counts, frame.blank().nbytes + frame.trees.nbytes + 2048 * data.width)[0]
-            rows, dealer = source.shards(data.glimpse), data.dealer
-            prepare(rows.rdd)
-            queue = Queue(rows.rdd)
-            rounds = iter(
-                lambda: shards.values(dealer.deal(queue, rows.rdd, rows.work(count))) if queue else None, None
-            )
-            return frame.filled(each for values in rounds for each in values)
+            if not (dealer := data.dealer):
+                most_bytes = frame.blank().nbytes + frame.trees.nbytes + 2048 * data.width
+                (stack,), seen = source.scan(count, data.glimpse, receipts, most_bytes, partial(task.fill, shipped))
+                return stack, seen.partitions
+            rows = source.shards(data.glimpse)
+            queue = Queue(prepare(rows.rdd))
+            counted: list[Census] = []
+
+            def counts() -> Iterator[Any]:
+                while queue:
+                    values, censuses = shards.values(dealer.deal(queue, rows.rdd, rows.work(count, receipts)))
+                    counted.extend(censuses)
+                    yield from values
+
+            return frame.filled(counts()), receipts.confirmed(counted)[1].partitions
 
 
 class RandomDecisionTreesClassifier(_RandomDecisionTrees, ClassifierParams):

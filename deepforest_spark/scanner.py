@@ -30,7 +30,7 @@ from fregata_py.engine.journal import Journal
 from fregata_py.engine.model import FittedModel, names_of
 from fregata_py.engine.params import Option, Rule, between
 from fregata_py.engine.persistence import Stage
-from fregata_py.engine.source import FrameSource
+from fregata_py.engine.source import FrameSource, on_steady_rows
 from fregata_py.engine.summary import Summary
 from fregata_py.engine.transform import with_outputs
 
@@ -159,20 +159,27 @@ class MultiGrainedScanner(Stage, _ScannerParams, Estimator):
 
     def _fit(self, dataset: DataFrame) -> MultiGrainedScannerModel:
         self._check_params()
+        with Journal(FrameSource(dataset, names_of(self)).spark, type(self).__name__, 5) as journal:
+            return on_steady_rows(dataset, partial(self._fit_on, journal))
+
+    def _fit_on(self, journal: Journal, dataset: DataFrame) -> MultiGrainedScannerModel:
         source, model = FrameSource(dataset, names_of(self)), self._copyValues(MultiGrainedScannerModel())
         model._resetUid(self.uid)
-        with Journal(source.spark, type(self).__name__, 5) as journal, Cache() as cache:
+        with Cache() as cache:
             data = Training(source, journal, self.getSeed(), numeric=False)
             classes = infer_classes(data.census, source.names, warn=False)
             task = self._design(data, len(classes))
-            findings = data.survey(classes, self.getChannels(), task.task_bytes, fingerprint=False)
+            findings = data.survey(classes, self.getChannels(), task.task_bytes)
             count = len(task.grains) * len(_KINDS) * task.recipe.folds
             with journal.step(f"{len(task.grains) * len(_KINDS) * task.recipe.trees:,} trees on windows", 1, 2):
                 blocks = data.blocks(cache, findings, task.plan.blocks)
                 found = jobs.tree_parts(jobs.on_blocks(blocks, task.plan, task.grow), self.getMaxModelSize() << 21)
+        last_of_block = {part.block: part for part in found}
+        findings.confirm(part.arrays()["fingerprint"][0] for part in last_of_block.values())
         grown = jobs.forests(found, count, data.width, len(classes))[0]
         forests = _runs(_runs([Forest.concat(list(each.values())) for each in grown], task.recipe.folds), len(_KINDS))
         model._maybe_scorer, model._width = Scan(findings.bins, task.grains, len(classes), forests), data.width
+        model._feature_names = source.feature_names(data.width)
         counts = dict(zip(classes.tolist(), data.census.counts.tolist(), strict=True))
         model._summary = Summary(data.census.rows, counts, journal.seconds, journal.steps)
         return model

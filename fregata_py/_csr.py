@@ -98,6 +98,8 @@ class Examples:
 
     @staticmethod
     def concat(parts: Sequence[Examples]) -> Examples:
+        if len(parts) == 1:
+            return parts[0]
         return Examples(
             Csr.concat([part.rows for part in parts]),
             np.concatenate([part.targets for part in parts]),
@@ -118,3 +120,12 @@ def grown(array: Array, length: int) -> Array:
     result = np.zeros((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
     result[: len(array)] = array
     return result
+
+
+def to_plain(arrays: Arrays) -> dict[str, tuple[bytes, str, tuple[int, ...]]]:
+    """As Python's own types, whose pickle opens under any NumPy."""
+    return {name: (array.tobytes(), array.dtype.str, array.shape) for name, array in arrays.items()}
+
+
+def from_plain(plain: dict[str, tuple[bytes, str, tuple[int, ...]]]) -> Arrays:
+    return {name: np.frombuffer(data, kind).reshape(shape).copy() for name, (data, kind, shape) in plain.items()}

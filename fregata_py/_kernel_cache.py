@@ -67,16 +67,23 @@ def _folder(package: str) -> Path | None:
                 folder.mkdir(parents=True, exist_ok=True)
                 for stale in set(home.glob(prefix + "[0-9a-f]" * 16)) - {folder}:
                     shutil.rmtree(stale, ignore_errors=True)
+                for stale in home.parent.glob("**/__pycache__/*.nb[ic]") if home == _beside(package) else ():
+                    stale.unlink(missing_ok=True)  # numba's own, which pip leaves behind.
             if os.access(folder, os.W_OK):
                 return folder
     return None
 
 
+def _beside(package: str) -> Path | None:
+    """None in a zip."""
+    return root / "__pycache__" if isinstance(root := resources.files(package), Path) else None
+
+
 def _homes(package: str) -> Iterator[Path]:
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         yield Path(chosen)
-    if isinstance(root := resources.files(package), Path):  # Not in a zip.
-        yield root / "__pycache__"
+    if beside := _beside(package):
+        yield beside
     if os.path.isabs(own := os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")):
         yield Path(own, "fregata-py")
 

@@ -41,12 +41,10 @@ def read_only(array: Array) -> Array:
 NO_VALUES = read_only(np.zeros(0))
 
 
-def gathered(
-    starts: Array, lengths: Array, keys: Array, value_starts: Array, values: Array, single: bool = False
-) -> Csr:
+def gathered(starts: Array, lengths: Array, keys: Array, value_starts: Array, values: Array) -> Csr:
     """Rows without zeros, in which a repeated id has the sum of its values. With no values, each id counts 1."""
     room, bits = int(lengths.sum()) + 1, int(4 * lengths.max(initial=1)).bit_length()
-    kept = np.zeros(len(starts) + 1, np.int64), np.empty(room, np.int64), np.empty(room, "f4" if single else "f8")
+    kept = np.zeros(len(starts) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
     if not _gather(starts, lengths, keys, value_starts, values, np.full(1 << bits, -1), _U(64 - bits), *kept):
         raise InputError(f"The feature id {RESERVED} is reserved. Give that feature another id.")
     return Csr(*kept).slice(0, len(starts))
@@ -73,9 +71,13 @@ def python_rows(rows: Iterable[Any], kind: str) -> Csr:
 
 def mixed(words: Array) -> Array:
     """A one-to-one scramble of uint64s."""
-    for factor in 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93:
-        words = (words ^ words >> _U(32)) * _U(factor)
+    words = (words ^ words >> _U(32)) * _U(0x9E3779B97F4A7C15)
+    words = (words ^ words >> _U(32)) * _U(0xD6E8FEB86659FD93)
     return words ^ words >> _U(32)
+
+
+mix = inlined(mixed)
+"""The same for one word, in a kernel."""
 
 
 @lean
@@ -89,7 +91,7 @@ def _gather(
         first = size
         for j in range(lengths[row]):
             key = keys[_U(starts[row] + j)]
-            value = kept_values.dtype.type(values[_U(value_starts[row] + j)] if len(values) else 1)
+            value = values[_U(value_starts[row] + j)] if len(values) else 1.0
             sound &= key != RESERVED
             if value == 0:
                 continue

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import validation
+from sklearn.utils import check_array, validation
 
-from fregata_py._csr import Array, Arrays, Csr, offsets
+from fregata_py._csr import Array, Arrays, Csr, from_plain, offsets, to_plain
 from fregata_py._errors import InputError
 from fregata_py._keys import python_rows
 from fregata_py.engine.outputs import choose
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_FINITE = "ensure_all_finite" if hasattr(validation, "validate_data") else "force_all_finite"  # Renamed in 1.6.
 _DENSE_VALUES = 1 << 22  # Converted at a time.
 
 
@@ -31,9 +33,29 @@ def as_rows(x: Any) -> Csr:
     return Csr(offsets(present.sum(axis=1)), np.flatnonzero(present) % x.shape[1], x[present].astype(np.float64))
 
 
+def _by_name(x: Any, names: Sequence[str]) -> Any:
+    """A frame's values in the order of the names, in any case, as in Spark. Other rows go by position."""
+    columns = list(getattr(x, "column_names", getattr(x, "columns", ())))
+    if not any(isinstance(column, str) for column in columns):
+        return x
+    counts, folded = Counter(columns), Counter(str(column).lower() for column in columns)
+    by_folded, wanted = {str(column).lower(): column for column in columns}, Counter(map(str.lower, set(names)))
+    for name in names:
+        if counts[name] != 1 and (folded[name.lower()], wanted[name.lower()]) != (1, 1):
+            raise InputError(
+                f"The model was trained on a feature named {name!r}, but the frame has {counts[name] or 'no'} such "
+                f"columns. Give it the columns {list(names)!s:.150}, or pass an array to go by position."
+            )
+    chosen = [name if counts[name] else by_folded[name.lower()] for name in names]
+    frame = x.select(chosen) if hasattr(x, "column_names") else x[chosen]
+    return check_array(frame, dtype=np.float64, **{_FINITE: False})
+
+
 class Served(BaseEstimator):
     _takes_missing = False
     _keys = ""
+    _names: Sequence[str] = ()
+    """Of the features, where the Spark model's vectors had them."""
     _thresholds: Array | None = None
 
     def _adopt(self, scorer: Any, width: int, **fitted: Any) -> Any:
@@ -48,10 +70,11 @@ class Served(BaseEstimator):
         validation.check_is_fitted(self)
         return self._fitted
 
-    def _checked(self, *data: Any, reset: bool, **options: Any) -> Any:
+    def _checked(self, x: Any, *more: Any, reset: bool, **options: Any) -> Any:
+        data = (_by_name(x, self._names) if self._names else x), *more
         validate = getattr(validation, "validate_data", None)  # From scikit-learn 1.6.
         if self._takes_missing:
-            options["ensure_all_finite" if validate else "force_all_finite"] = "allow-nan"
+            options[_FINITE] = "allow-nan"
         options |= {"reset": reset, "accept_sparse": "csr", "dtype": [np.float64, np.float32]}
         return validate(self, *data, **options) if validate else self._validate_data(*data, **options)
 
@@ -90,27 +113,25 @@ class Served(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """Only Python's own types, so that a pickle names no internal class and opens under any NumPy."""
         facts, arrays = self._stored() if self.__sklearn_is_fitted__() else (None, {})
-        kept = {name: value for name, value in vars(self).items() if name not in ("_fitted", "_stream")}
+        kept = {
+            name: value for name, value in vars(self).items() if name not in ("_fitted", "_stream", "_stream_params")
+        }
         return {
             "formatVersion": FORMAT_VERSION,
             "attributes": {name: value for name, value in kept.items() if not isinstance(value, np.ndarray)},
             "lists": {name: (a.tolist(), a.dtype.str) for name, a in kept.items() if isinstance(a, np.ndarray)},
             "facts": facts,
-            "arrays": {name: (array.tobytes(), array.dtype.str, array.shape) for name, array in arrays.items()},
+            "arrays": to_plain(arrays),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["formatVersion"] != FORMAT_VERSION:
+        if state["formatVersion"] not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"This {type(self).__name__} has format version {state['formatVersion']}, but this release reads "
-                f"version {FORMAT_VERSION}. Upgrade fregata-py."
+                f"up to version {FORMAT_VERSION}. Upgrade fregata-py."
             )
         self.__dict__.update(state["attributes"], **{name: np.array(*each) for name, each in state["lists"].items()})
-        arrays = {
-            name: np.frombuffer(data, kind).reshape(shape).copy()
-            for name, (data, kind, shape) in state["arrays"].items()
-        }
-        if arrays:
+        if arrays := from_plain(state["arrays"]):
             self._fitted = self._restored(state["facts"], arrays)
 
 

@@ -39,6 +39,7 @@ _RANGES: dict[str, tuple[Any, int, bool]] = {
 
 class _Linear(Served):
     _scorer_class: Any
+    _stream_params: dict[str, Any]
 
     def __init__(
         self,
@@ -59,7 +60,7 @@ class _Linear(Served):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Learn afresh: one pass from 50,000 rows up, and below that as many as help."""
         settings = self._settings()
-        for name in "_fitted", "_stream", "_keys", "_thresholds", "classes_":
+        for name in "_fitted", "_stream", "_keys", "_names", "_thresholds", "classes_":
             self.__dict__.pop(name, None)
         examples = self._examples(X, y, sample_weight, None)
         outcome = stream.train(examples, partial(self._begin, settings, None), self.max_iter, self.tol)
@@ -69,9 +70,14 @@ class _Linear(Served):
     def _learn_more(self, x: Any, y: Any, weights: Any, classes: Any) -> Any:
         settings = self._settings()
         examples = self._examples(x, y, weights, classes)
-        if "_stream" not in vars(self):
+        if "_stream" not in vars(self) or self._stream_params != self.get_params():
             earlier = self._scorer.state if self.__sklearn_is_fitted__() else None
-            self._stream = stream.Stream(partial(self._begin, settings, earlier))
+            if earlier and earlier.weights[0].any() and not self.fit_intercept:
+                raise InputError("The model has an intercept, but fit_intercept is False. Set it to True, or call fit.")
+            self._stream, self._stream_params = (
+                stream.Stream(partial(self._begin, settings, earlier)),
+                self.get_params(),
+            )
         self._stream.learn(examples)
         self._fitted, self.n_iter_ = _Lazy(self._stream, self._scorer_class), 1
         return self

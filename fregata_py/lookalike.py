@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import fields
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from fregata_py._csr import Arrays
-from fregata_py._errors import InputError
+from fregata_py._errors import InputError, RowsChangedError
 from fregata_py.audience import people, report, selection
 from fregata_py.audience.people import Ids, Seeds
 from fregata_py.audience.report import LookalikeSummary
@@ -26,7 +27,7 @@ from fregata_py.engine.labels import Names
 from fregata_py.engine.model import names_of
 from fregata_py.engine.params import Option, Self, between
 from fregata_py.engine.shipping import Shipped
-from fregata_py.engine.source import FrameSource
+from fregata_py.engine.source import FrameSource, on_steady_rows
 from fregata_py.linear.classifier import LinearClassifier, LinearClassifierModel
 from fregata_py.linear.params import LogisticParams
 from nodesel.shards import Dealer
@@ -114,18 +115,21 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         self._check_params()
         self._settings()
         spark = FrameSource(dataset, names_of(self), carried={"id": F.lit(0)}).spark
-        ids = Ids(dataset, self.getIdCol(), "idCol")
         with self._dealing(spark) as dealer, Journal(spark, type(self).__name__, 6) as journal:
-            frame, seed_ids, classes = self._seed_rows(dataset, ids, journal)
-            with journal.step("read the seeds", scans=0):
-                seeds, seed_rows = people.collect(frame, seed_ids)
-            key, keys = seeds.against(ids)
-            with Shipped(spark, Roll(keys)) as roll:
-                marking, share = Marking(roll, ids.name), self.getHoldoutFraction()
-                source = SeededSource(dataset, names_of(self), key, marking, share, self.getSeed())
-                with journal.step("find the seeds"):
-                    rows, met = self._match(source, seed_ids, ids)
-                model, found = self._learn(source, rows, journal, dealer)
+            return on_steady_rows(dataset, partial(self._fit_on, journal, dealer))
+
+    def _fit_on(self, journal: Journal, dealer: Dealer | None, dataset: DataFrame) -> LookalikeModel:
+        ids = Ids(dataset, self.getIdCol(), "idCol")
+        frame, seed_ids, classes = self._seed_rows(dataset, ids, journal)
+        with journal.step("read the seeds", scans=0):
+            seeds, seed_rows = people.collect(frame, seed_ids)
+        key, keys = seeds.against(ids)
+        with Shipped(dataset.sparkSession, Roll(keys)) as roll:
+            marking, share = Marking(roll, ids.name), self.getHoldoutFraction()
+            source = SeededSource(dataset, names_of(self), key, marking, share, self.getSeed())
+            with journal.step("find the seeds"):
+                rows, met = self._match(source, seed_ids, ids)
+            model, found = self._learn(source, rows, journal, dealer)
         plain = {each.name: getattr(model.summary, each.name) for each in fields(model.summary)}
         plain |= {
             "seconds": journal.seconds,
@@ -133,6 +137,8 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         }
         found |= {"seeds": len(met), "unknownSeeds": len(keys) - len(met), "duplicateSeeds": seed_rows - len(keys)}
         held = int((met & 1).sum()) * (found["heldOutAUC"] is not None)
+        if self._seed_frame is None and len(met) < len(keys):  # They were read from the population itself.
+            raise RowsChangedError
         model._seeds, model._classes = seeds, np.array(classes)
         summary = LookalikeSummary(**plain, **found, heldOutSeeds=held)
         model._report(summary, dataset if self._seed_frame is None else None)
@@ -143,7 +149,7 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         if (frame := self._seed_frame) is not None:
             name = self.getSeedIdCol() or (frame.columns[0] if len(frame.columns) == 1 else ids.name)
             return frame, Ids(frame, name, "seedIdCol"), [0.0, 1.0]
-        if not self.isSet("labelCol") and self.getLabelCol() not in population.columns:
+        if not self.isSet("labelCol") and not columns.lookup(population, self.getLabelCol()):
             raise InputError("There are no seeds. Call fit(population, seeds), or mark them in labelCol.")
         source = FrameSource(population, names_of(self))
         with journal.step("count the labels"):
@@ -173,6 +179,8 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         holding, cheap = rows.all(), rows.sum() < _CHEAP_ROWS
         training = source.where(~F.col("held")) if holding else source
         setup = self._set_up(training, journal)
+        if setup.receipts.expected.counts.tolist() != (rows[0] if holding else rows.sum(axis=0)).tolist():
+            raise RowsChangedError
         model = self._train(training, setup, journal, dealer, None)
         measured = source.where(F.col("held")) if holding and not cheap else source
         with journal.step("measure the model"), Shipped(source.spark, model._scorer) as scorer:

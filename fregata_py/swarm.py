@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from pyspark.sql import functions as F
 from fregata_py._errors import InputError
 from fregata_py.engine import columns, scheduling, shards
 from fregata_py.engine.journal import Journal
+from fregata_py.engine.labels import Census, add_censuses
 from fregata_py.engine.model import names_of
 from fregata_py.engine.shipping import Shipped
 from fregata_py.engine.source import FrameSource
@@ -38,7 +40,7 @@ def fit(
     """Train a model for each (estimator, DataFrame) pair, side by side. Returns the ordinary models.
 
     In a round each chosen node takes one pass over its own rows, and each model's results are merged. A node that fails
-    is left out of that merge.
+    is left out of that merge. A summary's `rows` are those of the nodes that finished a round.
 
     Parameters
     ----------
@@ -106,6 +108,7 @@ class _Member:
         self._setup = setup = estimator._set_up(source, journal)
         self._state, self._error, self._pruned = setup.start, "", 0
         self._losses: list[float] = []
+        self._learnt: dict[str, Census] = {}
         with journal.step("give each node its rows", 1 + bool(node_col), shuffles=1):
             if node_col:
                 name = columns.find(frame, node_col, "nodeCol")[0].cast("string")
@@ -113,19 +116,20 @@ class _Member:
                 home = F.array_position(F.array(*map(F.lit, nodes)), name) - 1
                 placed = FrameSource(frame, source.names, home).shuffled(len(nodes), estimator.getSeed())
             else:
-                self.held = [setup.census.rows / len(nodes)] * len(nodes)
+                self.held = [setup.receipts.expected.rows / len(nodes)] * len(nodes)
                 placed = source.shuffled(len(nodes), estimator.getSeed())
             self.rows = placed.shards(setup.glimpse)
             prepare(self.rows.rdd)
 
     def work(self, stack: ExitStack) -> Any:
         number, shipped = len(self._losses) + 1, stack.enter_context(Shipped(self._spark, rounds.opening(self._state)))
-        return self.rows.work(
-            partial(self._setup.task.one_pass, shipped, Pass(number, schedule.pace(number, False)), 1)
-        )
+        mapper = partial(self._setup.task.one_pass, shipped, Pass(number, schedule.pace(number, False)), 1)
+        return self.rows.work(mapper, self._setup.receipts)
 
     def merge(self, results: list[Result]) -> None:
-        terms = shards.values(result.value for result in results if result.run.status == DONE)
+        done = [result for result in results if result.run.status == DONE]
+        terms, counted = shards.values(result.value for result in done)
+        self._learnt.update(zip((result.run.node for result in done), counted, strict=True))
         self._state, tally = rounds.closing(self._state, terms, self._setup.task.settings)
         self._error = next((result.error for result in results if result.error), self._error)
         if tally.models:
@@ -139,7 +143,10 @@ class _Member:
             )
         runs = [run for run in dealer.runs if run.model == number]
         outcome = schedule.Outcome(self._state, self._losses, self._pruned)
-        return self._setup.finished(outcome, sum(map(bool, self.held)), journal, self._frame, runs)
+        receipts = self._setup.receipts
+        learnt = add_censuses(self._learnt.values(), receipts.names)
+        setup = replace(self._setup, receipts=replace(receipts, expected=learnt))
+        return setup.finished(outcome, learnt.filled_partitions, journal, self._frame, runs)
 
 
 def _count_rows(names: DataFrame, node_col: str, nodes: list[str]) -> list[float]:

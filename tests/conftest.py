@@ -38,7 +38,10 @@ MASTERS = {"local": "local[2,2]", "cluster": "local-cluster[2,1,1024]"}  # Both 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--spark", choices=[*MASTERS, "connect", "serverless", "nodes"], default="local", help="the Spark to test on"
+        "--spark",
+        choices=[*MASTERS, "connect", "serverless", "nodes", "defaults"],
+        default="local",
+        help="the Spark to test on",
     )
     parser.addoption("--every-member", action="store_true", help="run the whole contract for every estimator")
     parser.addoption("--exchange", type=Path, help="a folder in which versions of Spark leave models for each other")
@@ -97,6 +100,14 @@ def spark(request, tmp_path_factory):
             session = SparkSession.builder.remote(address).getOrCreate()
             yield session
             session.stop()
+    elif kind == "defaults":  # Spark's own settings, but for those that keep it on loopback and quick to start.
+        kept = {
+            key: value for key, value in SETTINGS.items() if key.endswith(("host", "Address", "Options", "enabled"))
+        }
+        session = SparkSession.builder.master("local[2]").config(map=kept | WARM).getOrCreate()
+        session.sparkContext.setLogLevel("OFF")
+        yield session
+        session.stop()
     else:
         master, more = (
             (MASTERS[kind], {}) if kind in MASTERS else (request.getfixturevalue("nodes").url, cluster.EXECUTORS)

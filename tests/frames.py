@@ -50,3 +50,23 @@ def column(scored, name="probability"):
     """A column of `transform`'s output as an array, in the order of `id`."""
     rows = sorted(scored.select("id", name).collect())
     return np.array([value.toArray() if hasattr(value, "toArray") else value for _, value in rows])
+
+
+def reordered(data):
+    """The same rows in the same partitions, in a new order each time that they are read."""
+
+    def shuffle(batches):
+        if batches := list(batches):
+            table = pa.Table.from_batches(batches)
+            yield from table.take(np.random.default_rng().permutation(len(table))).to_batches()
+
+    return data.mapInArrow(shuffle, data.schema)
+
+
+def thinned(data):
+    """About half of the rows: another half each time that they are read."""
+
+    def sample(batches):
+        return (batch.filter(pa.array(np.random.default_rng().random(len(batch)) < 0.5)) for batch in batches)
+
+    return data.mapInArrow(sample, data.schema)

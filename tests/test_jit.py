@@ -51,6 +51,7 @@ def test_an_upgrade_of_a_helper_or_a_constant_runs_and_the_old_kernels_go(tmp_pa
     assert run(tmp_path) == ["1.0", "2", "0"]
     assert run(tmp_path) == ["1.0", "2", "2"]
     install(tmp_path, 4, 100)
+    (tmp_path / "toy/__pycache__/kernel.first-5.py311.1.nbc").touch()
     assert run(tmp_path) == ["102.0", "104", "0"]
     assert len(list(tmp_path.rglob("*.nbc"))) == 2
 

@@ -19,9 +19,9 @@ from pyspark.sql import functions as F
 from deepforest_spark.cascade import parts
 from fregata_py._csr import Arrays
 from fregata_py._errors import InputError
-from fregata_py.engine import session, store
+from fregata_py.engine import generations, session, store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFESTS = "deep-forest-manifests"
 _FOLDER = re.compile(r"[a-z0-9-]+")
 
@@ -55,7 +55,7 @@ class Cache(ExitStack):
             self._steps.pop(step - 1).close()
 
     def finish(self) -> None:
-        """The fit has succeeded."""
+        """The fit has succeeded, or what it kept is of no use."""
 
 
 class Backup(Cache):
@@ -64,7 +64,8 @@ class Backup(Cache):
         self._spark, self._home, self._manifests = spark, home, store.join(home, _MANIFESTS)
         self._identity = json.loads(json.dumps({"params": params, "data": data}))
         self._written: dict[str, list[int]] = {}
-        found = [each for each in store.read_json(spark, self._manifests).values() if "formatVersion" in each]
+        self.enter_context(store.reading(home, sign="/deep-forest-"))  # Every layer's job reads the backup.
+        found = [self._whole(name, each) for name, each in store.read_json(spark, self._manifests).items()]
         try:
             self._resume(found)
         except (KeyError, TypeError, AttributeError) as error:
@@ -72,12 +73,21 @@ class Backup(Cache):
                 f"A manifest in {self._manifests} is damaged ({error!r:.100}). Delete the folder."
             ) from None
 
-    def _resume(self, found: list[dict[str, Any]]) -> None:
-        for version in {each["formatVersion"] for each in found} - {FORMAT_VERSION}:
+    def _whole(self, name: str, manifest: dict[str, Any] | None) -> dict[str, Any]:
+        version = (manifest or {}).get("formatVersion")
+        if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
-                f"The backup in {self._home} has format version {version}, but this release reads version "
+                f"The backup in {self._home} has format version {version}, but this release reads up to version "
                 f"{FORMAT_VERSION}. Upgrade fregata-py, or choose another checkpointDir."
             )
+        if not manifest or (version != 1 and generations.sealed(manifest)["crc32"] != manifest.get("crc32")):
+            raise InputError(
+                f"The manifest {store.join(self._manifests, name)} is damaged or could not be read. Try again, or "
+                f"delete the deep-forest-* folders in {self._home} to start afresh."
+            )
+        return manifest
+
+    def _resume(self, found: list[dict[str, Any]]) -> None:
         finished = sorted(each["run"] for each in found if each["step"] == "finished")
         live = [each for each in found if each["run"] not in finished]
         for each in live:
@@ -124,10 +134,10 @@ class Backup(Cache):
 
     def _append(self, step: int | str, more: dict[str, Any]) -> None:
         head = {"formatVersion": FORMAT_VERSION, "run": self._run, "step": step}
-        store.append_json(self._spark, self._manifests, head | self._identity | more)
+        store.append_json(self._spark, self._manifests, generations.sealed(head | self._identity | more))
 
     def _read(self, name: str) -> DataFrame:
-        frame = store.tolerant(self._spark).schema(parts.SCHEMA).parquet(session.literal_path(self._path(name)))
+        frame = session.reader(self._spark).schema(parts.SCHEMA).parquet(session.literal_path(self._path(name)))
         return session.rerooted(frame, parts.PART_BYTES) or frame
 
     def frames(self, step: int) -> list[DataFrame]:
@@ -150,8 +160,11 @@ class Backup(Cache):
         """A last manifest ends the run first, so what a failed or impossible clean-up leaves is never resumed."""
         self._append("finished", {})
         found = store.read_json(self._spark, self._manifests)
-        ours = [path for path, each in found.items() if each.get("run") == self._run]
-        ours.sort(key=lambda path: found[path]["step"] == "finished")
+        steps = {name: each["step"] for name, each in found.items() if each and each.get("run") == self._run}
+        # The last manifest goes last, and stays if an unread one may be this run's.
+        names = [name for name in steps if steps[name] != "finished"]
+        names += [name for name in steps if steps[name] == "finished" and all(found.values())]
+        ours = [store.join(self._manifests, name) for name in names]
         if store.remove(self._spark, [self._path(), *ours]):
             warnings.warn(f"The fit is finished. Its backup, {self._path()}, can be deleted.", stacklevel=2)
         elif not store.files(self._spark, self._manifests):

@@ -12,7 +12,7 @@ from deepforest_spark.trees.counted import Frame, Sample
 from deepforest_spark.trees.grow import Rule
 from deepforest_spark.trees.stack import Stack
 from fregata_py._csr import Array
-from fregata_py._errors import InputError
+from fregata_py._errors import RowsChangedError
 from fregata_py.engine.shipping import Shipped
 
 
@@ -31,7 +31,7 @@ class Counting:
     def grow(self, samples: Iterable[Sample | None]) -> Frame:
         sample, classes = Sample.merged(self.sample_rows, samples), self.reader.classes
         if sample is None:
-            raise InputError("There are no rows to train on. Cache a DataFrame whose rows change between reads.")
+            raise RowsChangedError
         count = 0 if classes is None else len(classes)
         return Frame.grown(sample, self.reader.layout.width, count, self.trees, self.rule, self.seed)
 

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from deepforest_spark import rsp
 from deepforest_spark.cascade import blocks, parts, tasks
 from deepforest_spark.cascade.parts import Part, Work
 from deepforest_spark.cascade.plan import Plan
 from deepforest_spark.cascade.survey import Findings, Reader
-from deepforest_spark.rsp import rsp_partition
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.targets import Targets
 from fregata_py._csr import Array, Arrays
@@ -32,9 +32,15 @@ _FEW_COPIES = 3
 
 
 def make_blocks(rows: DataFrame, reader: Reader, findings: Shipped[Findings], count: int, seed: int) -> DataFrame:
-    """Rows are binned first, which changes no row's block and leaves an eighth of the bytes to shuffle."""
+    """Rows are binned first, which leaves an eighth of the bytes to shuffle.
+
+    The first of RSP's shuffles brings copies together, so that is where a row learns whether it has any.
+    """
     binned = rows.mapInArrow(partial(blocks.bin_rows, reader, findings), blocks.BINNED_SCHEMA)
-    return _mapped(rsp_partition(binned, count, seed), partial(blocks.pack, reader.layout.width))
+    gathered = binned.withColumn("group", F.xxhash64("bins")).repartition(count, "group")
+    copied = F.count("*").over(Window.partitionBy("group")) > 1 if count > 1 else F.lit(True)
+    gathered = gathered.withColumn("copied", copied).drop("group")
+    return _mapped(rsp.dealt(gathered, count, seed), partial(blocks.pack, reader.layout.width))
 
 
 def _mapped(frame: DataFrame, work: Callable[[int, Iterable[pa.RecordBatch]], Iterable[Part]]) -> DataFrame:

@@ -13,7 +13,7 @@ from deepforest_spark.cascade.survey import Findings, Reader, Survey, sample_rat
 from fregata_py._csr import Array
 from fregata_py._errors import InputError
 from fregata_py._keys import KINDS
-from fregata_py.engine import reduce, session
+from fregata_py.engine import session
 from fregata_py.engine.journal import Journal
 from fregata_py.engine.shipping import Shipped
 from fregata_py.engine.source import FrameSource
@@ -34,25 +34,24 @@ class Training:
                 f"Column {source.names.features!r} holds {KINDS[source.keys]}, but a forest needs positions. "
                 "If its items are values, cast it to array<double>. Otherwise hash them, or use a linear model."
             )
-        with journal.step("read the first rows", scans=0):
-            self.glimpse = source.peek()
-        self.width = self.glimpse.width
+        self.glimpse, self.receipts = source.survey(journal, numeric)
+        self.width, self.census = self.glimpse.width, self.receipts.expected
         if not self.width:
             raise InputError(f"Column {source.names.features!r} has no features. Check what builds it.")
-        with journal.step("count the labels"):
-            self.census = source.census(numeric)
         self.dealer = dealer
         self.slots = _ROUNDS_A_LAYER * dealer.width if dealer else session.slots(self.spark)
-        self.threads = int(session.setting(self.spark, "spark.task.cpus", "1"))
+        self.threads = max(1, int(session.task_cpus(self.spark)))
 
-    def survey(self, classes: Array | None, channels: int, most_bytes: int, fingerprint: bool) -> Findings:
-        layout = replace(self._source.layout(self.glimpse), single=False, missing=True)
+    def survey(self, classes: Array | None, channels: int, most_bytes: int) -> Findings:
+        layout = replace(self._source.layout(self.glimpse), missing=True)
         self.reader = Reader(layout, classes, self.census.weight_unit)
         rate = sample_rate(self.census.rows, self.width, most_bytes)
-        survey = Survey(self.reader, channels, rate, fingerprint, self.seed)
+        survey = Survey(self.reader, channels, rate, self.seed)
         with self.journal.step("find the bins", reduces=1):
-            shares = self._source.map(survey.scan, self.glimpse)
-            return reduce.fetch(reduce.merged(shares, survey.conclude, 1), 2048 * channels)[0]
+            (findings,), _ = self._source.scan(
+                survey.scan, self.glimpse, self.receipts, 2048 * channels, survey.conclude
+            )
+            return findings
 
     def keeper(self, folder: str | None, params: dict[str, Any], findings: Findings) -> Cache:
         if not folder:

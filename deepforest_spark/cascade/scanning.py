@@ -66,7 +66,7 @@ class ScanTask:
 
         with ThreadPoolExecutor(self.plan.threads) as pool:
             for number, tree in enumerate(pool.map(grow, range(len(seeds)))):
-                yield from tree_parts(tree, index, at * len(seeds) + number, turn)
+                yield from tree_parts(tree, index, at * len(seeds) + number, turn, fingerprint=block.fingerprint)
 
 
 def scanned(scan: Shipped[Scan], layout: Layout, batch: pa.RecordBatch) -> dict[str, pa.Array]:

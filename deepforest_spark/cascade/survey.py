@@ -10,9 +10,12 @@ import pyarrow as pa
 
 from deepforest_spark.trees import layers
 from deepforest_spark.trees.bins import Bins, by_channel
+from deepforest_spark.trees.extremes import LabelSketch, Tails
 from deepforest_spark.trees.targets import Targets
-from fregata_py._csr import Array, Examples, offsets
-from fregata_py._keys import mixed
+from fregata_py._csr import Array, Examples
+from fregata_py._errors import RowsChangedError
+from fregata_py._jit import lean
+from fregata_py._keys import mix, mixed
 from fregata_py.engine.batches import Layout, read_examples
 
 _SAMPLE_ROWS, _PILOT_ROWS = 100_000, 4_000
@@ -28,6 +31,12 @@ class Findings:
     targets: Targets
     noise: float
     fingerprint: int
+    """The sum of `row_hashes`, so the rows' order and partitions do not matter."""
+
+    def confirm(self, blocks: Iterable[int], times: int = 1) -> None:
+        """That blocks with these fingerprints, each read so many times, hold the rows of the survey."""
+        if (sum(map(int, blocks)) - times * self.fingerprint) % 2**64:
+            raise RowsChangedError
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,16 @@ class Reader:
         return read_examples(batches, self.layout, self.classes, self.weight_unit)
 
 
-_Share = tuple[list[Examples], int, float, float]
+@dataclass
+class _Share:
+    """What some partitions showed."""
+
+    sample: list[Examples]
+    tails: Tails | None
+    """None where the sample is all of the rows."""
+    labels: list[LabelSketch]
+    """One, or none for a classifier."""
+    fingerprint: int = 0
 
 
 @dataclass(frozen=True)
@@ -49,42 +67,54 @@ class Survey:
     channels: int
     """The width, unless features share their bins."""
     rate: float
-    fingerprint: bool
     seed: int
 
     def scan(self, index: int, batches: Iterable[pa.RecordBatch]) -> list[tuple[int, _Share]]:
-        random, sample = np.random.default_rng([self.seed % 2**64, index]), []
-        fingerprint, low, high, first = 0, np.inf, -np.inf, True
+        random, share = np.random.default_rng([self.seed % 2**64, index]), self._blank()
         for examples in filter(len, self.reader.examples(batches)):
-            chosen = random.random(len(examples)) < self.rate
-            chosen[0] |= first  # So that the sample is never empty.
-            sample.append(examples.take(np.flatnonzero(chosen)))
-            low, high, first = min(low, examples.targets.min()), max(high, examples.targets.max()), False
-            fingerprint += _fingerprint(examples) if self.fingerprint else 0
-        return [(0, (sample, fingerprint, low, high))]
+            chosen, hashes = random.random(len(examples)) < self.rate, row_hashes(examples)
+            chosen[0] |= not share.sample  # So that the sample is never empty.
+            share.sample.append(examples.take(np.flatnonzero(chosen)))
+            share.fingerprint += int(hashes.sum())
+            if share.tails:
+                share.tails.add(by_channel(examples.rows, self.reader.layout.width, self.channels))
+            if self.reader.classes is None:
+                share.labels = [LabelSketch.merged([*share.labels, LabelSketch.of(examples.targets, hashes)])]
+        return [(0, share)] if share.sample else []
+
+    def _blank(self) -> _Share:
+        return _Share([], Tails(self.channels) if self.rate < 1 else None, [])
 
     def conclude(self, shares: Iterable[_Share]) -> Findings:
-        samples, fingerprints, lows, highs = zip(*shares, strict=True)
-        sample, width = Examples.concat([part for parts in samples for part in parts]), self.reader.layout.width
-        bins = Bins.of(by_channel(sample.rows, width, self.channels), self.channels)
-        if self.reader.classes is None:
-            targets = Targets.of_numbers(sample.targets, float(min(lows)), float(max(highs)))
-        else:
-            targets = Targets(len(self.reader.classes))
+        total, width = self._blank(), self.reader.layout.width
+        for share in shares:
+            total.sample += share.sample
+            total.fingerprint += share.fingerprint
+            if total.tails and share.tails:
+                total.tails.merge(share.tails)
+            if share.labels:
+                total.labels = [LabelSketch.merged(total.labels + share.labels)]
+        sample, classes = Examples.concat(total.sample), self.reader.classes
+        bins = Bins.of(by_channel(sample.rows, width, self.channels), self.channels, total.tails, self.rate)
+        targets = Targets.of_numbers(total.labels[0]) if classes is None else Targets(len(classes))
         noise = 0.0
         if self.channels == width:
-            few = sample.take(np.random.default_rng(self.seed % 2**64).permutation(len(sample))[:_PILOT_ROWS])
+            order = np.argsort(row_hashes(sample))  # So that the order in which rows came leaves no trace.
+            few = sample.take(np.random.default_rng(self.seed % 2**64).permutation(order)[:_PILOT_ROWS])
             noise = layers.pilot(bins.apply(few.rows), targets.encode(few.targets), few.weights, targets, self.seed)
-        return Findings(bins, targets, noise, sum(fingerprints) % 2**64)
+        return Findings(bins, targets, noise, total.fingerprint % 2**64)
 
 
-def _fingerprint(examples: Examples) -> int:
-    """A sum of the rows' hashes, so their order and partitions do not matter."""
+def row_hashes(examples: Examples) -> Array:
+    """Of each row's features, label and weight. Backups depend on these hashes: never change them."""
+    rows, sums = examples.rows, np.zeros(len(examples), np.uint64)
+    _sum_entries(rows.indptr, rows.indices, rows.values.astype(np.float32).view(np.uint32), sums)
+    weights = examples.weights.astype(np.float32).view(np.uint32).astype(np.uint64)
+    return mixed(mixed(sums + examples.targets.astype(float).view(np.uint64)) + weights)
 
-    def bits(values: Array) -> Array:
-        return values.astype(np.float32).view(np.uint32).astype(np.uint64)
 
-    rows = examples.rows
-    running = offsets(mixed(rows.indices.astype(np.uint64) << np.uint64(32) | bits(rows.values)).view(np.int64))
-    hashes = np.diff(running[rows.indptr]).view(np.uint64)
-    return int(mixed(mixed(hashes + examples.targets.astype(float).view(np.uint64)) + bits(examples.weights)).sum())
+@lean
+def _sum_entries(indptr: Array, indices: Array, bits: Array, sums: Array) -> None:
+    for row in range(len(sums)):
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            sums[row] += mix(np.uint64(indices[entry]) << np.uint64(32) | np.uint64(bits[entry]))

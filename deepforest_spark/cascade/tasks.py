@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
 import numpy as np
@@ -13,6 +13,7 @@ from deepforest_spark.cascade.blocks import Block
 from deepforest_spark.cascade.parts import Part
 from deepforest_spark.cascade.plan import Plan
 from deepforest_spark.trees import layers
+from deepforest_spark.trees.copies import Groups, bin_hashes, has_near_copies
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.grow import Table
 from deepforest_spark.trees.recipe import Recipe
@@ -42,6 +43,7 @@ class LayerTask:
     plan: Plan
     targets: Targets
     number: int
+    features: int
     width: int
     """With the class vectors of the layer before."""
     min_split: int
@@ -58,11 +60,16 @@ class LayerTask:
         recipe, plan = self.recipe, self.plan
         (index, copy), block = divmod(task, plan.copies), self._block(task, stream)
         table, check = Table(block.bins, block.targets, recipe.outputs), _Check(self, index, block)
+        classes = block.targets.astype(np.int64) * (recipe.outputs > 1)
+        groups = Groups.of(block.bins, self.features, classes, recipe.folds)
+        if self.number == 1 and copy == 0:
+            clumped = not groups.repetitive and has_near_copies(block.bins, groups.keys, classes)
+            check.copies[0] = groups.repetitive, clumped
         for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
-            rule = recipe.rule(forest, self.width, self.min_split, self.tree_bytes)
+            rule = replace(recipe.rule(forest, self.width, self.min_split, self.tree_bytes), first_vector=self.features)
             numbers = [turn * plan.blocks + index for turn in plan.share(recipe.trees // plan.blocks, subforest)]
             grown = layers.grow_subforest(
-                table, block.weights, recipe, rule, (self.number, forest), numbers, plan.threads
+                table, block.weights, groups, recipe, rule, (self.number, forest), numbers, plan.threads
             )
             yield from tree_parts(grown.trees, index, forest, subforest, gains=grown.gains)
             check.trees += [len(grown.trees), grown.trees.nbytes]
@@ -74,11 +81,16 @@ class LayerTask:
         """The votes of the other blocks' trees, so that a row's class vector comes from the whole layer."""
         recipe, plan = self.recipe, self.plan
         (index, copy), block = divmod(task, plan.copies), self._block(task, stream)
-        check = _Check(self, index, block)
+        check, keys = _Check(self, index, block), bin_hashes(block.bins, self.features)
         for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
-            others = [tree for at, trees in shipped.get()[forest].items() if at != index for tree in trees.trees()]
+            others = [
+                (turn * plan.blocks + at, tree)
+                for at, trees in shipped.get()[forest].items()
+                if at != index
+                for turn, tree in enumerate(trees.trees())
+            ]
             if mine := [others[at] for at in plan.share(len(others), subforest)]:
-                votes = layers.foreign_votes(mine, block.bins, recipe.outputs)
+                votes = layers.foreign_votes(mine, block.bins, keys, block.copied, recipe, (self.number, forest))
                 yield from check.send(votes, forest, plan.subforests + subforest)
         yield check.part(plan.copies + copy, labelled=False)
 
@@ -92,6 +104,8 @@ class _Check:
         self._votes = np.zeros((min(self._rows, len(block.targets)), columns), np.int64)
         self.trees = np.zeros((1, 2), np.int64)
         """How many it grew, and their bytes."""
+        self.copies = np.zeros((1, 2), np.int64)
+        """Whether the block is repetitive, and whether it has near copies."""
         self._index, self._block, self._type, self._sent = index, block, layers.vote_type(task.recipe), 0
 
     def send(self, votes: Array, forest: int, subforest: int) -> Iterator[Part]:
@@ -102,6 +116,7 @@ class _Check:
 
     def part(self, tag: int, labelled: bool) -> Part:
         arrays = {"votes": self._votes, "trees": self.trees, "sent": np.array([self._sent])}
+        arrays |= {"copies": self.copies, "fingerprints": self._block.fingerprint}
         if labelled:
             arrays |= {"targets": self._block.targets[: self._rows], "weights": self._block.weights[: self._rows]}
         return Part.of(self._index, parts.CHECK, arrays, subforest=tag)

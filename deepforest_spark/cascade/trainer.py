@@ -19,8 +19,8 @@ from deepforest_spark.cascade.survey import Findings
 from deepforest_spark.cascade.tasks import Grown, LayerTask
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.recipe import Recipe, min_split
-from deepforest_spark.trees.stack import Stack, importances
-from fregata_py._csr import Array
+from deepforest_spark.trees.stack import FLOOR, Stack, importances
+from fregata_py._csr import Array, Arrays
 from fregata_py._errors import InputError
 from fregata_py.engine.shipping import Shipped
 
@@ -64,22 +64,24 @@ class Cascade:
         self._forests: list[list[Forest]] = []
         self._gains: list[Array] = []
         self._last: DataFrame | None = None
+        self._has_copies = False
+        """If so, held-out rows cannot tell whether another layer would help new rows, and none is grown."""
 
     def train(self, findings: Findings) -> tuple[Stack, Array]:
         """The layers up to the best, and the features' importances."""
-        self._findings = findings
+        self._findings, self._floor, self._hashed = findings, FLOOR, True
         if isinstance(self._keeper, Backup) and self._keeper.done:
             with self._data.journal.step("read the backup", scans=0):
                 self._resume(self._keeper)
         else:
             with self._data.journal.step("cut the rows into blocks", shuffles=1):
                 self._blocks = self._keeper.keep(0, self._data.blocks(self._keeper, findings, self._plan.blocks))
-                facts, arrays = Stack(findings.bins, findings.targets, [[]]).stored()
-                self._keeper.commit(0, facts | {"layers": 0, "noise": findings.noise}, arrays)
+                facts, arrays = Stack(findings.bins, findings.targets, [[]], FLOOR).stored()
+                self._keeper.commit(0, facts | {"layers": 0, "noise": findings.noise, "hashed": True}, arrays)
         while self._is_helping():
             self._add_layer()
         best = self._best
-        stack = Stack(self._findings.bins, self._findings.targets, self._forests[:best])
+        stack = Stack(self._findings.bins, self._findings.targets, self._forests[:best], self._floor)
         return stack, importances(self._gains[:best], self._data.width, self._recipe.outputs)
 
     def _resume(self, backup: Backup) -> None:
@@ -88,10 +90,12 @@ class Cascade:
             self._findings = replace(
                 self._findings, bins=start.bins, targets=start.targets, noise=backup.done[0]["noise"]
             )
+            self._floor, self._hashed = start.floor, backup.done[0].get("hashed", False)
             (self._blocks,) = backup.frames(0)
             for step, facts in enumerate(backup.done[1:], 1):
                 self._last = reduce(lambda a, b: a.union(b), backup.frames(step))
                 self._take_trees(self._last, step, 2 * facts["bytes"])
+                self._has_copies = facts.pop("copies", False)
                 self.history.append(Layer(**facts))
         except InputError:
             raise
@@ -106,7 +110,7 @@ class Cascade:
 
     def _is_helping(self) -> bool:
         losses, limits = [layer.loss for layer in self.history], self._limits
-        if len(losses) >= limits.layers or (losses and not losses[-1]):
+        if len(losses) >= limits.layers or self._has_copies or (losses and not losses[-1]):
             return False
         # The loss can go on falling as the same answers grow surer. Accuracy is noisier, so it gets one more layer.
         errors = [layer.score if self._recipe.outputs == 1 else 1 - layer.score for layer in self.history]
@@ -129,6 +133,13 @@ class Cascade:
             return keeper.keep(number, jobs.on_chosen(inputs, self._plan, work, dealer, keeper.holder(number)))
         return keeper.keep(number, jobs.on_blocks(inputs, self._plan, work))
 
+    def _validation(self, layer: DataFrame, stages: int) -> Arrays:
+        """The layer's sums, once its tasks are known to have had every row once."""
+        check = jobs.validation(layer, self._plan)
+        if self._hashed:
+            self._findings.confirm(check.get("fingerprints", []), stages * self._plan.copies)
+        return check
+
     def _add_layer(self) -> None:
         began, number, recipe, plan = time.perf_counter(), len(self.history) + 1, self._recipe, self._plan
         limits, targets, trees = self._limits, self._findings.targets, len(self._recipe.kinds) * self._recipe.trees
@@ -136,7 +147,8 @@ class Cascade:
         layer_bytes = min(left // min(4, limits.layers - number + 1), limits.task_bytes // 8)
         noise = self.history[-1].loss if self.history else self._findings.noise
         fewest = limits.min_split or min_split(self._data.census.rows / plan.blocks, noise)
-        task = LayerTask(recipe, plan, targets, number, self._width(number), fewest, layer_bytes // trees)
+        widths = self._data.width, self._width(number)
+        task = LayerTask(recipe, plan, targets, number, *widths, fewest, layer_bytes // trees)
 
         metric = "RMSE" if recipe.outputs == 1 else "accuracy"
         so_far = f" ({metric} {self.history[-1].score:.4g} so far)" if self.history else ""
@@ -144,15 +156,18 @@ class Cascade:
             inputs = self._blocks
             if self._last is not None:
                 inputs = inputs.union(jobs.class_vectors(self._last, plan, targets))
-            layer = self._run(number, inputs, task.grow)
-            whole = layer
+            whole = layer = self._run(number, inputs, task.grow)
+            if number == 1 or plan.blocks == 1:
+                check = self._validation(layer, 1)
+                repetitive, clumped = check["copies"].sum(axis=0)
+                self._has_copies = bool(repetitive or 2 * clumped > plan.blocks)
             if plan.blocks > 1:
-                # Kept until the fit ends, since Spark may need it to recompute a lost executor's rows.
-                shipped = self._keeper.enter_context(
-                    Shipped(self._data.spark, self._take_trees(layer, number, layer_bytes))
-                )
-                whole = layer.union(self._run(number, inputs, partial(task.vote, shipped)))
-            check = jobs.validation(whole, plan)
+                grown = self._take_trees(layer, number, layer_bytes)
+                if not self._has_copies:
+                    # Kept until the fit ends, since Spark may need it to recompute a lost executor's rows.
+                    shipped = self._keeper.enter_context(Shipped(self._data.spark, grown))
+                    whole = layer.union(self._run(number, inputs, partial(task.vote, shipped)))
+                    check = self._validation(whole, 2)
             loss, score = targets.judge(
                 check["votes"][:, :-1], check["votes"][:, -1], check["targets"], check["weights"]
             )
@@ -160,6 +175,8 @@ class Cascade:
             self.history.append(Layer(loss, score, count, size, sent, time.perf_counter() - began))
             if plan.blocks == 1 and (self._best == number or self._is_helping()):
                 self._take_trees(layer, number, size)
-            self._keeper.commit(number, self.history[-1]._asdict())
+            self._keeper.commit(number, self.history[-1]._asdict() | {"copies": self._has_copies})
         self._last = whole
         log.info("layer %d: %d trees, %s %.4g, loss %.4f", number, count, metric, score, loss)
+        if self._has_copies:
+            log.info("many rows are copies or near copies of others, so there is one layer")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from deepforest_spark.trees.extremes import Tails
 from fregata_py._csr import Array, Csr, offsets
 from fregata_py._jit import kernel
 
@@ -14,6 +15,7 @@ MISSING = 255
 """The bin of NaN. Numbers take 0 to 254."""
 
 _AROUND_ZERO = np.array([-np.finfo(np.float32).tiny, 0], np.float64)
+_FOR_TAILS = 0.4  # Of the bins. At 100,000 rows, each bin of a tail holds about four fifths of the next one's rows.
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,13 @@ class Bins:
     edges: Array
 
     @staticmethod
-    def of(sample: Csr, width: int) -> Bins:
+    def of(sample: Csr, width: int, tails: Tails | None = None, rate: float = 1.0) -> Bins:
+        """`tails` are those of all the rows, of which the sample is the share `rate`."""
         columns = sparse.csr_matrix((sample.values, sample.indices, sample.indptr), (len(sample), width)).tocsc()
-        edges = [_edges(values, len(sample) - len(values)) for values in np.split(columns.data, columns.indptr[1:-1])]
+        edges = [
+            _edges(values, len(sample) - len(values), tails.of(feature) if tails else values[:0], rate)
+            for feature, values in enumerate(np.split(columns.data, columns.indptr[1:-1]))
+        ]
         return Bins(offsets(np.array([len(each) for each in edges])), np.concatenate(edges))
 
     @staticmethod
@@ -57,20 +63,31 @@ def by_channel(rows: Csr, width: int, channels: int) -> Csr:
     return Csr(offsets(lengths), rows.indices % channels, rows.values)
 
 
-def _edges(stored: Array, zeros: int) -> Array:
-    """Midway between values, so that bins hold about equal shares. A very common value counts as one share."""
-    if not len(stored):
+def _edges(stored: Array, zeros: int, ends: Array, rate: float) -> Array:
+    """Midway between values, evenly in a blend of the quantile and its logit, so that bins narrow towards both ends.
+
+    A very common value counts as one bin's share.
+    """
+    if not len(stored) + len(ends):
         return _AROUND_ZERO  # Rows outside the sample may still have this feature.
+    counts: Array
     values, counts = np.unique(stored[~np.isnan(stored)].astype(np.float64), return_counts=True)
     if zeros:
         at = np.searchsorted(values, 0)
         values, counts = np.insert(values, at, 0), np.insert(counts, at, zeros)
+    if len(ends):  # A sampled value stands for many rows, but one at an end only for itself.
+        sampled, weights, values = values, counts / rate, np.union1d(values, ends)
+        weights[(counts == 1) & np.isin(sampled, ends)] = 1
+        counts = np.ones(len(values))
+        counts[np.searchsorted(values, sampled)] = weights
     gaps = np.arange(len(values) - 1)
     if len(values) > MISSING:
         for _ in range(4):
             counts = np.minimum(counts, counts.sum() / MISSING)
-        shares = ((np.cumsum(counts) - counts / 2) * (MISSING / counts.sum())).astype(int)
-        gaps = np.flatnonzero(np.diff(shares))
+        quantiles = (np.cumsum(counts) - counts / 2) / counts.sum()
+        logits = np.log(quantiles / (1 - quantiles))
+        places = (1 - _FOR_TAILS) * quantiles + _FOR_TAILS * (logits - logits[0]) / (logits[-1] - logits[0])
+        gaps = np.flatnonzero(np.diff((places * MISSING).astype(int)))
     middles = values[gaps] / 2 + values[gaps + 1] / 2
     return np.where(middles < values[gaps + 1], middles, values[gaps])
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deepforest_spark.trees.bins import Bins
+from deepforest_spark.trees.extremes import LabelSketch
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.grow import Rule, Table
 from deepforest_spark.trees.stack import Stack
@@ -22,6 +23,7 @@ from fregata_py._keys import mixed
 _LIMB = 21  # A regressor's 42-bit targets are summed in two halves, which leaves 41 bits for the weights.
 _WHOLE = 1 << 30
 _TABLE_BYTES = 8 << 20
+_MOST_HELD = 256
 
 
 def _hashes(rows: Csr, seed: int) -> Array:
@@ -32,17 +34,19 @@ def _hashes(rows: Csr, seed: int) -> Array:
 
 @dataclass(frozen=True)
 class Sample:
-    """The distinct rows with the lowest hashes, and the range of all the labels."""
+    """The distinct rows with the lowest hashes, and a sketch of all the labels."""
 
     hashes: Array
     rows: Csr
-    low: float
-    high: float
+    labels: LabelSketch
 
     @staticmethod
     def of(batches: Iterable[Examples], size: int, seed: int) -> Sample | None:
-        parts = (Sample(_hashes(e.rows, seed), e.rows, e.targets.min(), e.targets.max()) for e in batches if len(e))
-        return Sample.merged(size, parts)
+        def whole(batch: Examples) -> Sample:
+            hashes = _hashes(batch.rows, seed)
+            return Sample(hashes, batch.rows, LabelSketch.of(batch.targets, hashes))
+
+        return Sample.merged(size, map(whole, filter(len, batches)))
 
     @staticmethod
     def merged(size: int, parts: Iterable[Sample | None]) -> Sample | None:
@@ -50,8 +54,8 @@ class Sample:
         bar = np.iinfo(np.uint64).max
         for part in filter(None, parts):
             at = np.flatnonzero(part.hashes <= np.uint64(bar))
-            held.append(Sample(part.hashes[at], part.rows.take(at), part.low, part.high))
-            if sum(len(each.hashes) for each in held) > 1.5 * size:
+            held.append(Sample(part.hashes[at], part.rows.take(at), part.labels))
+            if sum(len(each.hashes) for each in held) > 1.5 * size or len(held) > _MOST_HELD:
                 held = [_lowest(held, size)]
                 bar = held[0].hashes[-1] if len(held[0].hashes) == size else bar
         return _lowest(held, size) if held else None
@@ -60,7 +64,7 @@ class Sample:
 def _lowest(parts: list[Sample], size: int) -> Sample:
     hashes, at = np.unique(np.concatenate([part.hashes for part in parts]), return_index=True)
     rows = Csr.concat([part.rows for part in parts]).take(at[:size])
-    return Sample(hashes[:size], rows, min(part.low for part in parts), max(part.high for part in parts))
+    return Sample(hashes[:size], rows, LabelSketch.merged(part.labels for part in parts))
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Frame:
         grown = [table.grow(np.ones(size), rule, int(seeds.integers(1 << 63)), np.zeros(width)) for _ in range(count)]
         trees = Forest.concat(grown)
         trees.entries[:] = np.arange(len(trees.entries)) << 16
-        return Frame(bins, Targets(classes) if classes else Targets.between(sample.low, sample.high), trees)
+        return Frame(bins, Targets(classes) if classes else Targets.of_numbers(sample.labels), trees)
 
     @property
     def _slots(self) -> int:
@@ -117,7 +121,7 @@ class Frame:
                 means[:, 0] * (1 << _LIMB) + means[:, 1],
             )
         else:
-            totals[~totals.any(axis=1)] = 1  # Only if the rows changed between the two scans.
+            totals[~totals.any(axis=1)] = 1  # Only if the features changed between the two scans.
             leaves, outputs = np.nonzero(totals)
             amounts = _WHOLE * (totals[leaves, outputs] / totals.sum(axis=1)[leaves])
         starts, nodes = offsets(np.bincount(leaves, minlength=len(totals))), self.trees.nodes.copy()

@@ -8,7 +8,7 @@ import numpy as np
 
 from deepforest_spark.trees import splits
 from deepforest_spark.trees.bins import MISSING
-from deepforest_spark.trees.flat import WHOLE_VOTE, Forest
+from deepforest_spark.trees.flat import MAX_WIDTH, WHOLE_VOTE, Forest
 from fregata_py._csr import Array
 from fregata_py._jit import inlined, kernel
 
@@ -26,6 +26,8 @@ class Rule:
     most_bytes: int = 1 << 33
     sample: int = 512
     """A node with more rows chooses its split on a run of this many."""
+    first_vector: int = MAX_WIDTH
+    """The features from here on are class vectors. A split on one must agree with it: see `_agrees`."""
 
 
 class Table:
@@ -45,7 +47,7 @@ class Table:
         entries = np.empty(min(len(rows) + 1, words), np.int64)
         sizes = _grow(
             *(self.bins.reshape(-1), self._columns.reshape(-1), self.targets, weights, rows, self.outputs),
-            *(rule.candidates, rule.search, rule.depth, rule.min_split, words, rule.sample),
+            *(rule.candidates, rule.search, rule.depth, rule.min_split, words, rule.sample, rule.first_vector),
             *(np.uint64(seed), nodes, entries, gains),
         )
         return Forest(np.array([sizes]), nodes[: sizes[0]].copy(), entries[: sizes[1]].copy())
@@ -90,6 +92,23 @@ def _tally(
 
 
 @inlined
+def _agrees(
+    own: int, threshold: int, values: Array, slots: Array, amounts: Array, count: int, classes: Array, left_share: float
+) -> bool:
+    """Whether the side with the higher votes for class `own` has no less of that class, or the higher labels.
+
+    Leaving a row out of a leaf moves the leaf's vote against the row's label. Only a split that disagrees with the
+    votes can use that, and new rows do not have it.
+    """
+    left = total = 0.0
+    for i in range(count):
+        amount = amounts[i] * (classes[slots[i]] == own)
+        left += amount * (values[i] <= threshold)
+        total += amount
+    return left <= left_share * total
+
+
+@inlined
 def _partition(rows: Array, start: int, stop: int, column: Array, base: int, step: int, test: int, spare: Array) -> int:
     """Move the left rows to the front, keeping their order. Returns where the right rows start."""
     lefts, rights = np.uint64(start), np.uint64(0)
@@ -107,7 +126,7 @@ def _partition(rows: Array, start: int, stop: int, column: Array, base: int, ste
 @kernel
 def _grow(
     by_row: Array, by_column: Array, targets: Array, row_weights: Array, rows: Array, outputs: int,
-    candidates: int, search: bool, most_depth: int, min_split: int, words: int, sample: int,
+    candidates: int, search: bool, most_depth: int, min_split: int, words: int, sample: int, first_vector: int,
     state: np.uint64, nodes: Array, entries: Array, gains: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Returns the numbers of nodes and entries, whose sum is at most `words`.
@@ -193,6 +212,11 @@ def _grow(
                         values, slots, amounts, weights, count, totals, kinds, weight, left, heads, spare, occupied
                     )
                 if score > best:
+                    own = (feature - first_vector) % outputs
+                    if feature >= first_vector and not _agrees(
+                        own, threshold, values, slots, amounts, count, classes, left_weight / weight
+                    ):
+                        continue
                     if not missing and 2 * left_weight > weight:  # A missing value follows the heavier side.
                         shift, threshold = 1, threshold + 1
                     best, test = score, feature << 9 | shift << 8 | threshold

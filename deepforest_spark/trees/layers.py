@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import WHOLE_VOTE, Forest
 from deepforest_spark.trees.grow import Rule, Table
 from deepforest_spark.trees.recipe import RANDOM, Recipe
@@ -22,28 +23,28 @@ _IMPORTANCE_UNIT = 1 << 32
 class Subforest:
     trees: Forest
     votes: Array
-    """For each row of the block, the summed votes of the trees that did not train on it, and then their number."""
+    """For each row of the block, the summed votes of the trees that left it out, and then their number."""
     gains: Array
     """Each feature's share of a tree's fall in impurity, summed over the trees as integers."""
 
 
 def grow_subforest(
-    table: Table, weights: Array, recipe: Recipe, rule: Rule, place: tuple[int, int], trees: Sequence[int], threads: int
-) -> Subforest:
+    table: Table, weights: Array, groups: Groups, recipe: Recipe, rule: Rule,
+    place: tuple[int, int], trees: Sequence[int], threads: int,
+) -> Subforest:  # fmt: skip
     """Grow the numbered trees of the forest at `place`, which is (layer, forest)."""
     rows, width = table.bins.shape
     votes, gains = np.zeros((rows, recipe.outputs + 1), np.int64), np.zeros(width, np.int64)
-    lock = threading.Lock()
+    lock, voting = threading.Lock(), np.where(groups.common, 1.0, groups.portions)
 
     def grow(number: int) -> Forest:
-        counts, seed = recipe.sample(*place, number, rows)
+        counts, seed = recipe.sample(*place, number, groups)
         if not counts.any():  # Only a tiny block can fall wholly in one fold.
             counts = np.ones(rows)
-        own, held = np.zeros(width), np.flatnonzero(counts == 0)
+        own, held = np.zeros(width), np.flatnonzero(recipe.left_out(*place, number, groups.keys, voting))
         tree = table.grow(counts * weights, rule, seed, own)
         with lock:
-            tree.vote(table.bins, held * width, held, votes)
-            votes[held, -1] += 1
+            _vote_on(tree, table.bins, held, votes)
             gains[:] += (own * (_IMPORTANCE_UNIT / (own.sum() or 1))).astype(np.int64)
         return tree
 
@@ -51,11 +52,22 @@ def grow_subforest(
         return Subforest(Forest.concat(list(pool.map(grow, trees))), votes, gains)
 
 
-def foreign_votes(trees: Sequence[Forest], bins: Array, outputs: int) -> Array:
-    """The votes, laid out as a sub-forest's, of trees that trained on no row of this block."""
-    votes = Forest.concat(trees).votes(bins, outputs + 1)
-    votes[:, -1] = len(trees)
+def foreign_votes(
+    trees: Iterable[tuple[int, Forest]], bins: Array, keys: Array, copied: Array, recipe: Recipe, place: tuple[int, int]
+) -> Array:
+    """The votes, laid out as a sub-forest's, of other blocks' numbered trees.
+
+    They all vote on a row that has no copy. On a `copied` one, only those that left its fold out do.
+    """
+    votes, unique = np.zeros((len(bins), recipe.outputs + 1), np.int64), ~copied
+    for number, tree in trees:
+        _vote_on(tree, bins, np.flatnonzero(unique | recipe.left_out(*place, number, keys)), votes)
     return votes
+
+
+def _vote_on(tree: Forest, bins: Array, rows: Array, votes: Array) -> None:
+    tree.vote(bins, rows * bins.shape[1], rows, votes)
+    votes[rows, -1] += 1
 
 
 def vote_type(recipe: Recipe) -> np.dtype:
@@ -66,11 +78,12 @@ def vote_type(recipe: Recipe) -> np.dtype:
 def pilot(bins: Array, targets: Array, weights: Array, kind: Targets, seed: int) -> float:
     """Roughly the share of the labels that is noise, from a sample. It is 0 unless larger leaves do better there."""
     table, recipe = Table(bins, targets, kind.outputs), Recipe((RANDOM,), 16, 1, 2, None, 120, kind.outputs, seed)
+    groups = Groups.apart(len(bins))
 
     def unexplained(fewest: int) -> float:
         """For a forest of many trees: the part of the loss that is due to few trees halves as they double."""
         rule = recipe.rule(0, bins.shape[1], fewest, 1 << 33)
-        a, b = (grow_subforest(table, weights, recipe, rule, (0, half), range(8), 1).votes for half in (0, 1))
+        a, b = (grow_subforest(table, weights, groups, recipe, rule, (0, half), range(8), 1).votes for half in (0, 1))
         first, second, both = (kind.judge(v[:, :-1], v[:, -1], targets, weights)[0] for v in (a, b, a + b))
         return 2 * both - (first + second) / 2
 

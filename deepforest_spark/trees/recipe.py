@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.grow import Rule
 from fregata_py._csr import Array
 
@@ -35,15 +36,21 @@ class Recipe:
     def _random(self, *place: int) -> np.random.Generator:
         return np.random.default_rng([self.seed % 2**64, *place])
 
-    def sample(self, layer: int, forest: int, tree: int, rows: int) -> tuple[Array, int]:
-        """How often the tree counts each row of its block, and its seed. A row counted 0 times is out of sample.
+    def left_out(self, layer: int, forest: int, tree: int, keys: Array, portions: Array | float = 1.0) -> Array:
+        """The rows of the tree's fold, in any block. Each run of `folds` trees cuts the keys into folds afresh."""
+        cut, fold = divmod(tree, self.folds)
+        factor = np.uint64(self._random(_FOLDS, layer, forest, cut).integers(1 << 63)) * np.uint64(2) + np.uint64(1)
+        share = 2**64 // self.folds
+        return (keys ^ factor) * factor - np.uint64(fold * share) < portions * float(share)
 
-        Each run of `folds` trees cuts the block into folds afresh, and each of them leaves one fold out. With gamma,
-        the forest draws rows**gamma rows, and a tree bootstraps those outside its fold up to the block's size.
+    def sample(self, layer: int, forest: int, tree: int, groups: Groups) -> tuple[Array, int]:
+        """How often the tree counts each row of its block, and its seed.
+
+        With gamma, the forest draws rows**gamma rows, and a tree bootstraps those outside its fold up to the block's
+        size.
         """
-        turn, block = divmod(tree, self.blocks)
-        cut, fold = divmod(turn, self.folds)
-        drawn = self._random(_FOLDS, layer, forest, block, cut).integers(0, self.folds, rows, np.uint8) != fold
+        rows, block = len(groups.keys), tree % self.blocks
+        drawn = ~self.left_out(layer, forest, tree, groups.keys, groups.portions)
         random = self._random(_TREE, layer, forest, tree)
         if self.gamma is None:
             return drawn, int(random.integers(1 << 63))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from deepforest_spark.trees.bins import MISSING, Bins
+from deepforest_spark.trees.extremes import LabelSketch
 from deepforest_spark.trees.flat import WHOLE_VOTE
 from fregata_py._csr import Array, Csr
 
 _LEVELS = 2**42
+_WILD_KNOTS = 64
 
 
 @dataclass(frozen=True)
@@ -22,18 +24,29 @@ class Targets:
     step: float = 1.0
     edges: Array | None = None
     """What a regressor's predictions are binned by, for the next layer."""
+    knots: Array | None = None
+    """Where there are wild labels: a row of targets and a row of labels, with straight lines between them.
+
+    The usual labels then take the middle half of the targets, and wild ones the outer quarters, on a log scale. So
+    they cost the others no precision, and decide no more splits than an ordinary outlier would.
+    """
 
     @staticmethod
-    def between(low: float, high: float) -> Targets:
-        """For a regressor of one layer."""
-        return Targets(1, float(low), float(high - low) / _LEVELS or 1.0, np.zeros(0))
-
-    @staticmethod
-    def of_numbers(sample: Array, low: float, high: float) -> Targets:
-        step = Targets.between(low, high).step
-        steps = np.rint((sample - low) / step) + 1  # A row stores no zero.
+    def of_numbers(labels: LabelSketch) -> Targets:
+        low, high = labels.usual_range()
+        below, above = low - labels.ends[0], labels.ends[-1] - high
+        targets = Targets(1, low, (high - low) / _LEVELS or 1.0)
+        if below or above:
+            shares = np.linspace(0, 1, _WILD_KNOTS + 1)
+            down, up = (
+                np.geomspace(high - low, high - low + far, len(shares)) - (high - low) for far in (below, above)
+            )
+            knots = np.array([np.r_[shares, 3 + shares] * (_LEVELS / 4), np.r_[low - down[::-1], high + up]])
+            kept = np.r_[np.full(_WILD_KNOTS, below > 0), True, True, np.full(_WILD_KNOTS, above > 0)]
+            targets = Targets(1, low, 2 * targets.step, knots=knots[:, kept])
+        steps = targets.encode(labels.sample) + 1  # A row stores no zero.
         rows = Csr(np.arange(len(steps) + 1), np.zeros(len(steps), np.int64), steps)
-        return Targets(1, low, step, Bins.of(rows, 1).edges - 1)
+        return replace(targets, edges=Bins.of(rows, 1).edges - 1)
 
     @property
     def unit(self) -> int:
@@ -41,10 +54,14 @@ class Targets:
         return 1 if self.outputs == 1 else WHOLE_VOTE
 
     def encode(self, labels: Array) -> Array:
+        if self.knots is not None:
+            return np.rint(np.interp(labels, self.knots[1], self.knots[0]))
         return np.clip(np.rint((labels - self.low) / self.step), 0, _LEVELS)
 
     def decode(self, sums: Array, trees: int) -> Array:
-        """Probabilities, or a column of predictions."""
+        """Probabilities, or a column of predictions. With `knots`, sums must be of one tree."""
+        if self.knots is not None:
+            return np.interp(sums, *self.knots)
         if self.outputs == 1:
             return self.low + self.step * (sums / trees)
         return sums / np.maximum(sums.sum(axis=1, keepdims=True), 1)

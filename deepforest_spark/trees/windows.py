@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from deepforest_spark.trees.bins import Bins, by_channel
+from deepforest_spark.trees.copies import bin_hashes
 from deepforest_spark.trees.flat import MAX_WIDTH, WHOLE_VOTE, Forest
 from fregata_py._csr import Array, Csr
 from fregata_py._jit import kernel
@@ -87,17 +88,9 @@ def _gather(bins: Array, rows: Array, firsts: Array, features: Array, result: Ar
             result[i, j] = bins[rows[i], firsts[i] + features[j]]
 
 
-@kernel
 def folds_of(bins: Array, count: int) -> Array:
-    """A row's fold comes from a hash (FNV-1a) of its bins, so scoring can find the trees that never saw it."""
-    folds = np.empty(len(bins), np.int64)
-    for row in range(len(bins)):
-        state = np.uint64(0xCBF29CE484222325)
-        for value in bins[row]:
-            state = (state ^ np.uint64(value)) * np.uint64(0x100000001B3)
-        state = (state ^ state >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15)
-        folds[row] = (state >> np.uint64(32)) % np.uint64(count)
-    return folds
+    """A row's fold comes from a hash of its bins, so scoring can find the trees that never saw it."""
+    return (bin_hashes(bins, bins.shape[1]) >> np.uint64(32)).astype(np.int64) % count
 
 
 @dataclass(frozen=True, eq=False)

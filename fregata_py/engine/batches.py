@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from fregata_py._csr import Array, Csr, Examples, Matrix
-from fregata_py._errors import InputError
+from fregata_py._errors import InputError, RowsChangedError
 from fregata_py._jit import lean
 from fregata_py._keys import gathered
 from fregata_py.engine import labels, ragged
@@ -31,8 +31,6 @@ class Layout:
     width: int
     open_width: bool = False
     """Take rows of any width, and drop the features past `width`."""
-    single: bool = False
-    """Give float32 values."""
     missing: bool = False
     """Let null and NaN values through, as NaN."""
     width_of: str = "the model was trained on"
@@ -78,7 +76,7 @@ def _keyed_rows(batch: pa.RecordBatch, layout: Layout) -> Csr:
     keys, values = ragged.keyed(batch)
     if keys is None:
         raise InputError(f"Column {layout.names.features!r} has a null among its ids. Drop them with array_compact.")
-    return gathered(*keys, values.starts, values.items, layout.single)
+    return gathered(*keys, values.starts, values.items)
 
 
 def _vector_rows(batch: pa.RecordBatch, layout: Layout) -> Csr:
@@ -89,15 +87,13 @@ def _vector_rows(batch: pa.RecordBatch, layout: Layout) -> Csr:
     if not layout.open_width and (widths != layout.width).any():
         raise wrong_width(widths[widths != layout.width][0], layout)
 
-    kind = "f4" if layout.single else "f8"
     if not sparse.any() and (cells := ragged.grid(values, layout.width)) is not None and cells[0].all():
-        with np.errstate(over="ignore"):
-            cells = cells.astype(kind, order="C")
+        cells = cells.astype(np.float64, order="C")
         if not (cells == 0).any():
             return Matrix(cells)
 
     room = values.lengths.sum() + 1
-    kept = np.zeros(len(batch) + 1, np.int64), np.empty(room, np.int64), np.empty(room, kind)
+    kept = np.zeros(len(batch) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
     bad = _compact(*values, indices.starts, indices.items, sparse, widths, layout.width, *kept)
     if bad >= 0:
         shown = indices.items[indices.starts[bad] :][: min(20, indices.lengths[bad])].tolist()
@@ -114,7 +110,10 @@ def read_examples(
     """Rows with their labels, or positions in `classes`, and weights divided by `unit`. Weight 0 drops a row."""
     for batch in sliced(batches):
         found, weights = labels.read(batch, layout.names)
-        targets = found if classes is None else labels.positions(found, classes, layout.names)
+        try:
+            targets = found if classes is None else labels.positions(found, classes, layout.names)
+        except InputError:
+            raise RowsChangedError from None  # The census had no such label.
         examples = Examples(read_rows(batch, layout), targets, weights / unit)
         yield examples if weights.all() else examples.take(np.flatnonzero(weights))
 
@@ -166,7 +165,7 @@ def _compact(
                 return row
         else:
             for j in range(length if length < width else width):
-                value = kept_values.dtype.type(values[np.uint64(first + j)])
+                value = values[np.uint64(first + j)]
                 kept_indices[size], kept_values[size] = j, value
                 size += np.uint64(value != 0)
         indptr[row + 1] = size

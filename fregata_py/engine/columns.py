@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -9,12 +11,11 @@ from pyspark.sql import types as T
 from fregata_py._csr import OPEN_WIDTH
 from fregata_py._errors import InputError
 from fregata_py._keys import IDS, TOKENS
-from fregata_py.engine.session import is_connect
 
 _NUMBERS = T.NumericType, T.BooleanType
 
 
-def find(frame: DataFrame, name: str, param: str) -> tuple[Column, T.StructField]:
+def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
     """A column by its exact name, whatever characters it has; failing that, as Spark would resolve the name."""
     from pyspark.errors import PySparkException
 
@@ -23,12 +24,29 @@ def find(frame: DataFrame, name: str, param: str) -> tuple[Column, T.StructField
         raise InputError(f"There are {len(exact)} columns named {name!r}. Drop or rename all but one.")
     if exact:
         return F.col("`" + name.replace("`", "``") + "`"), exact[0]
+    path = [quoted.replace("``", "`") or plain for quoted, plain in re.findall(r"`((?:[^`]|``)+)`|([^.`]+)", name)]
+    # PySpark logs pages of JSON for a name that it cannot resolve, so it is asked only about one that it may.
+    # The first parts of a name can be a table's.
+    if not any(_has_path(frame.schema, path[start:]) for start in range(len(path))):
+        return None
     try:
-        (field,) = frame.select(F.col(name)).schema
+        (field,) = frame.select(frame[name]).schema
     except (PySparkException, ValueError):
-        names = ", ".join(map(repr, frame.columns[:20])) + (", ..." if len(frame.columns) > 20 else "")
-        raise InputError(f"There is no column {name!r}. Set {param} to one of: {names}.") from None
+        return None
     return F.col(name), field
+
+
+def _has_path(kind: T.DataType, path: list[str]) -> bool:
+    if not path or not isinstance(kind, T.StructType):
+        return not path or isinstance(kind, T.ArrayType | T.MapType)
+    return any(field.name.lower() == path[0].lower() and _has_path(field.dataType, path[1:]) for field in kind)
+
+
+def find(frame: DataFrame, name: str, param: str) -> tuple[Column, T.StructField]:
+    if (found := lookup(frame, name)) is None:
+        names = ", ".join(map(repr, frame.columns[:20])) + (", ..." if len(frame.columns) > 20 else "")
+        raise InputError(f"There is no column {name!r}. Set {param} to one of: {names}.")
+    return found
 
 
 def number(frame: DataFrame, name: str, param: str) -> Column:
@@ -75,7 +93,6 @@ class Features:
         self.open_width = bool(field.metadata.get(OPEN_WIDTH))
         self._attributes = field.metadata.get("ml_attr", {})
         self.declared_width: int | None = self._attributes.get("num_attrs")
-        self._spark = frame.sparkSession
 
     @property
     def names(self) -> dict[int, str]:
@@ -83,8 +100,13 @@ class Features:
         groups = self._attributes.get("attrs", {}).values()
         return {each["idx"]: each["name"] for group in groups for each in group if "name" in each}
 
-    def flat(self, column: Column, narrow: bool = False) -> dict[str, Column]:
-        """What `batches` reads. `narrow` sends dense vectors as float32, which halves the cost of a scan."""
+    def all_names(self, width: int) -> list[str]:
+        """One for each position, or none unless the schema names them all."""
+        names = self.names
+        return [names[at] for at in range(width)] if all(at in names for at in range(width)) else []
+
+    def flat(self, column: Column) -> dict[str, Column]:
+        """What `batches` reads."""
         if self.is_map:
             keys = F.map_keys(column) if self.keys == TOKENS else F.map_keys(column).cast("array<long>")
             return {"keys": keys, "values": F.map_values(column).cast("array<double>")}
@@ -94,16 +116,9 @@ class Features:
             single = isinstance(self._kind, T.ArrayType) and isinstance(self._kind.elementType, T.FloatType)
             return {"values": column if single else column.cast("array<double>")}
         parts = F.unwrap_udt(column)
-        values = parts["values"]
-        if narrow and not (is_connect(self._spark) and self._spark.version.startswith("3.")):
-            from pyspark.ml.functions import vector_to_array  # Workers import this module, and need no pyspark.ml.
-
-            values = F.when(parts["type"] == 1, vector_to_array(column, "float32")).otherwise(
-                values.cast("array<float>")
-            )
         # Spark 4.3's Arrow writer takes quadratic time over a run of null lists, so dense rows get empty ones.
         indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
-        return {"size": parts["size"], "indices": indices, "values": values}
+        return {"size": parts["size"], "indices": indices, "values": parts["values"]}
 
     def structs(self, column: Column) -> dict[str, Column]:
         """The column as `session.packed` takes it, or nothing where lists are the better way."""
@@ -119,3 +134,33 @@ class Features:
 
 def select(frame: DataFrame, columns: dict[str, Column]) -> DataFrame:
     return frame.select(*(column.alias(name) for name, column in columns.items()))
+
+
+def by_content(frame: DataFrame) -> tuple[Column, list[Column]]:
+    """A hash of each row, and an order in which only equal rows tie. The columns must have plain, distinct names.
+
+    The order has the columns of single values first, then the hash, which spares comparing long lists.
+    """
+    plain: list[Column] = []
+    nested: list[Column] = []
+    for field in frame.schema:
+        column, kind = F.col(field.name), field.dataType
+        if isinstance(kind, T.MapType) and _is_comparable(kind.keyType) and _is_comparable(kind.valueType):
+            nested += [F.map_keys(column), F.map_values(column)]
+        elif not _is_comparable(kind):
+            nested.append(column.cast("string"))
+        else:
+            (plain if isinstance(kind, T.AtomicType) else nested).append(column)
+    digest = F.xxhash64(F.lit(0), *plain, *nested)
+    return digest, [*plain, digest, *nested]
+
+
+def _is_comparable(kind: T.DataType) -> bool:
+    if isinstance(kind, T.UserDefinedType):
+        return _is_comparable(kind.sqlType())
+    if isinstance(kind, T.StructType):
+        return all(_is_comparable(field.dataType) for field in kind)
+    if isinstance(kind, T.ArrayType):
+        return _is_comparable(kind.elementType)
+    times = T.DateType, T.TimestampType, T.TimestampNTZType, T.DayTimeIntervalType
+    return isinstance(kind, (*_NUMBERS, *times, T.StringType, T.BinaryType))

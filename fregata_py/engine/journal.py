@@ -74,7 +74,9 @@ class Journal:
         text, began = f"{self._title}: {purpose}", time.perf_counter()
         self._bar.total = max(self._bar.total, len(self.steps) + 1)
         self._bar.set_description_str(text, refresh=False)
-        with labelled(self._spark, text):
-            yield
-        self.steps.append(Step(purpose, scans, shuffles, reduces, time.perf_counter() - began))
+        try:
+            with labelled(self._spark, text):
+                yield
+        finally:  # A fit may start again after a step that fails.
+            self.steps.append(Step(purpose, scans, shuffles, reduces, time.perf_counter() - began))
         self._bar.update()

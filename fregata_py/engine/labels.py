@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fregata_py._csr import Array
 from fregata_py._errors import InputError
+from fregata_py._keys import mixed
 from fregata_py._spread import Spread
 
 MAX_CLASSES = 10_000
@@ -53,7 +54,7 @@ def positions(found: Array, classes: Array, names: Names) -> Array:
     if len(unknown):
         raise InputError(
             f"Column {names.label!r} has the label {unknown[0]:g}, which is not among the model's classes "
-            f"({listed(classes)}). Use the labels of training; cache a DataFrame whose rows change between reads."
+            f"({listed(classes)}). Use the labels of training."
         )
     return at
 
@@ -70,6 +71,7 @@ class Census:
     """For each class: rows, weight, squared weight, and over the runs, its squared count by the run's length."""
     runs: int = 0
     partitions: int = 0
+    """Of this scan alone. Spark may cut the same rows otherwise for another query."""
     filled_partitions: int = 0
     weighted: Spread = Spread()
     """Of labels that are numbers."""
@@ -77,6 +79,10 @@ class Census:
     """Of each run's mean label, weighing its length."""
     within_runs: float = 0.0
     """The labels' summed squared distances from their run's mean."""
+    checksum: int = 0
+    """The sum of a hash of each row's label and weight."""
+    width: int = 0
+    """The largest value of a `width` column, where the scan had one."""
 
     @property
     def counts(self) -> Array:
@@ -107,39 +113,64 @@ class Census:
         return bool(statistic / freedom > 1.25 + 5 * np.sqrt(2 / freedom))
 
 
-def take_census(batches: Iterable[pa.RecordBatch], names: Names, numeric: bool = False) -> Census:
-    """Count one partition. `numeric` labels count as one class."""
-    total = Census(np.zeros(0), np.zeros((0, 4)), partitions=1)
-    for found, weights in _gathered(read(batch, names) for batch in batches):
-        codes = found * (not numeric) + 0.0  # Adding 0 turns -0 into 0.
+class LabelCounter:
+    """The census of one partition. `numeric` labels count as one class."""
+
+    def __init__(self, names: Names, numeric: bool) -> None:
+        self._names, self._numeric = names, numeric
+        self._total = Census(np.zeros(0), np.zeros((0, 4)), partitions=1)
+        self._held: list[Array] = []  # Spark's batches are too short to be worth a count each.
+        self._held_rows = self._width = 0
+
+    def add(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Gives the batch back."""
+        self._held.append(np.array(read(batch, self._names)))
+        self._held_rows += len(batch)
+        if batch.schema.get_field_index("width") >= 0:
+            self._width = int(batch["width"].to_numpy().max(initial=self._width))
+        if self._held_rows >= _COUNTED_ROWS:
+            self._count_held()
+        return batch
+
+    def census(self) -> Census:
+        if self._held_rows:
+            self._count_held()
+        return replace(self._total, filled_partitions=int(self._total.rows > 0), width=self._width)
+
+    def _count_held(self) -> None:
+        parts = np.array_split(np.hstack(self._held), max(1, self._held_rows // _COUNTED_ROWS), axis=1)
+        self._total = add_censuses([self._total, *(self._count(*part) for part in parts)], self._names)
+        self._held, self._held_rows = [], 0
+
+    def _count(self, found: Array, weights: Array) -> Census:
+        codes = found * (not self._numeric) + 0.0  # Adding 0 turns -0 into 0.
         classes = np.unique(codes)
         at = (codes == classes[-1]) * 1 if len(classes) == 2 else np.searchsorted(classes, codes)
         odd = classes[(classes != np.round(classes)) | (np.abs(classes) >= 2**53)]
         if len(odd):
             raise InputError(
-                f"Column {names.label!r} has the label {odd[0]:g}, but classes must be whole numbers below 2**53. "
-                "Round, bin or index the labels, or fit a regression (in a command, --regression)."
+                f"Column {self._names.label!r} has the label {odd[0]:g}, but classes must be whole numbers below "
+                "2**53. Round, bin or index the labels, or fit a regression (in a command, --regression)."
             )
         runs = np.arange(len(at)) // _RUN
         cells, sizes = np.unique((runs * len(classes) + at).astype(np.int32), return_counts=True)
         bunching = np.bincount(cells % len(classes), sizes**2 / np.bincount(runs)[cells // len(classes)])
         sums = np.column_stack([np.bincount(at), np.bincount(at, weights), np.bincount(at, weights**2), bunching])
-        part = Census(classes, sums, -(-len(at) // _RUN))
-        total = add_censuses([total, _with_spreads(part, found, weights, runs, names) if numeric else part], names)
-    return replace(total, filled_partitions=int(total.rows > 0))
+        checksum = int(mixed(_rounded(found) << np.uint64(32) ^ _rounded(weights)).sum())
+        part = Census(classes, sums, -(-len(at) // _RUN), checksum=checksum)
+        return _with_spreads(part, found, weights, runs, self._names) if self._numeric else part
 
 
-def _gathered(parts: Iterable[tuple[Array, Array]]) -> Iterator[Array]:
-    """Spark's batches are too short to be worth a count each."""
-    held, rows = [], 0
-    for part in parts:
-        held.append(np.array(part))
-        rows += len(part[0])
-        if rows >= _COUNTED_ROWS:
-            yield from np.array_split(np.hstack(held), rows // _COUNTED_ROWS, axis=1)
-            held, rows = [], 0
-    if rows:
-        yield np.hstack(held)
+def _rounded(values: Array) -> Array:
+    """The leading half of each double's bits, since a column that Spark sums can differ in the last from run to run."""
+    return (values + 0.0).view(np.uint64) + np.uint64(1 << 31) >> np.uint64(32)
+
+
+def take_census(batches: Iterable[pa.RecordBatch], names: Names, numeric: bool = False) -> Census:
+    counter = LabelCounter(names, numeric)
+    for batch in batches:
+        counter.add(batch)
+    return counter.census()
 
 
 def _with_spreads(census: Census, found: Array, weights: Array, runs: Array, names: Names) -> Census:
@@ -166,4 +197,5 @@ def add_censuses(parts: Iterable[Census], names: Names) -> Census:
     np.add.at(sums, at, np.concatenate([part.sums for part in parts]))
     runs, partitions, filled = np.sum([(p.runs, p.partitions, p.filled_partitions) for p in parts], axis=0).tolist()
     spreads = sum((p.weighted for p in parts), Spread()), sum((p.run_means for p in parts), Spread())
-    return Census(classes, sums, runs, partitions, filled, *spreads, sum(p.within_runs for p in parts))
+    within, checksum = sum(p.within_runs for p in parts), sum(p.checksum for p in parts) % 2**64
+    return Census(classes, sums, runs, partitions, filled, *spreads, within, checksum, max(p.width for p in parts))

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from pyspark.ml import Model
 from pyspark.sql import DataFrame, SparkSession
 
-from fregata_py._csr import Csr
+from fregata_py._csr import Arrays, Csr
 from fregata_py._errors import InputError
 from fregata_py._keys import IDS, KINDS, TOKENS, python_rows
 from fregata_py.engine import batches, columns, rdd_rows, reduce
@@ -23,7 +23,7 @@ from fregata_py.engine.persistence import Stage
 from fregata_py.engine.records import Mapper, Merger
 from fregata_py.engine.shipping import Shipped
 
-# Kept beside the models and not in them, so that a model can be pickled.
+# By scorer, so that a model's copies share what was sent.
 _shipped: WeakKeyDictionary[Any, tuple[SparkSession, Shipped[Any]]] = WeakKeyDictionary()
 
 
@@ -41,6 +41,8 @@ class FittedModel(Stage, LearnerParams, Model):
         super().__init__(**params)
         self._maybe_scorer: Any = None
         self._width = 0
+        self._feature_names: list[str] = []
+        """One for each position, where the training column's metadata had them."""
         self._summary: Any = None
 
     @property
@@ -65,11 +67,32 @@ class FittedModel(Stage, LearnerParams, Model):
         """What the fit did and what it cost."""
         return self._summary
 
+    def _described(self) -> tuple[dict[str, Any], dict[str, Any], dict[str, Stage], Arrays]:
+        usual, ours, nested, arrays = super()._described()
+        return usual, ours | {"featureNames": self._feature_names}, nested, arrays
+
+    def _adopt(self, usual: dict[str, Any], ours: dict[str, Any], nested: dict[str, Stage], arrays: Arrays) -> None:
+        super()._adopt(usual, ours, nested, arrays)
+        self._feature_names = list(map(str, ours.get("featureNames", [])))  # Format 1 has none.
+        if len(self._feature_names) not in (0, self._width):
+            raise ValueError("the names do not match the width")
+
+    def _check_order(self, names: list[str], column: str) -> None:
+        """A feature may be renamed, but one that has moved would be given another's weight."""
+        known = set(self._feature_names)
+        for at, (name, trained) in enumerate(zip(names, self._feature_names, strict=False)):
+            if name != trained and name in known:
+                raise InputError(
+                    f"Column {column!r} has {name!r:.80} as feature {at}, where the model was trained on "
+                    f"{trained!r:.80}. Build the rows with the same fitted feature pipeline."
+                )
+
     def _layout(self, features: Features | None = None) -> Layout:
         """A width that the schema declares is checked now, before any job runs."""
         layout = Layout(names_of(self), self._width, missing=self._takes_missing)
         if features:
             self._check_keys(features.keys, features.open_width, layout.names.features)
+            self._check_order(features.all_names(self._width), layout.names.features)
         if self._keys:
             return replace(layout, width=1 << 31, open_width=True)
         if features and features.open_width:
@@ -89,7 +112,7 @@ class FittedModel(Stage, LearnerParams, Model):
     def _ship(self, dataset: DataFrame) -> Shipped[Any]:
         spark, scorer = dataset.sparkSession, self._scorer
         if scorer not in _shipped or _shipped[scorer][0] is not spark:
-            _shipped[scorer] = spark, Shipped(spark, scorer)
+            _shipped[scorer] = spark, Shipped(spark, scorer, lasting=True)
         return _shipped[scorer][1]
 
     def _in_jvm(self, dataset: DataFrame, features: Features, outputs: dict[str, Any]) -> DataFrame | None:
@@ -100,7 +123,7 @@ class FittedModel(Stage, LearnerParams, Model):
         """Sum something that has a `weight` over labelled rows, in one scan."""
         names = names_of(self)
         chosen = features.flat(features.column) | {"label": columns.number(dataset, names.label, "labelCol")}
-        if names.weight in dataset.columns:
+        if names.weight and columns.lookup(dataset, names.weight):
             chosen["weight"] = columns.number(dataset, names.weight, "weightCol")
         with labelled(dataset.sparkSession, f"{type(self).__name__}: evaluate"):
             parts = reduce.map_frame(columns.select(dataset, chosen), mapper)

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import os
-import re
 import time
-import uuid
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import SparkSession
 
-from fregata_py._csr import Arrays
+from fregata_py._csr import Arrays, from_plain, to_plain
 from fregata_py._errors import InputError
-from fregata_py.engine import store
+from fregata_py.engine import generations, store
 from fregata_py.engine.params import Configurable
-
-FORMAT_VERSION = 1
-_KEY = "fregata"
-_DATA_FOLDER = re.compile(r"data-[0-9a-f]{12}")
 
 S = TypeVar("S", bound="Stage")
 
@@ -53,14 +46,43 @@ class Stage(Configurable, MLWritable, MLReadable):
         """A reader for this class."""
         return _Reader(cls)
 
+    def _described(self) -> tuple[dict[str, Any], dict[str, Any], dict[str, Stage], Arrays]:
+        """Spark's usual metadata, ours, the stages that params hold, and the arrays."""
+        facts, arrays = self._stored()
+        params = {param.name: value for param, value in self._paramMap.items()}
+        nested = {name: params.pop(name) for name, value in list(params.items()) if isinstance(value, Stage)}
+        defaults = {param.name: value for param, value in self._defaultParamMap.items()}
+        usual = {"class": _class_name(type(self)), "uid": self.uid, "paramMap": params, "defaultParamMap": defaults}
+        return usual, {"facts": facts, "attachments": self._attachments}, nested, arrays
+
+    def _adopt(self, usual: dict[str, Any], ours: dict[str, Any], nested: dict[str, Stage], arrays: Arrays) -> None:
+        """The reverse of `_described`."""
+        self._resetUid(usual["uid"])
+        self._setDefault(**{self.getParam(name).name: value for name, value in usual["defaultParamMap"].items()})
+        self.setParams(**usual["paramMap"], **nested)
+        self._attachments = dict(ours["attachments"])
+        self._restore(ours["facts"], arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds what a save does, as Python's own types, so later releases open it."""
+        usual, ours, nested, arrays = self._described()
+        state = {"formatVersion": generations.FORMAT_VERSION, "metadata": json.dumps([usual, ours])}
+        return type(self), (), state | {"nested": nested, "arrays": to_plain(arrays)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        generations.check_version(state["formatVersion"], f"This pickled {type(self).__name__}")
+        usual, ours = json.loads(state["metadata"])
+        self._adopt(usual, ours, state["nested"], from_plain(state["arrays"]))
+
+    def __copy__(self: S) -> S:
+        """`Params.copy` shares the fitted parts, and keeps what a pickle leaves out."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        return other
+
 
 def _class_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
-
-
-def _generation(metadata: dict[str, Any]) -> int:
-    ours = metadata.get(_KEY)
-    return ours["generation"] if isinstance(ours, dict) and isinstance(ours.get("generation"), int) else 0
 
 
 class _Writer(MLWriter):
@@ -69,45 +91,13 @@ class _Writer(MLWriter):
         self._stage = stage
 
     def save(self, path: str) -> None:
-        """Arrays go to a new folder, and a new metadata file commits them. Only then is the old save removed."""
-        spark, stage, path = self.sparkSession, self._stage, os.fspath(path)
-        home = store.join(path, "metadata")
-        old_files, old = [], []
-        if store.files(spark, path) is not None:
-            if not self.shouldOverwrite:
-                raise InputError(f"{path} already exists. Use write().overwrite().save(path), or another path.")
-            old_files, old = store.files(spark, home) or [], list(store.read_json(spark, home).values())
-
-        facts, arrays = stage._stored()
-        folder = f"data-{uuid.uuid4().hex[:12]}"
-        params = {param.name: value for param, value in stage._paramMap.items()}
-        nested = [name for name, value in params.items() if isinstance(value, Stage)]
-        for name in nested:
-            params.pop(name).write().session(spark).save(store.join(path, f"{folder}/{name}"))
-        metadata = {
-            "class": _class_name(type(stage)),
-            "timestamp": round(time.time() * 1000),
-            "sparkVersion": spark.version,
-            "uid": stage.uid,
-            "paramMap": params,
-            "defaultParamMap": {param.name: value for param, value in stage._defaultParamMap.items()},
-            _KEY: {
-                "formatVersion": FORMAT_VERSION,
-                "generation": 1 + max(map(_generation, old), default=0),
-                "folder": folder,
-                "manifest": store.write_arrays(spark, store.join(path, f"{folder}/arrays"), arrays),
-                "nested": nested,
-                "facts": facts,
-                "attachments": stage._attachments,
-            },
-        }
-        store.append_json(spark, home, metadata)
-
-        folders = [str(each[_KEY].get("folder")) for each in old if _generation(each)]
-        stale = [store.join(path, name) for name in folders if _DATA_FOLDER.fullmatch(name)]
-        left = store.remove(spark, [*map(unquote, old_files), *stale])
-        if left:
-            warnings.warn(f"The new save is whole. These old files can be deleted: {', '.join(left)}", stacklevel=2)
+        spark, (usual, ours, nested, arrays) = self.sparkSession, self._stage._described()
+        save = generations.Save(spark, os.fspath(path), self.shouldOverwrite)
+        for name, stage in nested.items():
+            stage.write().session(spark).save(store.join(save.folder, name))
+        manifest = store.write_arrays(spark, store.join(save.folder, "arrays"), arrays)
+        usual |= {"timestamp": round(time.time() * 1000), "sparkVersion": spark.version}
+        save.commit(usual, ours | {"manifest": manifest, "nested": list(nested)})
 
 
 class _Reader(MLReader[S]):
@@ -122,38 +112,19 @@ class _Reader(MLReader[S]):
 def load_any(spark: SparkSession, path: str, classes: Sequence[type[S]]) -> S:
     """Load a stage that is of one of these classes."""
     path = os.fspath(path)
-    metadata = max(store.read_json(spark, store.join(path, "metadata")).values(), key=_generation, default=None)
-    if metadata is None:
-        raise InputError(f"There is no saved model at {path}: its metadata is missing or damaged. Check the path.")
+    metadata = generations.newest(spark, path)
     saved = str(metadata.get("class"))
     kind = next((kind for kind in classes if _class_name(kind) == saved), None)
     if kind is None:
         name = saved.replace("org.apache.spark", "pyspark")
         raise InputError(f"{path} holds a {name}, not a {classes[0].__name__}. Load it with {name}.load.")
     try:
-        return _restored(spark, path, kind(), metadata)
+        stage, ours = kind(), metadata[generations.KEY]
+        folder = store.join(path, ours["folder"])
+        nested = {name: load_any(spark, store.join(folder, name), stage._nested_classes()) for name in ours["nested"]}
+        stage._adopt(metadata, ours, nested, store.read_arrays(spark, store.join(folder, "arrays"), ours["manifest"]))
     except InputError:
         raise
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"The metadata of {path} is damaged ({error!r:.200}). Restore a good copy.") from None
-
-
-def _restored(spark: SparkSession, path: str, stage: S, metadata: dict[str, Any]) -> S:
-    ours = metadata[_KEY]
-    if ours["formatVersion"] != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {ours['formatVersion']}, but this release reads version {FORMAT_VERSION}. "
-            "Upgrade fregata-py."
-        )
-    if not _DATA_FOLDER.fullmatch(ours["folder"]):
-        raise ValueError("the data folder's name is not ours")
-    folder = store.join(path, ours["folder"])
-    stage._resetUid(metadata["uid"])
-    defaults = metadata["defaultParamMap"]
-    stage._setDefault(**{stage.getParam(name).name: value for name, value in defaults.items()})
-    stage.setParams(**metadata["paramMap"])
-    for name in ours["nested"]:
-        stage.set(stage.getParam(name), load_any(spark, store.join(folder, name), stage._nested_classes()))
-    stage._attachments = dict(ours["attachments"])
-    stage._restore(ours["facts"], store.read_arrays(spark, store.join(folder, "arrays"), ours["manifest"]))
     return stage

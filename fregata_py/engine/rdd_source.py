@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import random
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -12,7 +13,7 @@ from fregata_py.engine import rdd_rows, records, reduce
 from fregata_py.engine.labels import Names
 from fregata_py.engine.records import Mapper
 from fregata_py.engine.shards import Shards
-from fregata_py.engine.source import PEEK_ROWS, PEEK_VALUES, Glimpse, Source
+from fregata_py.engine.source import PEEK_ROWS, Glimpse, Source
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -26,8 +27,9 @@ class RddSource(Source):
 
     def peek(self) -> Glimpse:
         vectors = [rdd_rows.example(row)[0] for row in self._rdd.take(PEEK_ROWS)]
-        rows = [(w, i if i is None else i[:PEEK_VALUES].tolist(), v[:PEEK_VALUES].tolist()) for w, i, v in vectors]
-        return Glimpse.of(rows, self.names.features)
+        if not vectors:
+            raise self.no_rows()
+        return Glimpse.of(vectors[0][0], [len(values) for _, _, values in vectors])
 
     def map(self, mapper: Mapper, glimpse: Glimpse | None) -> DataFrame:
         size = reduce.piece_bytes(self.spark)
@@ -42,8 +44,14 @@ class RddSource(Source):
 
     def shuffled(self, count: int, seed: int) -> RddSource:
         def keyed(index: int, rows: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-            draw = random.Random(f"{seed} {index}").getrandbits
-            return ((draw(62), row) for row in rows)
+            copies: Counter[bytes] = Counter()  # Numbered, so that they are dealt apart.
+            for row in rows:
+                (_, indices, values), *numbers = rdd_rows.example(row)
+                content = b"" if indices is None else indices.tobytes()
+                digest = blake2b(content + values.tobytes() + repr(numbers).encode(), digest_size=8).digest()
+                copies[digest] += 1
+                key = blake2b(digest + f"{seed} {index} {copies[digest]}".encode(), digest_size=7).digest()
+                yield int.from_bytes(key, "little"), row
 
         pairs = self._rdd.mapPartitionsWithIndex(keyed)
         return RddSource(pairs.repartitionAndSortWithinPartitions(count, int).values())

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import DataFrame, DataFrameReader, SparkSession
     from pyspark.sql.types import StructType
 
 _BATCH_BYTES = 2 << 20
 _BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
+_LARGE_STRINGS = "spark.sql.execution.arrow.useLargeVarTypes"
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -33,7 +34,16 @@ def slots(spark: SparkSession) -> int | None:
     """How many tasks can run at once, or None on Connect, which does not tell."""
     if is_connect(spark):
         return None
-    return max(1, spark.sparkContext.defaultParallelism // int(setting(spark, "spark.task.cpus", "1")))
+    return max(1, int(spark.sparkContext.defaultParallelism / task_cpus(spark)))
+
+
+def task_cpus(spark: SparkSession) -> float:
+    """From Spark 4.3 it can be a fraction."""
+    return float(setting(spark, "spark.task.cpus", "1"))
+
+
+def _is_on(spark: SparkSession, key: str) -> bool:
+    return setting(spark, key, "false").strip().lower() == "true"
 
 
 def result_limit(spark: SparkSession) -> int:
@@ -50,21 +60,26 @@ def rerooted(
 
     The frame gets a private copy of the session, so that its Arrow batches can be sized to the processor's cache with
     no change to the user's settings. Rows of `even` size are counted, since weighing each costs more than sending it.
+    Under artifact isolation each copy would start Python workers of its own, which outlive it. There the user's session
+    is used as it is.
     """
     spark: Any = frame.sparkSession
+    if not is_connect(spark) and _is_on(spark, "spark.sql.artifact.isolation.enabled"):
+        unreadable = schema is not None and _is_on(spark, _LARGE_STRINGS)
+        return None if unreadable else _from_rows(frame, schema or frame.schema, lambda: spark._jsparkSession)
+    return _from_rows(frame, schema or frame.schema, lambda: _private_session(spark, row_bytes, even))
 
-    def private_session() -> Any:
-        private = spark._jsparkSession.cloneSession()
-        options = private.conf()
-        counted = even or spark.version.startswith(("3.", "4.0."))
-        if counted:
-            options.set(_BATCH_ROWS, _batch_rows(row_bytes))
-        options.set("spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1 if counted else _BATCH_BYTES))
-        options.set("spark.sql.execution.arrow.useLargeVarTypes", "false")
-        options.set("spark.sql.adaptive.enabled", "false")
-        return private
 
-    return _from_rows(frame, schema or frame.schema, private_session)
+def _private_session(spark: Any, row_bytes: int, even: bool) -> Any:
+    private = spark._jsparkSession.cloneSession()
+    options = private.conf()
+    counted = even or spark.version.startswith(("3.", "4.0."))
+    if counted:
+        options.set(_BATCH_ROWS, str(1 + _BATCH_BYTES // (50 + row_bytes)))
+    options.set("spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1 if counted else _BATCH_BYTES))
+    options.set(_LARGE_STRINGS, "false")
+    options.set("spark.sql.adaptive.enabled", "false")
+    return private
 
 
 def _from_rows(frame: Any, schema: StructType, jvm_session: Callable[[], Any]) -> DataFrame | None:
@@ -103,14 +118,15 @@ def arrow_rdd(frame: DataFrame, row_bytes: int) -> tuple[Any, Any]:
     from pyspark.serializers import NoOpSerializer
     from pyspark.sql.pandas.types import to_arrow_schema
 
-    private: Any = rerooted(frame, row_bytes)
-    private._jdf.sparkSession().conf().set(_BATCH_ROWS, _batch_rows(row_bytes))
+    # No Python runs in this session, so it costs no workers.
+    private: Any = _from_rows(frame, frame.schema, lambda: _private_session(frame.sparkSession, row_bytes, True))
     messages = private._jdf.toArrowBatchRdd().toJavaRDD()
     return RDD(messages, frame.sparkSession.sparkContext, NoOpSerializer()), to_arrow_schema(frame.schema)
 
 
-def _batch_rows(row_bytes: int) -> str:
-    return str(1 + _BATCH_BYTES // (50 + row_bytes))
+def reader(spark: SparkSession) -> DataFrameReader:
+    """Reads every file or fails, whatever the session says. Spark would take a time-out for a corrupt file."""
+    return spark.read.options(ignoreCorruptFiles=False, ignoreMissingFiles=False)
 
 
 def literal_path(path: str) -> str:

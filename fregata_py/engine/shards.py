@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from fregata_py._errors import InputError
 from fregata_py.engine import session
+from fregata_py.engine.labels import Census
+from fregata_py.engine.receipts import Receipts
 from fregata_py.engine.records import Mapper, settle
 
 if TYPE_CHECKING:
@@ -29,9 +31,9 @@ class Shards:
         rdd, schema = session.arrow_rdd(frame, row_bytes)
         return Shards(rdd, partial(_read_batches, schema))
 
-    def work(self, mapper: Mapper) -> Callable[[int, Iterator[Any]], list[Any]]:
+    def work(self, mapper: Mapper, receipts: Receipts) -> Callable[[int, Iterator[Any]], list[Any]]:
         """For a mapper that gives one value. `values` takes the results."""
-        return partial(_run, mapper, self.to_batches)
+        return partial(_run, partial(receipts.mapping, mapper), self.to_batches)
 
 
 def _read_batches(schema: pa.Schema, messages: Iterator[bytes]) -> Iterator[pa.RecordBatch]:
@@ -41,17 +43,17 @@ def _read_batches(schema: pa.Schema, messages: Iterator[bytes]) -> Iterator[pa.R
 def _run(mapper: Mapper, to_batches: ToBatches, index: int, rows: Iterator[Any]) -> list[Any]:
     """A user's mistake travels as a value, so the shard is not tried again."""
     try:
-        return [value for _, value in mapper(index, to_batches(rows))]
+        return [[value for _, value in mapper(index, to_batches(rows))]]
     except InputError as error:
         return [error]
     finally:
         settle()
 
 
-def values(results: Iterable[Any]) -> list[Any]:
-    """Raises a mistake that a task reported."""
+def values(results: Iterable[Any]) -> tuple[list[Any], list[Census]]:
+    """Each shard's value, and its receipt. Raises a mistake that a task reported."""
     results = list(results)
     for result in results:
         if isinstance(result, InputError):
             raise result
-    return results
+    return [value for value, _ in results], [census for _, census in results]

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 MESSAGE_BYTES = 32 << 20
 """The most that goes inside a Connect request, whose limit is 128 MB. More is uploaded as a file, in chunks."""
+_LASTING_BYTES = 256 << 10
+"""The same for a model in a `transform`, since a user's plan can hold any number of those."""
 _TASK_BYTES = 64 << 10
 _KEPT = 3
 
@@ -27,12 +29,13 @@ _decoded: OrderedDict[str, Any] = OrderedDict()
 class Shipped(Generic[T]):
     """A handle that a task's function can capture."""
 
-    def __init__(self, spark: SparkSession, value: T) -> None:
+    def __init__(self, spark: SparkSession, value: T, lasting: bool = False) -> None:
         self._name = f"fregata-{uuid.uuid4().hex}"
         self._data: bytes | None = None
         self._broadcast: Any = None
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        if len(data) <= (MESSAGE_BYTES if is_connect(spark) else _TASK_BYTES):
+        in_request = _LASTING_BYTES if lasting else MESSAGE_BYTES
+        if len(data) <= (in_request if is_connect(spark) else _TASK_BYTES):
             self._data = data
         elif is_connect(spark):
             with tempfile.TemporaryDirectory() as folder:

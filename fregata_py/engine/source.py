@@ -5,63 +5,60 @@ from __future__ import annotations
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
-import numpy as np
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fregata_py._errors import InputError
+from fregata_py._errors import InputError, RowsChangedError
 from fregata_py._keys import IDS
 from fregata_py.engine import columns, labels, reduce, session
 from fregata_py.engine.batches import Layout
+from fregata_py.engine.journal import Journal
 from fregata_py.engine.labels import Census, Names
-from fregata_py.engine.records import Mapper
+from fregata_py.engine.receipts import Receipts
+from fregata_py.engine.records import Mapper, Merger
 from fregata_py.engine.shards import Shards
 
-PEEK_ROWS, PEEK_VALUES = 16, 4096
-_EVEN_VALUES = 8
+PEEK_ROWS, _PEEK_IDS = 16, 4096
+_EVEN_SLACK, _UNEVEN_ROW_BYTES = 8, 2048
 Self = TypeVar("Self", bound="FrameSource")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Glimpse:
-    """What the first rows show."""
+    """What the first rows show. Every row is checked against the width, and the rest only sizes batches."""
 
     width: int
     """0 where features go by id or token."""
-    dense: bool
-    single: bool
-    """Whether float32 keeps their values apart. It does not for a small spread about a large mean."""
     row_bytes: int
-    """About what a row takes in Spark."""
+    """What to allow for a row in Spark."""
     even: bool = False
-    """Whether they have one length, and not so short a one that later rows could well be far longer."""
+    """Whether the width keeps every row within a few times that."""
 
     @staticmethod
-    def wide(width: int) -> Glimpse:
-        """For scoring, which needs no look at the rows: they may be dense, and keep their precision."""
-        return Glimpse(width, False, False, 100 + 8 * min(width, 1024))
+    def of(width: int, entries: Sequence[int]) -> Glimpse:
+        """From the number of values that each of the first rows stores."""
+        usual = 100 + 10 * sum(entries) // max(len(entries), 1)
+        if width and 12 * width <= _EVEN_SLACK * usual:
+            return Glimpse(width, usual, even=True)
+        return Glimpse(width, max(usual, _UNEVEN_ROW_BYTES))
 
-    @staticmethod
-    def of(rows: Sequence[tuple[int, Sequence[int] | None, Sequence[float | None]]], name: str) -> Glimpse:
-        """From rows of (width, indices if sparse, values)."""
-        if not rows:
-            raise InputError(f"There are no rows to train on: column {name!r} is empty or all null. Check the input.")
-        values = np.concatenate([np.array(row[2], np.float64) for row in rows])
-        indices = np.concatenate([np.resize(row[1] or np.arange(len(row[2])), len(row[2])) for row in rows])
-        real = np.isfinite(values) & (values != 0)
-        values, at = values[real], np.unique(indices[real], return_inverse=True)[1]
-        low, high = np.full((2, at.max(initial=0) + 1), [[np.inf], [-np.inf]])
-        np.minimum.at(low, at, values)
-        np.maximum.at(high, at, values)
-        crowded = (low < high) & (high - low < 1e-4 * np.abs(high))
-        large = (low == high) & (np.abs(high) > 2**20)
-        sizes = [8 * width if indices is None else 12 * len(indices) for width, indices, _ in rows]
-        even = _is_even({len(row[2]) for row in rows})
-        return Glimpse(rows[0][0], rows[0][1] is None, not (crowded | large).any(), 100 + sum(sizes) // len(rows), even)
+
+def on_steady_rows(dataset: Any, fit: Callable[[Any], T]) -> T:
+    """Fit a DataFrame or an RDD. If its rows turn out to change between reads, start again on a cached copy."""
+    with suppress(RowsChangedError):
+        return fit(dataset)
+    own = dataset.select("*") if hasattr(dataset, "mapInArrow") else dataset.map(lambda row: row)
+    with session.kept(own) as cached:
+        if not cached:
+            raise RowsChangedError
+        return fit(own)
 
 
 class Source(ABC):
@@ -83,14 +80,46 @@ class Source(ABC):
         """The partitions, for a scheduler to place."""
 
     @abstractmethod
-    def coalesced(self, count: int) -> Source: ...
+    def coalesced(self, count: int) -> Source:
+        """The rows in at most `count` partitions."""
 
     @abstractmethod
     def shuffled(self, count: int, seed: int) -> Source:
-        """The rows dealt at random to `count` partitions, in an order that depends on the input and seed alone."""
+        """The rows dealt at random to `count` partitions, by the seed and by which rows each partition has.
+
+        Their order there plays no part, since a task that is run again may be given them in another.
+        """
 
     def layout(self, glimpse: Glimpse) -> Layout:
-        return Layout(self.names, glimpse.width, self.open_width, glimpse.single, width_of="its first row has")
+        return Layout(self.names, glimpse.width, self.open_width, width_of="its first row has")
+
+    def feature_names(self, width: int) -> list[str]:
+        """One for each position, or none."""
+        return []
+
+    def no_rows(self) -> InputError:
+        name = self.names.features
+        return InputError(f"There are no rows to train on: column {name!r} is empty or all null. Check the input.")
+
+    def survey(self, journal: Journal, numeric: bool) -> tuple[Glimpse, Receipts]:
+        """The start of every fit. The receipts hold the census."""
+        with journal.step("read the first rows", scans=0):
+            glimpse = self.peek()
+        with journal.step("count the labels"):
+            census = self.census(numeric)
+        if census.width > glimpse.width:
+            glimpse = replace(glimpse, width=census.width, even=False)
+        return glimpse, Receipts(census, self.names, numeric)
+
+    def scan(
+        self, mapper: Mapper, glimpse: Glimpse, receipts: Receipts, most_bytes: float,
+        merger: Merger | None = None, tasks: int = 1,
+    ) -> tuple[list[Any], Census]:  # fmt: skip
+        """Map all the rows, and merge each shard if there is a merger. Gives the values, and this scan's census."""
+        results = self.map(partial(receipts.mapping, mapper), glimpse)
+        if merger:
+            results = reduce.merged(results, partial(receipts.merging, merger), tasks)
+        return receipts.confirmed(reduce.fetch(results, most_bytes))
 
     def census(self, numeric: bool = False) -> Census:
         """Scan the labels. The tasks are limited in number, and so is what reaches the driver."""
@@ -123,40 +152,33 @@ class FrameSource(Source):
         self.frame = columns.select(frame, numbers | {"features": self.features.column} | homes)
 
     def peek(self) -> Glimpse:
-        flat = self.features.flat(F.col("features"))
-        if self.keys:
-            return self._peek_keyed(flat)
-        width, indices = F.size(flat["values"]), F.lit(None)
-        if "size" in flat:
-            width = F.coalesce(flat["size"], width)
-            indices = F.when(flat["size"].isNotNull(), F.slice(flat["indices"], 1, PEEK_VALUES))
-        head = self.frame.where(F.col("features").isNotNull()).select(
-            width, indices, F.slice(flat["values"], 1, PEEK_VALUES)
-        )
-        return Glimpse.of([tuple(row) for row in head.take(PEEK_ROWS)], self.names.features)
+        rows = self._first_rows()
+        if not rows:
+            raise self.no_rows()
+        if self.keys == IDS and not self.features.is_map:
+            _check_ids([row.ids for row in rows], self.names.features)
+        return Glimpse.of(rows[0].width, [row.entries for row in rows])
+
+    def feature_names(self, width: int) -> list[str]:
+        return self.features.all_names(width)
 
     def sizing(self, width: int) -> Glimpse:
-        """`Glimpse.wide`, with the size of the first rows."""
-        flat = self.features.flat(F.col("features"))
-        lengths = {
-            row[0] or 0 for row in self.frame.select(F.size(flat["keys" if self.keys else "values"])).take(PEEK_ROWS)
-        }
-        if not _is_even(lengths):
-            return Glimpse.wide(width)
-        return Glimpse(width, False, False, 100 + 16 * max(lengths), even=True)
+        """For scoring, which takes the width from the model."""
+        return Glimpse.of(0 if self.keys or self.open_width else width, [row.entries for row in self._first_rows()])
 
-    def _peek_keyed(self, flat: dict[str, Column]) -> Glimpse:
-        parts = (F.slice(column, 1, PEEK_VALUES) for column in flat.values())
-        head = self.frame.where(F.col("features").isNotNull()).select(*parts).take(PEEK_ROWS)
-        found = [[hash(key) for key in row[0]] for row in head]
-        if self.keys == IDS and not self.features.is_map and _are_values(found):
-            warnings.warn(
-                f"Column {self.names.features!r} is an array<long>, so its items are read as feature ids. "
-                "If they are values, cast it to array<double>.",
-                stacklevel=2,
-            )
-        values = [row[1] if len(row) > 1 else [1.0] * len(row[0]) for row in head]
-        return Glimpse.of([(0, *pair) for pair in zip(found, values, strict=True)], self.names.features)
+    def _first_rows(self) -> list[Any]:
+        flat = self.features.flat(F.col("features"))
+        chosen = {
+            "width": F.lit(0) if self.keys else self._width(),
+            "entries": F.size(flat["keys" if self.keys else "values"]),
+        }
+        if self.keys == IDS:
+            chosen["ids"] = F.slice(flat["keys"], 1, _PEEK_IDS)
+        return columns.select(self.frame.where(F.col("features").isNotNull()), chosen).take(PEEK_ROWS)
+
+    def _width(self) -> Column:
+        flat = self.features.flat(F.col("features"))
+        return F.coalesce(flat.get("size", F.lit(None)), F.size(flat["values"]), F.lit(0))
 
     def flat(self, glimpse: Glimpse | None) -> DataFrame:
         """The columns that `batches` reads."""
@@ -166,7 +188,9 @@ class FrameSource(Source):
             if (packed := session.packed(rows, glimpse.row_bytes, glimpse.even)) is not None:
                 return packed
         if glimpse:
-            chosen |= self.features.flat(F.col("features"), narrow=glimpse.dense and glimpse.single)
+            chosen |= self.features.flat(F.col("features"))
+        elif self.open_width and not self.keys:  # A union of LIBSVM files has rows of several widths.
+            chosen["width"] = self._width()
         rows = columns.select(self.frame, chosen)
         return rows if glimpse else session.rerooted(rows, 0, even=True) or rows
 
@@ -180,7 +204,14 @@ class FrameSource(Source):
         return self._over(self.frame.coalesce(count))
 
     def shuffled(self, count: int, seed: int) -> FrameSource:
-        keyed = self.frame.withColumn("key", F.xxhash64(F.monotonically_increasing_id(), F.lit(str(seed))))
+        digest = lead = columns.by_content(self.frame)[0]
+        if not self.keys:
+            # The leading half is what a row's dense and sparse forms share, so that they are dealt alike.
+            values = F.array_remove(self.features.flat(F.col("features"))["values"].cast("array<double>"), 0.0)
+            lead = F.shiftleft(F.xxhash64(*self._numbers, values), 32).bitwiseOR(F.shiftrightunsigned(digest, 32))
+        digests = {"lead": lead, "digest": digest}
+        ordered = self.frame.withColumns(digests).sortWithinPartitions(*digests).drop(*digests)
+        keyed = ordered.withColumn("key", F.xxhash64(F.monotonically_increasing_id(), F.lit(str(seed))))
         dealt = (
             reduce.place(keyed, count, F.col("home")) if "home" in keyed.columns else keyed.repartition(count, "key")
         )
@@ -196,11 +227,15 @@ class FrameSource(Source):
         return other
 
 
-def _are_values(rows: list[list[int]]) -> bool:
+def _check_ids(rows: list[list[int | None]], name: str) -> None:
     """Rows of one length whose small numbers repeat or go down look like a table's cells."""
-    alike = len(rows) > 1 and len({len(row) for row in rows}) == 1
-    return alike and all(abs(n) < 1 << 20 for row in rows for n in row) and any(r != sorted(set(r)) for r in rows)
-
-
-def _is_even(lengths: set[int]) -> bool:
-    return len(lengths) == 1 and _EVEN_VALUES <= max(lengths) < PEEK_VALUES
+    if len(rows) < 2 or len({len(row) for row in rows}) > 1 or any(n is None or abs(n) >> 20 for r in rows for n in r):
+        return
+    what = f"Column {name!r} is an array<long>, whose items are read as feature ids"
+    if 2 * sum(len(set(row)) < len(row) for row in rows) > len(rows):
+        raise InputError(
+            f"{what}, but its rows look like values, such as {rows[0]!s:.60}. Cast it to array<double> if they are "
+            "values, or to array<string> if they are ids."
+        )
+    if any(row != sorted(set(row)) for row in rows):  # type: ignore[type-var]
+        warnings.warn(f"{what}. If they are values, cast it to array<double>.", stacklevel=2)

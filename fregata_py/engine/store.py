@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
-from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrameReader, SparkSession
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, PySparkException
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from fregata_py._csr import Arrays
@@ -21,6 +24,12 @@ from fregata_py.engine import session
 CHUNK_BYTES = 1 << 20
 _CHUNKS_A_JOB = 32
 _SCHEMA = "chunk int, data binary"
+_TEXT_PART = re.compile(r"part-[\w-]+(\.txt)?")
+_UNREAD = re.compile(r"FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER|while reading file|ChecksumException|ParquetFileReader")
+
+
+class UnreadError(InputError):
+    """A stored file is damaged, or a read of it failed. Spark reports both alike."""
 
 
 def join(folder: str, name: str) -> str:
@@ -34,7 +43,7 @@ def files(spark: SparkSession, path: str) -> list[str] | None:
         if not system.exists(target):
             return None  # Asked this way, Spark logs no trace.
     try:
-        return spark.read.text(session.literal_path(path)).inputFiles()
+        return session.reader(spark).text(session.literal_path(path)).inputFiles()
     except AnalysisException as error:
         if "PATH_NOT_FOUND" in str(error):
             return None
@@ -59,18 +68,73 @@ def append_json(spark: SparkSession, folder: str, value: Any) -> None:
     spark.range(1, numPartitions=1).select(F.lit(line)).write.mode("append").text(folder, compression="none")
 
 
-def read_json(spark: SparkSession, folder: str) -> dict[str, dict[str, Any]]:
-    """The object in each of a folder's files, by the file's path. Anything else there is passed over."""
-    if not files(spark, folder):
-        return {}
-    found = {}
-    lines = tolerant(spark).text(session.literal_path(folder)).select("_metadata.file_path", "value")
-    for path, line in lines.take(10_000):
-        try:
-            found[unquote(path)] = json.loads(line)
-        except (ValueError, RecursionError):
-            continue
-    return {path: value for path, value in found.items() if isinstance(value, dict)}
+def mark(spark: SparkSession, folder: str, name: str) -> None:
+    """Leave a sign in a folder, which may be new."""
+    if session.is_connect(spark):
+        append_json(spark, join(folder, name), {})
+    else:
+        system, target = _hadoop(spark, join(folder, f"{name}/part-0"))
+        system.create(target).close()
+
+
+def has_mark(spark: SparkSession, folder: str, name: str) -> bool:
+    return bool(files(spark, join(folder, name)))
+
+
+def marked(spark: SparkSession, parent: str, name: str) -> set[str]:
+    """The names of the folders in `parent` that have the mark."""
+    pattern = join(session.literal_path(parent), f"*/{name}")
+    for _ in range(3):
+        with suppress(AnalysisException):  # Another saver cleared its folder as it was listed.
+            found = spark.read.option("ignoreMissingFiles", True).text(pattern).inputFiles()
+            return {path.split("/")[-3] for path in found}
+    raise InputError(f"{parent} was changed by something else during the save. Try again.")
+
+
+def clear(spark: SparkSession, folder: str, name: str) -> list[str]:
+    """Delete a folder or, failing that, replace all that it holds with a mark. Returns it if it is left."""
+    if left := remove(spark, [folder]):
+        spark.range(1, numPartitions=1).select(F.lit("")).write.mode("overwrite").text(folder)
+        mark(spark, folder, name)
+    return left
+
+
+def read_json(spark: SparkSession, folder: str) -> dict[str, dict[str, Any] | None]:
+    """The object in each of Spark's text files in a folder, by file name. None for a file that gives none."""
+    names = filter(_TEXT_PART.fullmatch, (unquote(path).rpartition("/")[2] for path in files(spark, folder) or []))
+    found: dict[str, dict[str, Any] | None] = dict.fromkeys(names)
+
+    def read(some: list[str]) -> None:
+        frame = session.reader(spark).text([session.literal_path(join(folder, name)) for name in some], wholetext=True)
+        with reading(folder):
+            rows = frame.select("_metadata.file_name", "value").collect()
+        for name, text in rows:
+            with suppress(ValueError, RecursionError):
+                found[name] = value if isinstance(value := json.loads(text), dict) else None
+
+    try:
+        if found:
+            read(list(found))
+    except UnreadError:
+        for name in found:
+            with suppress(UnreadError):
+                read([name])
+    return found
+
+
+@contextmanager
+def reading(folder: str, what: str = "A file", sign: str = "") -> Iterator[None]:
+    """Give Spark's failure to read a folder's files as one line. Where others are read too, its paths have `sign`."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        if not (_UNREAD.search(str(error)) and sign in str(error)):
+            raise
+        causes = re.findall(r"(?m)^Caused by: (?:\w+\.)*(\w+)", str(error))
+        raise UnreadError(
+            f"{what} in {folder} is missing or damaged, or its read failed{f' ({causes[-1]})' if causes else ''}. "
+            "Try again, or restore a good copy."
+        ) from None
 
 
 def write_arrays(spark: SparkSession, folder: str, arrays: Arrays) -> dict[str, Any]:
@@ -88,12 +152,14 @@ def write_arrays(spark: SparkSession, folder: str, arrays: Arrays) -> dict[str, 
 
 
 def read_arrays(spark: SparkSession, folder: str, manifest: dict[str, Any]) -> Arrays:
-    sums, chunks = manifest["crc32"], {}
+    sums = manifest["crc32"]
+    chunks: dict[int, Any] = {}
     if sums and files(spark, folder):
-        frame = tolerant(spark).schema(_SCHEMA).parquet(session.literal_path(folder))
+        frame = session.reader(spark).schema(_SCHEMA).parquet(session.literal_path(folder))
         turn = max(1, session.result_limit(spark) // CHUNK_BYTES)
         for first in range(0, len(sums), turn):
-            chunks.update(dict(map(tuple, frame.where(F.col("chunk").between(first, first + turn - 1)).collect())))
+            with reading(folder, f"Chunk {first} of {len(sums)} (or a later one)"):
+                chunks.update(map(tuple, frame.where(F.col("chunk").between(first, first + turn - 1)).collect()))
     for number, expected in enumerate(sums):
         if chunks.get(number) is None or zlib.crc32(chunks[number]) != expected:
             raise InputError(
@@ -115,8 +181,3 @@ def read_arrays(spark: SparkSession, folder: str, manifest: dict[str, Any]) -> A
 def _hadoop(spark: Any, path: str) -> tuple[Any, Any]:
     target = spark.sparkContext._jvm.org.apache.hadoop.fs.Path(path)
     return target.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf()), target
-
-
-def tolerant(spark: SparkSession) -> DataFrameReader:
-    """Skips unreadable files, so that we can name what is missing and not show a Java trace."""
-    return spark.read.option("ignoreCorruptFiles", "true")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -58,8 +59,9 @@ def _by_function(
     scores = F.arrow_udf(score, kind)(*inputs.values())  # type: ignore[call-overload]
     # A filter on the scores would be pushed below a join, to rows that the join drops. One that may raise is not.
     scores = F.coalesce(scores, F.raise_error(F.lit("A row got no score.")))
-    added = (scores[key].alias(field.name, metadata=field.metadata) for key, field in outputs.items())
-    return frame.select("*", *added)
+    name = f"scores_{uuid.uuid4().hex[:8]}"  # Named first, since Connect sends the function wherever it is written.
+    added = (F.col(name)[key].alias(field.name, metadata=field.metadata) for key, field in outputs.items())
+    return frame.select("*", scores.alias(name)).select("*", *added).drop(name)
 
 
 def _by_mapping(

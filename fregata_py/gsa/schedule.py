@@ -75,7 +75,7 @@ def train_alone(
     batches: Iterable[Examples], start: State, settings: Settings, most: int | None, tolerance: float
 ) -> Outcome:
     """Take all passes over small data in this process, reading the batches once."""
-    with replay(windows(batches)) as source:
+    with replay(windows(batches), None if settings.published else settings.seed) as source:
 
         def run(state: State, step: Pass) -> tuple[State, Tally]:
             return merge.apply(state, [learn_partition(source, state, settings, step, 0)], settings)

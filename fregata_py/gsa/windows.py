@@ -6,6 +6,7 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import IO
 
 import numpy as np
@@ -15,6 +16,7 @@ from fregata_py._csr import Examples
 WINDOW_ENTRIES = 1 << 20
 _ROW_COST = 16  # A row counts as this many entries besides its own, which bounds windows of empty rows.
 _KEPT_ENTRIES = 1 << 23
+_PIECES = 64
 
 
 def windows(batches: Iterable[Examples]) -> Iterator[Examples]:
@@ -37,30 +39,45 @@ def windows(batches: Iterable[Examples]) -> Iterator[Examples]:
 
 
 class _Replay:
-    def __init__(self, source: Iterable[Examples], spill: IO[bytes]) -> None:
+    def __init__(self, source: Iterable[Examples], spill: IO[bytes], seed: int | None) -> None:
         self._spill = spill
-        self._windows: list[Examples | int] = []
+        self._pieces: list[Examples | int] = []
         self.entries = self.rows = 0
-        for window in source:
+        rng, source = np.random.default_rng((seed or 0) % 2**64), iter(source)
+        head = list(islice(source, 2))
+        mixing = seed is not None and len(head) > 1  # A learner mixes the rows of one window for itself.
+        for window in chain(head, source):
             self.rows += len(window)
             self.entries += len(window.rows.values) + _ROW_COST * len(window)
+            pieces = map(window.take, np.array_split(rng.permutation(len(window)), _PIECES)) if mixing else [window]
+            self._pieces += map(self._kept, filter(len, pieces))
+        if mixing:
+            self._pieces = [self._pieces[at] for at in rng.permutation(len(self._pieces))]
             if self.entries <= _KEPT_ENTRIES:
-                self._windows.append(window)
-            else:
-                self._windows.append(spill.tell())
-                pickle.dump(window, spill, pickle.HIGHEST_PROTOCOL)
+                self._pieces = list(self)
+
+    def _kept(self, piece: Examples) -> Examples | int:
+        if self.entries <= _KEPT_ENTRIES:
+            return piece
+        at = self._spill.tell()
+        pickle.dump(piece, self._spill, pickle.HIGHEST_PROTOCOL)
+        return at
+
+    def _read(self, piece: Examples | int) -> Examples:
+        if isinstance(piece, Examples):
+            return piece
+        self._spill.seek(piece)
+        return pickle.load(self._spill)
 
     def __iter__(self) -> Iterator[Examples]:
-        for window in self._windows:
-            if isinstance(window, Examples):
-                yield window
-            else:
-                self._spill.seek(window)
-                yield pickle.load(self._spill)
+        return windows(map(self._read, self._pieces))
 
 
 @contextmanager
-def replay(source: Iterable[Examples]) -> Iterator[_Replay]:
-    """Windows that can be read many times: from memory up to a limit, and from a nameless file past it."""
+def replay(source: Iterable[Examples], seed: int | None) -> Iterator[_Replay]:
+    """Windows that can be read many times: from memory up to a limit, and from a nameless file past it.
+
+    With a seed, each is made of random pieces of them all, so that the first is like the rest.
+    """
     with tempfile.TemporaryFile() as spill:
-        yield _Replay(source, spill)
+        yield _Replay(source, spill, seed)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,9 @@ from fregata_py.engine.journal import Journal
 from fregata_py.engine.labels import Census, Names
 from fregata_py.engine.model import names_of
 from fregata_py.engine.persistence import Stage
+from fregata_py.engine.receipts import Receipts
 from fregata_py.engine.scheduling import Schedulable
-from fregata_py.engine.source import FrameSource, Glimpse, Source
+from fregata_py.engine.source import FrameSource, Glimpse, Source, on_steady_rows
 from fregata_py.gsa.learners import Settings
 from fregata_py.gsa.schedule import Outcome, Schedule
 from fregata_py.gsa.state import State
@@ -36,13 +36,13 @@ class Setup:
 
     model: LinearModel
     glimpse: Glimpse
-    census: Census
+    receipts: Receipts
     task: Task
     start: State
     """In the task's units."""
 
     def finished(self, outcome: Outcome, parts: int, journal: Journal, dataset: Any, runs: list[Run]) -> Any:
-        units, census = self.task.units, self.census
+        units, census = self.task.units, self.receipts.expected
         state, losses = units.outward(outcome.state), [loss * units.scale**2 for loss in outcome.losses]
         if not np.isfinite(state.weights).all():
             raise InputError("Training diverged to weights that are not finite. Scale the features to a usual range.")
@@ -66,41 +66,46 @@ class LinearEstimator(Stage, LinearParams, Schedulable, Estimator):
         raise NotImplementedError
 
     def _fit(self, dataset: DataFrame) -> Any:
-        source = self._source(dataset)
-        with self._dealing(source.spark) as dealer, Journal(source.spark, type(self).__name__, 3) as journal:
-            return self._train(source, self._set_up(source, journal), journal, dealer, dataset)
+        spark = self._source(dataset).spark
+        with self._dealing(spark) as dealer, Journal(spark, type(self).__name__, 3) as journal:
+
+            def fit(rows: Any) -> Any:
+                source = self._source(rows)
+                return self._train(source, self._set_up(source, journal), journal, dealer, rows)
+
+            return on_steady_rows(dataset, fit)
 
     def _train(self, source: Source, setup: Setup, journal: Journal, dealer: Dealer | None, dataset: Any) -> Any:
-        census, glimpse, task, models = setup.census, setup.glimpse, setup.task, self.getNumPartitions()
+        census, glimpse, task, models = setup.receipts.expected, setup.glimpse, setup.task, self.getNumPartitions()
         if dealer:
             models = models or scheduled.count_shards(census.rows, glimpse, dealer)
             passes = Schedule(trainer.most_passes(census, self.getMaxIter(), task.settings.published), self.getTol())
             shards = source.shuffled(models, self.getSeed())
-            outcome = scheduled.train(shards, glimpse, task, setup.start, passes, journal, dealer)
+            outcome = scheduled.train(shards, glimpse, setup.receipts, task, setup.start, passes, journal, dealer)
         else:
             slots, fresh = session.slots(source.spark), self.getInitialModel() is None
             plan = trainer.make_plan(census, slots, models, self.getMaxIter(), task.settings.published, fresh)
-            models, arrange = plan.models, partial(trainer.arranged, source, census, seed=self.getSeed())
-            outcome = trainer.train(arrange, glimpse, task, setup.start, plan, self.getTol(), journal)
+            training = trainer.Trainer(source, glimpse, setup.receipts, task, journal)
+            outcome = training.train(setup.start, plan, self.getTol())
+            models = models or training.models or 1
         return setup.finished(outcome, models, journal, dataset, dealer.runs if dealer else [])
 
     def _set_up(self, source: Source, journal: Journal) -> Setup:
         self._check_params()
         self._settings()
-        with journal.step("read the first rows", scans=0):
-            glimpse = source.peek()
-        with journal.step("count the labels"):
-            census = source.census(self._numeric)
+        glimpse, receipts = source.survey(journal, self._numeric)
+        census = receipts.expected
         model = self._copyValues(self._model_class())
         model._resetUid(self.uid)
         model._width, model._keys = glimpse.width, source.keys
+        model._feature_names = source.feature_names(glimpse.width)
         if (initial := self.getInitialModel()) is not None:
             self._go_on_from(initial, model, source)
         units, settings, start = self._begin(model, census, source.names)
         task = Task(
             source.layout(glimpse), None if self._numeric else model._classes, census.weight_unit, settings, units
         )
-        return Setup(model, glimpse, census, task, units.inward(start))
+        return Setup(model, glimpse, receipts, task, units.inward(start))
 
     def _go_on_from(self, initial: LinearModel, model: LinearModel, source: Source) -> None:
         initial._check_keys(source.keys, source.open_width, source.names.features)
@@ -109,6 +114,8 @@ class LinearEstimator(Stage, LinearParams, Schedulable, Estimator):
                 f"Column {source.names.features!r} has {model._width:,} features, but initialModel has "
                 f"{initial.numFeatures:,}. Build the rows with the same feature pipeline."
             )
+        initial._check_order(model._feature_names, source.names.features)
+        model._feature_names = model._feature_names or initial._feature_names
         if initial._state.weights[0].any() and not self.getFitIntercept():
             raise InputError("initialModel has an intercept, but fitIntercept is False. Set it to True.")
         model._width, model._keys = max(model._width, initial.numFeatures), source.keys or initial._keys

@@ -81,7 +81,8 @@ class LinearModel(FittedModel, LinearParams):
             max_features=self.getMaxFeatures(),
             random_state=self.getSeed(),
         )
-        return local._adopt(self._scorer, self._width, _keys=self._keys, n_iter_=self._summary.passes, **fitted)
+        fitted |= {"_keys": self._keys, "_names": self._feature_names, "n_iter_": self._summary.passes}
+        return local._adopt(self._scorer, self._width, **fitted)
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         arrays = self._state.arrays()

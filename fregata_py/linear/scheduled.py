@@ -8,6 +8,7 @@ from functools import partial
 
 from fregata_py.engine import shards
 from fregata_py.engine.journal import Journal
+from fregata_py.engine.receipts import Receipts
 from fregata_py.engine.shipping import Shipped
 from fregata_py.engine.source import Glimpse, Source
 from fregata_py.gsa import rounds, schedule
@@ -29,23 +30,27 @@ def count_shards(rows: int, glimpse: Glimpse, dealer: Dealer) -> int:
 
 
 def train(
-    source: Source, glimpse: Glimpse, task: Task, start: State, plan: Schedule, journal: Journal, dealer: Dealer
-) -> Outcome:
+    source: Source, glimpse: Glimpse, receipts: Receipts, task: Task,
+    start: State, plan: Schedule, journal: Journal, dealer: Dealer,
+) -> Outcome:  # fmt: skip
     """`source` has a partition for each shard."""
     with journal.step("cut the rows into shards", shuffles=1):
         rows = source.shards(glimpse)
         prepare(rows.rdd)
 
     def run(state: State, step: Pass) -> tuple[State, Tally]:
-        queue, total = Queue(rows.rdd), Tally()
+        queue, total, seen = Queue(rows.rdd), Tally(), []
         with journal.step(f"pass {step.number}, on chosen executors"):
             while queue:
                 with Shipped(source.spark, rounds.opening(state)) as shipped:
-                    results = dealer.deal(queue, rows.rdd, rows.work(partial(task.one_pass, shipped, step, 1)))
-                state, tally = rounds.closing(state, shards.values(results), task.settings)
+                    work = rows.work(partial(task.one_pass, shipped, step, 1), receipts)
+                    terms, counted = shards.values(dealer.deal(queue, rows.rdd, work))
+                state, tally = rounds.closing(state, terms, task.settings)
+                seen += counted
                 total += tally
                 if total.models:
                     step = replace(step, pace=1.0)  # The state now has this pass's pace.
+        receipts.confirmed(seen)
         return state, total
 
     journal.expect(plan.most)

@@ -18,7 +18,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from fregata_py._errors import InputError
-from fregata_py.engine.session import literal_path
+from fregata_py.engine.session import literal_path, reader
 from fregata_py.readers.lines import BLOCK, FILE, LINE, ROW, file_name
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def order_columns() -> list[Column]:
 def _text(spark: SparkSession, path: str) -> DataFrame:
     if not path:
         raise InputError("The path is empty. Name a file or a folder.")
-    frame = spark.read.text(literal_path(path), recursiveFileLookup=True)
+    frame = reader(spark).text(literal_path(path), recursiveFileLookup=True)
     with suppress(OSError):  # Spark reports a damaged or unreadable file.
         _refuse_endless_lines(frame.inputFiles())
     return frame

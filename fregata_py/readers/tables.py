@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 
 from fregata_py._errors import InputError
 from fregata_py.engine.columns import key_kind
-from fregata_py.engine.session import literal_path
+from fregata_py.engine.session import literal_path, reader
 from fregata_py.readers import delimited, sources
 from fregata_py.readers.cells import folded, listed, shown, to_text
 
@@ -85,7 +85,7 @@ def from_text(spark: SparkSession, path: str, layout: delimited.Layout) -> Table
 
 def from_parquet(spark: SparkSession, path: str) -> Table:
     with sources.reading(path):
-        frame = spark.read.parquet(literal_path(path))
+        frame = reader(spark).parquet(literal_path(path))
         fields = frame.schema.fields
     vectors = {at: each.dataType for at, each in enumerate(fields) if key_kind(each.dataType) is not None}
 

@@ -13,6 +13,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from deepforest_spark.trees import layers, recipe
 from deepforest_spark.trees.bins import Bins
+from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.grow import Table as Binned
 from tests.benchmarks.datasets import load
 from tests.benchmarks.forest_quality import accuracy, fit
@@ -31,7 +32,9 @@ def grow(split, rows, kind):
         Binned(bins.apply(rows), split.y, outputs),
     )
     rule = design.rule(0, width, 2, 1 << 33)
-    forest = layers.grow_subforest(table, np.ones(len(rows)), design, rule, (0, 0), range(TREES), 1).trees
+    forest = layers.grow_subforest(
+        table, np.ones(len(rows)), Groups.apart(len(rows)), design, rule, (0, 0), range(TREES), 1
+    ).trees
     return lambda: forest.votes(bins.apply(rows_of(split.test_x)), outputs).argmax(axis=1)
 
 

@@ -72,8 +72,9 @@ def pytest_generate_tests(metafunc):
     if "member" in metafunc.fixturenames:
         wanted = [trait for mark in metafunc.definition.iter_markers("only") for trait in mark.args]
         members = [member for member in MEMBERS if all(map(member.has, wanted))]
-        if not (metafunc.config.getoption("--every-member") or metafunc.definition.get_closest_marker("core")):
-            members = [member for member in members if metafunc.config.getoption("--spark") in member.homes]
+        kind, every = metafunc.config.getoption("--spark"), metafunc.config.getoption("--every-member")
+        if not (every or kind == "defaults" or metafunc.definition.get_closest_marker("core")):
+            members = [member for member in members if kind in member.homes]
         # `make test` runs the contract for one member, since each takes minutes.
         cases = [
             pytest.param(m, id=m.estimator.__name__, marks=[pytest.mark.slow] * (m is not MEMBERS[0])) for m in members

@@ -43,6 +43,8 @@ def test_every_form_of_a_row_gives_the_same_model(spark, member, xy):
     expected = member.scores(member().fit(dense), dense)
     for form in scattered, mixed, floats:
         np.testing.assert_allclose(member.scores(member().fit(form), form), expected, rtol=1e-9, atol=1e-14)
+    dealt = member(**{member.split: 2})
+    np.testing.assert_allclose(*(member.scores(dealt.fit(form), dense) for form in (dense, mixed)), 1e-9, 1e-14)
 
 
 @pytest.mark.only("classifier")

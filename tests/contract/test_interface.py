@@ -1,9 +1,10 @@
+import logging
 import pickle
 
 import numpy as np
 import pytest
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
-from pyspark.ml.functions import vector_to_array
+from pyspark.ml.functions import array_to_vector, vector_to_array
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -123,3 +124,57 @@ def test_a_filter_on_predictions_scores_no_row_that_a_join_dropped(spark, model,
     holed = data.withColumn("features", F.when(F.col("id") != 3, vector_to_array("features")))
     joined = holed.join(spark.createDataFrame([(0.0,), (1.0,), (5.0,)], ["id"]), "id")
     assert model.transform(joined).where("prediction > -100").count() == 3
+
+
+def assembled(data, names):
+    """The features under these names, and as a table."""
+    table = data.select("id", "label", *(vector_to_array("features")[at].alias(n) for at, n in enumerate("abcdef")))
+    attributes = {"attrs": {"numeric": [{"idx": at, "name": name} for at, name in enumerate(names)]}, "num_attrs": 6}
+    vectors = table.withColumn("features", array_to_vector(F.array(*names)))
+    return vectors.withMetadata("features", {"ml_attr": attributes}), table
+
+
+def test_features_that_have_names_are_matched_by_them(member, data, tmp_path):
+    rows, table = assembled(data, "fedcba")
+    member().fit(rows).save(str(tmp_path / "model"))
+    model = member.model.load(str(tmp_path / "model"))
+    local, table = pickle.loads(pickle.dumps(model.toLocal())), table.toPandas().sort_values("id")
+    expected = column(model.transform(rows), "prediction")
+    for form in table, table.rename(columns=str.upper), table[list("fedcba")].to_numpy():
+        np.testing.assert_allclose(local.predict(form), expected, atol=1e-9)
+    with pytest.raises(ValueError, match="named 'c', but the frame has no such"):
+        local.predict(table.drop(columns=["id", "c"]))
+    with pytest.raises(ValueError, match="'a' as feature 0, where the model was trained on 'f'"):
+        model.transform(assembled(data, "abcdef")[0])
+
+
+@pytest.mark.core
+def test_a_pickled_model_is_the_same_model(member, model, data):
+    thawed = pickle.loads(pickle.dumps(model))
+    assert (thawed.uid, thawed.extractParamMap(), thawed.summary) == (model.uid, model.extractParamMap(), model.summary)
+    assert np.array_equal(member.scores(thawed, data), member.scores(model, data))
+    estimator = member(seed=7)
+    assert pickle.loads(pickle.dumps(estimator)).extractParamMap() == estimator.extractParamMap()
+
+
+def test_evaluate_finds_the_weights_wherever_fit_does(spark, member, model):
+    x, y = blobs(300, seed=3, spread=3)
+    weights = np.random.default_rng(0).exponential(size=300) ** 3
+    rows = frame(spark, x, y, w=weights).withColumn("Extra", F.struct("w"))
+    found = column(model.transform(rows), "prediction")
+    for name in "W", "extra.w":
+        result = model.copy().setWeightCol(name).evaluate(rows)
+        if member.has("classifier"):
+            assert result.accuracy == pytest.approx(np.average(found == y, weights=weights))
+        else:
+            assert result.meanAbsoluteError == pytest.approx(np.average(abs(found - y), weights=weights))
+
+
+@pytest.mark.core
+def test_a_missing_column_gives_our_error_and_no_log(member, data, monkeypatch):
+    logged = []
+    monkeypatch.setattr(logging.Logger, "handle", lambda _, record: logged.append(record))
+    for name in "nope", "label.nope", "nope.label", "`nope":
+        with pytest.raises(ValueError, match="There is no column"):
+            member(labelCol=name).fit(data)
+    assert not [record for record in logged if record.levelno >= logging.WARNING]

@@ -107,3 +107,14 @@ def test_a_failed_overwrite_leaves_the_old_model(member, model, data, tmp_path, 
     assert np.array_equal(member.scores(member.model.load(path), data), member.scores(model, data))
     other.write().overwrite().save(path)
     assert np.array_equal(member.scores(member.model.load(path), data), member.scores(other, data))
+
+
+def test_an_overwrite_leaves_files_that_are_not_ours(member, model, data, tmp_path):
+    theirs = [tmp_path / name for name in ("notes.txt", "metadata/notes.txt", "metadata/part-0.txt", "data/a.csv")]
+    for file in theirs:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text('{"mine": 1}')
+    for _ in range(2):
+        model.write().overwrite().save(str(tmp_path))
+    assert [file.read_text() for file in theirs] == ['{"mine": 1}'] * 4
+    assert np.array_equal(member.scores(member.model.load(str(tmp_path)), data), member.scores(model, data))

@@ -45,6 +45,17 @@ def test_rows_arrive_as_they_were(spark, monkeypatch, packed):
     assert np.array_equal(sparse.csr_matrix((rows.values, rows.indices, rows.indptr)).toarray(), x)
 
 
+@pytest.mark.classic
+@pytest.mark.versions
+def test_short_first_rows_do_not_make_huge_batches(spark):
+    rows = spark.range(4000, numPartitions=1).selectExpr(
+        "0 as label", "sequence(id, id + if(id < 99, 9, 999)) as features"
+    )
+    source = FrameSource(rows, Names("features", "label"))
+    (most,) = reduce.fetch(source.map(lambda _, batches: [(0, max(batch.nbytes for batch in batches))], source.peek()))
+    assert most < (9 if spark.version < "4.1" else 3) << 20
+
+
 @pytest.mark.parametrize(("indices", "words"), [([3, 1], "ascending"), ([1, 9], "in range"), ([1], "pair up")])
 def test_a_broken_sparse_vector_never_reaches_a_kernel(spark, indices, words):
     broken = SparseVector(4, [], [])

@@ -11,6 +11,7 @@ import pytest
 
 from deepforest_spark import DeepForestClassificationModel, DeepForestClassifier
 from deepforest_spark.cascade.backup import Backup
+from deepforest_spark.cascade.trainer import Cascade
 from fregata_py.engine import session
 from tests import processes
 from tests.frames import frame
@@ -77,9 +78,35 @@ def test_a_damaged_or_newer_backup_is_named(data, folder):
     max(folder.glob("*/layer-1-*/part-*"), key=os.path.getsize).unlink()
     with pytest.raises(ValueError, match=r"layer-1-\w+ is missing or damaged"):
         estimator.fit(data)
-    (folder / "deep-forest-manifests/newer.txt").write_text(json.dumps({"formatVersion": 2}))
-    with pytest.raises(ValueError, match="format version 2"):
+    (folder / "deep-forest-manifests/part-newer.txt").write_text(json.dumps({"formatVersion": 3}))
+    with pytest.raises(ValueError, match="format version 3"):
         estimator.fit(data)
+
+
+def test_a_damaged_manifest_is_not_passed_over(data, folder):
+    manifest = next(folder.glob("deep-forest-manifests/part-*"))
+    (manifest.parent / f".{manifest.name}.crc").unlink()
+    manifest.write_text(manifest.read_text().replace('"step":', '"step":1'))
+    with pytest.raises(ValueError, match=r"manifest .* is damaged"):
+        DeepForestClassifier(**PARAMS, checkpointDir=str(folder)).fit(data)
+
+
+@pytest.mark.parametrize("name", ["blocks", "layer-1"])
+def test_a_read_that_fails_once_stops_the_fit_and_changes_no_bit(spark, data, folder, tmp_path, monkeypatch, name):
+    """The file is unreadable only after its checksum was found right."""
+    estimator, add_layer = DeepForestClassifier(**PARAMS, checkpointDir=str(folder)), Cascade._add_layer
+    file = max(folder.glob(f"*/{name}-*/part-*"), key=os.path.getsize)
+    whole = file.read_bytes()
+
+    def failing(self):
+        file.write_bytes(bytes(len(whole)))
+        add_layer(self)
+
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="its read failed"):
+        patch.setattr(Cascade, "_add_layer", failing)
+        estimator.fit(data)
+    file.write_bytes(whole)
+    assert same(estimator.fit(data), DeepForestClassifier(**PARAMS, checkpointDir=str(tmp_path / "other")).fit(data))
 
 
 _FIT = """

@@ -1,13 +1,18 @@
 import numpy as np
+import pyarrow.compute as pc
 import pytest
+from pyspark.sql import functions as F
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor
 from deepforest_spark.cascade import jobs
 from deepforest_spark.cascade.blocks import Block
 from deepforest_spark.cascade.parts import Part
+from deepforest_spark.cascade.trainer import Cascade
 from deepforest_spark.command import main
+from deepforest_spark.trees.copies import bin_hashes
 from deepforest_spark.trees.recipe import RANDOM, Recipe
-from tests.frames import column, frame
+from tests.frames import column, frame, reordered
+from tests.gsa.helpers import rows
 from tests.synthetic import blobs, checkerboard
 
 
@@ -29,11 +34,11 @@ def test_on_noisy_labels_the_cascade_is_cut_back_to_its_best_layer(spark):
     model = DeepForestClassifier(numTrees=16, patience=2, tol=0).fit(data)
     losses = [layer.loss for layer in model.summary.layers]
     assert model.numLayers == np.argmin(losses) + 1 == len(losses) - 2
-    shorter = DeepForestClassifier(numTrees=16, patience=2, maxLayers=model.numLayers).fit(data)
+    shorter = DeepForestClassifier(numTrees=16, patience=2, tol=0, maxLayers=model.numLayers).fit(data)
     assert np.array_equal(column(model.transform(data)), column(shorter.transform(data)))
 
 
-def test_a_class_vector_is_the_whole_layers_less_the_trees_that_saw_the_row(spark, monkeypatch):
+def test_a_class_vector_is_the_whole_layers_less_the_trees_that_saw_the_row_or_a_copy(spark, monkeypatch):
     inputs, on_blocks = [], jobs.on_blocks
 
     def spy(parts, *rest):
@@ -43,17 +48,61 @@ def test_a_class_vector_is_the_whole_layers_less_the_trees_that_saw_the_row(spar
     monkeypatch.setattr(jobs, "on_blocks", spy)
     forests = {"numExtraForests": 0, "numCompletelyRandomForests": 0, "numTrees": 12, "numFolds": 2}
     estimator = DeepForestClassifier(numBlocks=3, numSubForests=4, maxLayers=2, **forests)
-    stack = estimator.fit(frame(spark, *blobs(300, 3, spread=3)))._scorer
+    x, y = blobs(300, 3, spread=3)
+    x[:20] = x[-20:]
+    stack = estimator.fit(frame(spark, x, y))._scorer
+    twins = bin_hashes(stack.bins.apply(rows(x[:20])), 6)
     trees, recipe = stack.layers[0][0].trees(), Recipe((RANDOM,), 12, 3, 2, None, 120, 3, 0)
     numbers = [turn * 3 + block for block in range(3) for turn in range(4)]
     for index in range(3):
         bins = Block.read([part for part in inputs[-1] if part.block == index], 9, 3).bins
+        keys = bin_hashes(bins, 6)
+        copied = np.isin(keys, twins)
         sums, voters = np.zeros((len(bins), 3), np.int64), 0
         for number, tree in zip(numbers, trees, strict=True):
-            unseen = (recipe.sample(1, 0, number, len(bins))[0] == 0) | (number % 3 != index)
+            unseen = recipe.left_out(1, 0, number, keys) | ((number % 3 != index) & ~copied)
             sums, voters = sums + tree.votes(bins, 3) * unseen[:, None], voters + unseen
-        assert (voters == 10).all()
+        assert copied.any() and (voters[copied] == 6).all() and (voters[~copied] >= 8).all()
         assert np.array_equal(bins[:, 6:], stack.targets.class_vectors(sums, voters))
+
+
+def lose_everything(spark):
+    """Every cached block and shuffle file, as when all the executors are replaced."""
+    context = spark.sparkContext._jsc.sc()
+    for number in list(spark.sparkContext._jsc.getPersistentRDDs()):
+        context.unpersistRDD(number, True)
+    for number in range(context.newShuffleId()):
+        context.cleaner().get().doCleanupShuffle(number, True)
+
+
+@pytest.mark.classic
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["order", "values"])
+def test_blocks_that_are_lost_and_made_again_keep_their_class_vectors(spark, monkeypatch, tmp_path, change):
+    """The values change once, with the loss, and the fit starts again on the new ones."""
+    x, y = checkerboard(2000)
+    estimator, add_layer, lost = (
+        DeepForestClassifier(numTrees=8, maxLayers=2, numBlocks=2),
+        Cascade._add_layer,
+        tmp_path / "lost",
+    )
+    data, later = frame(spark, x, y), frame(spark, x[::-1], y)
+    expected = estimator.fit(data if change == "order" else later)
+    sides = data.withColumn("late", F.lit(False)).union(later.withColumn("late", F.lit(True)))
+    changing = sides.mapInArrow(
+        lambda batches: (batch.filter(pc.equal(batch["late"], lost.exists())) for batch in batches), sides.schema
+    )
+
+    def losing(self):
+        if len(self.history) == 1 and not lost.exists():
+            lost.touch()
+            lose_everything(spark)
+        add_layer(self)
+
+    monkeypatch.setattr(Cascade, "_add_layer", losing)
+    model = estimator.fit(reordered(data) if change == "order" else changing)
+    assert [layer.loss for layer in model.summary.layers] == [layer.loss for layer in expected.summary.layers]
+    assert sum(step.purpose == "find the bins" for step in model.summary.steps) == (1 if change == "order" else 2)
 
 
 def test_sub_forests_change_the_traffic_and_not_the_model(spark):

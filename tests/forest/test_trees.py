@@ -9,6 +9,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, Rando
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from deepforest_spark.trees.bins import MISSING, Bins
+from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import WHOLE_VOTE, Forest
 from deepforest_spark.trees.grow import Rule, Table
 from deepforest_spark.trees.recipe import RANDOM, Recipe
@@ -133,14 +134,30 @@ def test_a_damaged_forest_is_refused_or_safe(seed):
 
 def test_each_row_is_left_out_by_its_share_of_trees():
     recipe = Recipe((RANDOM,), 24, 2, 4, None, 9, 2, 0)
-    counts = np.array([recipe.sample(1, 0, tree, 1000)[0] for tree in range(0, 24, 2)])
-    assert ((counts == 0).sum(axis=0) == 3).all()
-    assert len(np.unique(counts, axis=0)) == 12
+    counts = np.array([recipe.sample(1, 0, tree, Groups.apart(1000))[0] for tree in range(24)])
+    assert ((counts == 0).sum(axis=0) == 6).all() and (abs(counts.mean(axis=1) - 0.75) < 0.05).all()
+    assert len(np.unique(counts, axis=0)) == 24
+
+
+def test_copies_share_a_fold():
+    bins = np.tile(binned(blobs(500)[0]), (2, 1))
+    counts = Recipe((RANDOM,), 4, 1, 4, None, 9, 2, 0).sample(1, 0, 0, Groups.of(bins, 6, np.arange(1000) // 500, 4))[0]
+    assert np.array_equal(counts[:500], counts[500:]) and 0.75 < counts.mean() < 0.85
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_no_split_goes_against_a_class_vector(outputs):
+    y = np.random.default_rng(0).integers(0, 2, 200)
+    votes = (100 * np.column_stack([1 - y, y])[:, -outputs:]).astype("u1")
+    rule = Rule(2, True, first_vector=0)
+    assert [len(grow(bins, y, outputs, rule).nodes) for bins in (votes, 100 - votes)] == [3, 1]
 
 
 def test_little_bootstraps_share_a_subsample_and_weigh_as_the_block():
     recipe = Recipe((RANDOM, RANDOM), 30, 1, 3, 0.7, 9, 2, 0)
-    first, second = (np.array([recipe.sample(1, forest, tree, 10_000)[0] for tree in range(30)]) for forest in (0, 1))
+    first, second = (
+        np.array([recipe.sample(1, forest, tree, Groups.apart(10_000))[0] for tree in range(30)]) for forest in (0, 1)
+    )
     assert (first.sum(axis=1) == 10_000).all()
     assert first.any(axis=0).sum() == round(10_000**0.7)
     assert (first.any(axis=0) & second.any(axis=0)).sum() < 100

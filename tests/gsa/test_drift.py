@@ -15,6 +15,7 @@ STEADY = {
     "often absent": lambda rng, shape: rng.exponential(size=shape) * (rng.random(shape) < 0.55),
     "saturated": lambda rng, shape: np.clip(rng.normal(200, 300, shape), 0, 253 + rng.integers(3, size=shape)),
     "rare": lambda rng, shape: rng.normal(size=shape) * (rng.random(shape) < 0.01),
+    "rare and heavy-tailed": lambda rng, shape: np.exp(3 * rng.normal(size=shape)) * (rng.random(shape) < 0.02),
     "constant": lambda rng, shape: np.full(shape, 0.1),
 }
 
@@ -51,3 +52,16 @@ def test_a_change_near_the_end_of_a_partition_shows_it():
     x[6000:] *= 20
     list(watch.passing(examples(each, np.zeros(len(each))) for each in np.split(x, range(1000, len(x), 1000))))
     assert drift.is_shown(watch.term())
+
+
+def test_a_feature_that_starts_constant_shows_it():
+    x = 1000 + np.random.default_rng(0).normal(size=(4000, 600))
+    x[:500, 301] = 1000
+    assert is_shown(x, 1)
+
+
+def test_a_sparse_feature_that_changes_its_size_shows_it():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 40)) * (rng.random((4000, 40)) < 0.1)
+    x[:500, 7] /= 1000
+    assert is_shown(x, 1)

@@ -61,3 +61,14 @@ def test_later_passes_fit_the_features_that_a_budget_kept():
     assert kept.shape[1] == 5
     refit = LogisticRegression().fit(kept, y)
     assert log_loss(y, capped.predict_proba(x)) < 1.02 * log_loss(y, refit.predict_proba(kept))
+
+
+def test_partial_fit_takes_params_that_are_set_between_calls():
+    x, _, margins = logistic(9000)
+    free, held = (LinearRegression().partial_fit(x[:3000], margins[:3000]) for _ in range(2))
+    held.set_params(reg_param=10.0, max_features=3)
+    for model in free, held:
+        model.partial_fit(x[3000:], margins[3000:])
+    assert np.count_nonzero(held.coef_) == 3 and np.linalg.norm(held.coef_) < 0.7 * np.linalg.norm(free.coef_)
+    with pytest.raises(ValueError, match="has an intercept, but fit_intercept is False"):
+        free.set_params(fit_intercept=False).partial_fit(x, margins)

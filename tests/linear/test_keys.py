@@ -34,7 +34,10 @@ def data(spark):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.versions
 def test_ids_and_tokens_give_the_model_of_vectors(data, form, tmp_path):
-    estimator, rows = LogisticRegression(numPartitions=2, maxIter=1), keyed(data, form)
+    """Where rows are not shuffled, which goes by their contents."""
+    rows, merged = keyed(data, form), LogisticRegression(numPartitions=2, solver="gsa-paper")
+    np.testing.assert_allclose(*(column(merged.fit(each).transform(each)) for each in (rows, data)), atol=1e-5)
+    estimator = LogisticRegression(maxIter=1)
     plain = estimator.fit(data)
     estimator.fit(rows).save(str(tmp_path / "model"))
     model = LogisticRegressionModel.load(str(tmp_path / "model"))
@@ -76,6 +79,8 @@ def test_whole_numbers_that_may_be_values_are_not_silently_ids(spark):
     rows = frame(spark, 10 * x, y).withColumn("features", vector_to_array("features").cast("array<long>"))
     with pytest.warns(UserWarning, match="cast it to array<double>"):
         LogisticRegression(maxIter=1).fit(rows)
+    counts = rows.withColumn("features", F.expr("transform(features, each -> each % 3)"))
+    refused(lambda: LogisticRegression().fit(counts), "look like values", "array<double>", "array<string>")
     refused(lambda: RandomDecisionTreesClassifier().fit(rows), "64-bit ids", "array<double>")
 
 

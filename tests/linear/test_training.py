@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pyspark.ml.linalg import Vectors
 from pyspark.mllib.regression import LabeledPoint
+from pyspark.sql import functions as F
 
 from fregata_py import rdd
 from fregata_py.classification import LogisticRegression, LogisticRegressionModel
+from fregata_py.engine.source import FrameSource, Source
+from fregata_py.regression import LinearRegression
 from tests.frames import frame
 from tests.gsa.test_published import slow_gsa
 from tests.synthetic import blobs, by_site, logistic
@@ -29,6 +34,34 @@ def test_large_sorted_data_is_noticed_and_mixed(spark):
     model = LogisticRegression().fit(frame(spark, x[order], y[order]))
     assert (model.summary.passes, model.summary.shuffles) == (1, 1)
     assert model.summary.logLoss < 1.01 * LogisticRegression().fit(frame(spark, x, y)).summary.logLoss
+
+
+def test_a_pass_trusts_neither_the_order_nor_the_partitions_of_the_label_scan(spark, monkeypatch):
+    """Spark can plan the two scans apart, as when only the labels are small enough to broadcast."""
+    x, y, _ = logistic(60_000)
+    order = np.argsort(y)
+    mixed = LogisticRegression().fit(frame(spark, x, y)).summary
+    monkeypatch.setattr(
+        Source, "census", lambda self, numeric, real=Source.census: replace(real(self, numeric), runs=0, partitions=9)
+    )
+    summary = LogisticRegression().fit(frame(spark, x[order], y[order])).summary
+    assert "labels come in runs" in summary.steps[-1].purpose and summary.logLoss < 1.01 * mixed.logLoss
+    summary = LogisticRegression(numPartitions=2).fit(frame(spark, x, y, parts=1)).summary
+    assert "to fill numPartitions" in summary.steps[-1].purpose
+
+
+def test_a_fit_that_loses_rows_fails(spark, monkeypatch):
+    monkeypatch.setattr(FrameSource, "coalesced", lambda self, count: self.where(F.col("label") >= int(count < 9)))
+    with pytest.raises(ValueError, match="different rows"):
+        LogisticRegression().fit(frame(spark, *blobs(100)))
+
+
+def test_an_odd_first_window_of_small_data_decides_nothing(spark):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(24_000, 100))
+    x[:10_000, 0] = 0
+    y, x[:, 0] = 2 * x[:, 0] + 0.1 * rng.normal(size=len(x)), x[:, 0] + 1000
+    assert LinearRegression().fit(frame(spark, x, y)).coefficients[0] == pytest.approx(2, abs=0.01)
 
 
 @pytest.mark.parametrize("params", [{}, {"numPartitions": 1, "maxIter": 2, "maxFeatures": 50}])

@@ -33,7 +33,8 @@ def rows(spark):
     """Arithmetic alone, so that every release of every library makes the same."""
     features = "array(id % 5 * 1d, id * 7 % 11 * 1d, id % 2 * 1d, id / 9)"
     tokens, label = "array(concat('t', id % 5), 'é') as tokens", "double(id % 5 + id * 7 % 11 > 7) as label"
-    return spark.range(60, numPartitions=1).selectExpr("id", f"{features} as features", tokens, label)
+    wild = "if(id = 3, 1e15, id % 5) as wild"
+    return spark.range(60, numPartitions=1).selectExpr("id", f"{features} as features", tokens, label, wild)
 
 
 def stages():
@@ -46,6 +47,7 @@ def stages():
         "crosser": (feature.FeatureCrosser(inputCols=["id", "tokens"], numFeatures=7, outputCol="crossed"), "crossed"),
         "cascade": (forests.DeepForestClassifier(**CASCADE), "probability"),
         "cascade-regressor": (forests.DeepForestRegressor(**CASCADE), "prediction"),
+        "cascade-wild": (forests.DeepForestRegressor(**CASCADE, labelCol="wild"), "prediction"),
         "trees": (forests.RandomDecisionTreesClassifier(**TREES), "probability"),
         "trees-regressor": (forests.RandomDecisionTreesRegressor(**TREES), "prediction"),
         "scanner": (forests.MultiGrainedScanner(**TREES | {"numTrees": 3}, windowSizes=[3]), "scanned"),
@@ -66,6 +68,7 @@ def write_models(spark, folder, names=None):
             }
             if names is None and name in ("logistic", "linear", "cascade"):
                 (folder / f"{name}.pickle").write_bytes(pickle.dumps(model.toLocal(), 4))
+                (folder / f"{name}.stage").write_bytes(pickle.dumps(model, 4))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

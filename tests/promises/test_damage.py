@@ -14,7 +14,7 @@ import pytest
 
 from deepforest_spark.cascade import jobs, parts
 from deepforest_spark.cascade.blocks import Block
-from fregata_py.engine import persistence, store
+from fregata_py.engine import generations, persistence, store
 from tests.gsa.helpers import rows
 from tests.promises import stored
 from tests.promises.test_stored import SETS, expected_in
@@ -60,9 +60,12 @@ def test_a_damaged_model_is_refused_in_one_line_or_is_safe_to_score(spark, name,
         spark, str(folder / metadata["fregata"]["folder"] / "arrays"), metadata["fregata"]["manifest"]
     )
     rng, refusals = random.Random(0), 0
+    monkeypatch.setattr(store, "has_mark", lambda *_: False)
     for _ in range(TRIES):
         bad_metadata, bad_arrays = copy.deepcopy(metadata), dict(arrays)
         spoil_json(bad_metadata, rng) if rng.random() < 0.4 else spoil_arrays(bad_arrays, rng)
+        if isinstance(bad_metadata.get("fregata"), dict):  # As if it had been written so.
+            bad_metadata["fregata"] = generations.sealed(bad_metadata["fregata"])
         monkeypatch.setattr(store, "read_json", lambda *_, found=bad_metadata: {"": found})
         monkeypatch.setattr(store, "read_arrays", lambda *_, found=bad_arrays: found)
         try:
@@ -87,7 +90,7 @@ def test_a_backups_damaged_parts_are_refused_or_safe(spark):
         part = part._replace(payload=parts.Part.of(0, "", arrays).payload)
         try:
             if part.kind == parts.ROWS:
-                assert set(Block.read([part], 12, 2).targets.astype(int)) <= {0, 1}
+                assert set(Block.read([part], 4, 2).targets.astype(int)) <= {0, 1}
             else:
                 forest = jobs.forests([part], 4, 12, 2)[0][part.forest][0]
                 assert forest.votes(np.arange(24, dtype=np.uint8).reshape(2, 12), 2).shape == (2, 2)
@@ -114,7 +117,8 @@ def test_loading_runs_nothing_that_was_stored(spark, tmp_path):
     for old, new, words in ('"<i8"', '"|O"', "plain numbers"), ("fregata_py.classification", "this", "holds a this"):
         folder = shutil.copytree(SETS[-1] / "logistic", tmp_path / words)
         (metadata,) = folder.glob("metadata/part-*")
-        metadata.write_text(metadata.read_text().replace(old, new))
+        changed = json.loads(metadata.read_text().replace(old, new))
+        metadata.write_text(json.dumps(changed | {"fregata": generations.sealed(changed["fregata"])}))
         with pytest.raises(ValueError, match=words):
             kind.load(str(folder))
     assert not (tmp_path / "ran").exists()

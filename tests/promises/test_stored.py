@@ -51,6 +51,27 @@ def test_local_models(spark, folder):
         np.testing.assert_allclose(found, expected_in(folder)[file.stem]["values"], atol=1e-12)
 
 
+@pytest.mark.parametrize("folder", SETS[1:], ids=lambda folder: folder.name)
+@pytest.mark.versions
+def test_pickled_spark_models(spark, folder):
+    data, files = stored.rows(spark).where("id < 8"), list(folder.glob("*.stage"))
+    assert files
+    for file in files:
+        expected = expected_in(folder)[file.stem]
+        found = column(pickle.loads(file.read_bytes()).transform(data), expected["output"])
+        np.testing.assert_allclose(found, expected["values"], atol=1e-12)
+
+
+@every_set
+@pytest.mark.classic
+def test_a_backup_goes_on_from_its_first_layer(spark, folder, tmp_path):
+    backup, data = shutil.copytree(folder / "backup", tmp_path / "backup"), stored.rows(spark)
+    next(file for file in backup.glob("*-manifests/part-*") if json.loads(file.read_text())["step"] == 2).unlink()
+    model = DeepForestClassifier(**stored.CASCADE, checkpointDir=str(backup)).fit(data)
+    assert (model.summary.resumedLayers, len(model.summary.layers)) == (1, 2)
+    assert model.evaluate(data).accuracy > 0.8
+
+
 @every_set
 @pytest.mark.versions
 def test_a_backup(spark, folder, tmp_path):

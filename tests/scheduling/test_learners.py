@@ -122,6 +122,7 @@ def test_a_swarm_learns_only_from_the_nodes_that_ran(spark, scheduler):
     limited = scheduler({"a": 1e6, "b": 0, "c": 1e6, "d": 0})
     (model,) = swarm.fit(limited, [(LogisticRegression(), rows)], nodeCol="site", numRounds=2)
     assert np.array_equal(model.coefficients.toArray() != 0, ids // 100 % 2 == 0)
+    assert (model.summary.rows, model.summary.classCounts) == (200, {0: 100, 1: 100})
     with pytest.raises(ValueError, match="names the node 'x'"):
         swarm.fit(limited, [(LogisticRegression(), rows.withColumn("site", F.lit("x")))], nodeCol="site")
 

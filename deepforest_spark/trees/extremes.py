@@ -1,0 +1,102 @@
+"""The far ends of the features and of a regressor's labels, over all rows. A sample would miss them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fregata_py._csr import Array, Csr
+from fregata_py._jit import inlined, lean
+from fregata_py._keys import mixed
+
+_MOST_VALUES, _MOST_KEPT = 1 << 18, 256
+_SAMPLED_LABELS, _END_LABELS = 4096, 400
+_WILD_GAP, _ALWAYS_WILD_GAP, _WILD_SHARE = 10.0, 2.0**20, 0.05
+
+
+class Tails:
+    """Each feature's largest and smallest stored values: up to 256 of each, and fewer where there are many features."""
+
+    def __init__(self, width: int) -> None:
+        self._heaps = np.full((width, 2, int(np.clip(_MOST_VALUES // width, 1, _MOST_KEPT))), -np.inf)
+        self._bars = np.full((width, 2), -np.inf)  # The heaps' least values, where the cache can hold them.
+
+    def add(self, rows: Csr) -> None:
+        _offer(rows.indices, np.require(rows.values, np.float64, ["C", "W"]), self._bars, self._heaps)
+
+    def merge(self, other: Tails) -> None:
+        both = np.sort(np.concatenate([self._heaps, other._heaps], axis=2), axis=2)
+        self._heaps = both[:, :, self._heaps.shape[2] :].copy()  # A sorted run is a heap.
+        self._bars = self._heaps[:, :, 0].copy()
+
+    def of(self, feature: int) -> Array:
+        values = (self._heaps[feature] * [[1], [-1]]).ravel()
+        return values[np.isfinite(values)]
+
+
+@inlined
+def _replace_least(heap: Array, value: float) -> None:
+    at = 0
+    while 2 * at + 1 < len(heap):
+        child = 2 * at + 1
+        if child + 1 < len(heap) and heap[child + 1] < heap[child]:
+            child += 1
+        if heap[child] >= value:
+            break
+        heap[at], at = heap[child], child
+    heap[at] = value
+
+
+@lean
+def _offer(features: Array, values: Array, bars: Array, heaps: Array) -> None:
+    for entry in range(len(values)):
+        feature = np.uint64(features[entry])
+        for side in range(2):
+            value = -values[entry] if side else values[entry]
+            if value > bars[feature, side]:
+                _replace_least(heaps[feature, side], value)
+                bars[feature, side] = heaps[feature, side, 0]
+
+
+@dataclass(frozen=True)
+class LabelSketch:
+    """The labels of the rows with the lowest hashes, and the lowest and highest of all. Order leaves no trace."""
+
+    hashes: Array
+    sample: Array
+    ends: Array
+    """Ascending."""
+
+    @staticmethod
+    def of(labels: Array, row_hashes: Array) -> LabelSketch:
+        labels = labels.astype(np.float64)
+        return LabelSketch.merged([LabelSketch(mixed(row_hashes + labels.view(np.uint64)), labels, labels)])
+
+    @staticmethod
+    def merged(parts: Iterable[LabelSketch]) -> LabelSketch:
+        hashes, sample, ends = map(np.concatenate, zip(*((p.hashes, p.sample, p.ends) for p in parts), strict=True))
+        at, ends = np.unique(hashes, return_index=True)[1][:_SAMPLED_LABELS], np.sort(ends)
+        return LabelSketch(hashes[at], sample[at], np.delete(ends, np.s_[_END_LABELS:-_END_LABELS]))
+
+    def usual_range(self) -> tuple[float, float]:
+        """The range without wild labels.
+
+        The k labels farthest from the median, up to a twentieth of all, are wild if they are over 10 k² times as far as
+        the next, or a million times. So a heavy tail is not wild, nor a rare outcome whose rate the rows can tell.
+        """
+        centre = np.sort(self.sample)[(len(self.sample) - 1) // 2]
+        inner = self.sample[:0]
+        if len(self.ends) == 2 * _END_LABELS:
+            inner = self.sample[(self.sample > self.ends[_END_LABELS - 1]) & (self.sample < self.ends[_END_LABELS])]
+        labels = np.concatenate([self.ends, inner])
+        labels = labels[np.argsort(-np.abs(labels - centre), kind="stable")]
+        distances, count = np.abs(labels - centre), np.arange(1, len(labels))
+        apart = distances[:-1] > np.minimum(_WILD_GAP * count**2, _ALWAYS_WILD_GAP) * distances[1:]
+        sampled_beyond = 1 - np.searchsorted(np.sort(np.abs(self.sample - centre)), distances[:-1]) / len(self.sample)
+        rare = (count <= _WILD_SHARE * len(self.ends)) | (sampled_beyond <= _WILD_SHARE)
+        # The rest must have a scale of their own, which labels that differ only by rounding do not.
+        scaled = distances[1:] > 1e-12 * np.maximum(abs(centre), np.minimum(distances[:-1], 1))
+        usual = labels[count[apart & rare & scaled].max(initial=0) :]
+        return float(usual.min()), float(usual.max())
