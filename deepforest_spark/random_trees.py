@@ -48,7 +48,7 @@ class RandomTreesSummary(Summary):
 class _Params(PredictorParams):
     numTrees = Option(int, 50, "The number of trees.", between(1, 10_000))
     maxDepth = Option(int, 14, "The most splits from a root to a leaf.", between(0, 10_000))
-    minInstancesToSplit = Option(int, 4, "A node with fewer distinct rows of the sample is a leaf.", between(2))
+    minInstancesToSplit = Option(int, 4, "A node with fewer rows of the sample is a leaf.", between(2))
     maxModelSize = Option(int, 256, "The most that the trees and their counts may take, in MB.", between(1, 1900))
     numPartitions = Option(
         int, None, "The tasks that count. It does not change the model. Unset: the slots.", between(1, 65_536)

@@ -18,7 +18,8 @@ def rsp_partition(df: DataFrame, numBlocks: int, seed: int = 0) -> DataFrame:
 
     The result depends on the rows and `seed` alone, however the input is ordered or partitioned each time that it is
     read. It costs two shuffles. The first sorts the rows by their contents. Then every run of `numBlocks` rows gives
-    one to each block, so blocks are of nearly one size, and share out the first plain column and any copies evenly.
+    one to each block, so blocks share out the first plain column and any copies evenly. Their sizes are within about
+    √numBlocks rows of the mean.
     """
     for name, value in ("numBlocks", numBlocks), ("seed", seed):
         if isinstance(value, bool) or not isinstance(value, numbers.Integral):

@@ -66,7 +66,8 @@ class LayerTask:
             clumped = not groups.repetitive and has_near_copies(block.bins, groups.keys, classes)
             check.copies[0] = groups.repetitive, clumped
         for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
-            rule = replace(recipe.rule(forest, self.width, self.min_split, self.tree_bytes), first_vector=self.features)
+            rule = recipe.rule(forest, self.width, self.min_split, self.tree_bytes)
+            rule = replace(rule, first_vector=self.features, usual=self.targets.usual)
             numbers = [turn * plan.blocks + index for turn in plan.share(recipe.trees // plan.blocks, subforest)]
             grown = layers.grow_subforest(
                 table, block.weights, groups, recipe, rule, (self.number, forest), numbers, plan.threads

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,10 @@ from fregata_py._csr import Array
 from fregata_py._jit import kernel
 
 _COMMON_ROWS, _COMMON_SHARE = 16, 0.01
-_FEWEST_REPEATED, _RAREST_LEFT_OUT = 20, 1 / 64
-_PROBES, _PROBED_CLASSES, _NEAR_RANK, _FAR_RANK = 48, 8, 16, 64
+_FEWEST_REPEATED, _FEWEST_SMOOTHED, _RAREST_LEFT_OUT = 20, 4, 1 / 64
+_BEYOND_CHANCE, _CHANCE_ROWS = 30, 2000
+_PROBES, _PROBED_CELLS, _PROBED_CLASSES, _NEAR_RANK, _FAR_RANK = (16, 48), 1 << 29, 8, 16, 64
+_CLUMPED, _ALWAYS_CLUMPED = np.array([0.5, 0.3]), 0.1  # The first is for each kind of distance.
 
 
 @kernel
@@ -28,41 +31,61 @@ def bin_hashes(bins: Array, width: int) -> Array:
 
 @dataclass(frozen=True)
 class Groups:
-    """A block's rows, grouped by their original features. A group is left out of a tree whole, in every block."""
+    """A block's rows, grouped by their original features.
+
+    A group of copies is left out of a tree whole, in every block. A natural group is one that new rows will be in
+    too, since the features can take few values or it is very large. Its rows are left out one by one.
+    """
 
     keys: Array
-    """Each row's hash."""
-    common: Array
-    """The rows of groups so large that new rows will be in them too. Trees that trained on those may vote on them."""
-    repetitive: bool
+    """Each row's group."""
+    fold_keys: Array
+    """What each row's fold goes by."""
+    repetitive: bool = False
     """Whether most of some class's rows have a copy."""
-    portions: Array | float = 1.0
-    """For each row, the share of its fold's trees that leave it out.
-
-    It is less than all in a common group or a repetitive block, since new rows may repeat these. A group of n rows is
-    then left out of about one tree in n, so what other groups say of it weighs about as much as one more row.
-    """
+    held_out: Array | float = 1.0
+    """For each row, the share of its fold's trees that leave it out and vote on it. Where rows are repetitive, new ones
+    may repeat them too, so a group of n copies is left out of only about one tree in n."""
+    dropped: Array | None = None
+    """The same share, for leaving a natural group out whole. What other groups say of it then weighs as about one more
+    row, so that a class that it happens to lack is not ruled out."""
 
     @staticmethod
     def of(bins: Array, width: int, classes: Array, folds: int) -> Groups:
         """`classes` is each row's, or all zeros for a regressor."""
         keys = bin_hashes(bins, width)
-        _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        sizes, rows = sizes[group], np.bincount(classes)
-        common = sizes >= max(_COMMON_ROWS, _COMMON_SHARE * len(keys))
-        if common.mean() < 0.9 and (np.bincount(classes, common) > 0.9 * rows).any():
-            common[:] = False  # One class is a few rows over and over, and the others are not: it was oversampled.
+        _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        sizes, rows = counts[group], np.bincount(classes)
+
+        def is_even(flags: Array) -> bool:
+            """Oversampling repeats some classes and not others."""
+            shares = (np.bincount(classes, flags) / np.maximum(rows, 1))[rows >= min(_FEWEST_REPEATED, rows.max())]
+            return bool(np.ptp(shares) <= 0.5)
+
         repeated = np.bincount(classes, sizes > 1)
         repetitive = bool(((repeated > rows / 2) & (repeated >= _FEWEST_REPEATED)).any())
-        portions = folds / (sizes + folds - 1)
-        # Other groups need some trees that left them out, for the layer's score.
-        others = np.clip(portions, min(folds * _RAREST_LEFT_OUT, 1), 1) if repetitive else 1
-        return Groups(keys, common, repetitive, np.where(common, portions, others))
+        natural = sizes >= max(_COMMON_ROWS, _COMMON_SHARE * len(keys))
+        natural &= is_even(natural)
+        if repetitive and is_even(sizes > 1):
+            alike = (counts * (counts - 1.0)).sum() / len(keys) ** 2
+            natural |= alike <= _BEYOND_CHANCE * _chance_alike(bins[:_CHANCE_ROWS, :width])
+        one_in_n = folds / (sizes + folds - 1)
+        held_out = np.where(natural, 1, np.maximum(one_in_n, min(folds * _RAREST_LEFT_OUT, 1))) if repetitive else 1.0
+        if not natural.any():
+            return Groups(keys, keys, repetitive, held_out)
+        dropped = one_in_n * (natural & (sizes >= _FEWEST_SMOOTHED)) if len(rows) > 1 else None
+        return Groups(keys, np.where(natural, Groups.apart(len(keys)).keys, keys), repetitive, held_out, dropped)
 
     @staticmethod
     def apart(rows: int) -> Groups:
         """Every row in a group of its own."""
-        return Groups(np.random.default_rng(0).integers(0, 2**64, rows, np.uint64), np.zeros(rows, bool), False)
+        keys = np.random.default_rng(0).integers(0, 2**64, rows, np.uint64)
+        return Groups(keys, keys)
+
+
+def _chance_alike(bins: Array) -> float:
+    """The probability that two rows would be the same, if the features were independent."""
+    return math.prod(float(((np.bincount(column) / len(bins)) ** 2).sum()) for column in bins.T)
 
 
 def has_near_copies(bins: Array, keys: Array, classes: Array) -> bool:
@@ -72,28 +95,32 @@ def has_near_copies(bins: Array, keys: Array, classes: Array) -> bool:
     in d dimensions give about 16 ** (-1 / d) in every class, which is the square of the 16th's over the 64th's.
     """
     distinct = np.sort(np.unique(keys, return_index=True)[1])
-    highest = bins.max(axis=0, initial=1)
-    scales = (np.where(highest > 0, 1 / highest, 0) ** 2).astype(np.float32)
-    counts, ratios = np.bincount(classes[distinct]), []
+    scales = (1 / bins.max(axis=0, initial=1)).astype(np.float32)
+    counts, probes = np.bincount(classes[distinct]), int(np.clip(_PROBED_CELLS // bins.size, *_PROBES))
+    ratios = []
     for label in np.argsort(-counts, kind="stable")[:_PROBED_CLASSES]:
         if counts[label] > _FAR_RANK:
-            rows = distinct[classes[distinct] == label]
-            squares = (np.partition(_distances(bins, rows, probe, scales), _FAR_RANK) for probe in rows[:_PROBES])
-            first, near, far = np.sqrt([np.sort(each[: _FAR_RANK + 1])[[1, _NEAR_RANK, -1]] for each in squares]).T
-            ratios.append((np.median(first / near), np.median(near / far)))
-    loosest = max((close for close, _ in ratios), default=0)
-    return any(close < loosest / 2 or close < min(0.1, wider**4) for close, wider in ratios)
+            rows, ranks = distinct[classes[distinct] == label], [1, _NEAR_RANK, _FAR_RANK]
+            found = [np.partition(_distances(bins, rows, probe, scales), ranks)[:, ranks] for probe in rows[:probes]]
+            first, near, far = np.moveaxis(np.array(found), 2, 0)
+            ratios.append(np.median([first / near, near / far], axis=1))
+    if not ratios:
+        return False
+    close, wider = np.moveaxis(np.array(ratios), 1, 0)
+    return bool(((close < _CLUMPED * close.max(axis=0)) | (close < np.minimum(_ALWAYS_CLUMPED, wider**4))).any())
 
 
-def _squared_distances(bins: Array, rows: Array, probe: int, scales: Array) -> Array:
-    result, own = np.empty(len(rows), np.float32), bins[probe]
+def _two_distances(bins: Array, rows: Array, probe: int, scales: Array) -> Array:
+    """Minkowski's of order 2, and of order 1/2, which stays small when a copy differs in only a few features."""
+    result, own = np.empty((2, len(rows)), np.float32), bins[probe]
     for at in range(len(rows)):
-        other, total = bins[rows[at]], np.float32(0)
+        other, squares, roots = bins[rows[at]], np.float32(0), np.float32(0)
         for feature in range(len(scales)):
-            gap = np.float32(other[feature]) - np.float32(own[feature])
-            total += gap * gap * scales[feature]
-        result[at] = total
+            gap = abs(np.float32(other[feature]) - np.float32(own[feature])) * scales[feature]
+            squares += gap * gap
+            roots += np.sqrt(gap)
+        result[0, at], result[1, at] = np.sqrt(squares), roots * roots
     return result
 
 
-_distances = kernel(_squared_distances, fastmath={"reassoc"})  # So that the sum is vectorised.
+_distances = kernel(_two_distances, fastmath={"reassoc"})  # So that the sums are vectorised.

@@ -34,17 +34,18 @@ def _hashes(rows: Csr, seed: int) -> Array:
 
 @dataclass(frozen=True)
 class Sample:
-    """The distinct rows with the lowest hashes, and a sketch of all the labels."""
+    """The distinct rows with the lowest hashes, how often each occurs, and a sketch of all the labels."""
 
     hashes: Array
     rows: Csr
+    counts: Array
     labels: LabelSketch
 
     @staticmethod
     def of(batches: Iterable[Examples], size: int, seed: int) -> Sample | None:
         def whole(batch: Examples) -> Sample:
             hashes = _hashes(batch.rows, seed)
-            return Sample(hashes, batch.rows, LabelSketch.of(batch.targets, hashes))
+            return Sample(hashes, batch.rows, np.ones(len(batch), np.int64), LabelSketch.of(batch.targets, hashes))
 
         return Sample.merged(size, map(whole, filter(len, batches)))
 
@@ -54,7 +55,7 @@ class Sample:
         bar = np.iinfo(np.uint64).max
         for part in filter(None, parts):
             at = np.flatnonzero(part.hashes <= np.uint64(bar))
-            held.append(Sample(part.hashes[at], part.rows.take(at), part.labels))
+            held.append(Sample(part.hashes[at], part.rows.take(at), part.counts[at], part.labels))
             if sum(len(each.hashes) for each in held) > 1.5 * size or len(held) > _MOST_HELD:
                 held = [_lowest(held, size)]
                 bar = held[0].hashes[-1] if len(held[0].hashes) == size else bar
@@ -62,9 +63,10 @@ class Sample:
 
 
 def _lowest(parts: list[Sample], size: int) -> Sample:
-    hashes, at = np.unique(np.concatenate([part.hashes for part in parts]), return_index=True)
+    hashes, at, owners = np.unique(np.concatenate([p.hashes for p in parts]), return_index=True, return_inverse=True)
+    counts = np.bincount(owners, np.concatenate([part.counts for part in parts]))[:size].astype(np.int64)
     rows = Csr.concat([part.rows for part in parts]).take(at[:size])
-    return Sample(hashes[:size], rows, LabelSketch.merged(part.labels for part in parts))
+    return Sample(hashes[:size], rows, counts, LabelSketch.merged(part.labels for part in parts))
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,13 @@ class Frame:
 
     @staticmethod
     def grown(sample: Sample, width: int, classes: int, count: int, rule: Rule, seed: int) -> Frame:
-        """`classes` is 0 for a regressor. Every row gets a target of its own, so only a lack of rows ends a branch."""
-        bins, size = Bins.of(sample.rows, width), len(sample.rows)
-        table, seeds = Table(bins.apply(sample.rows), np.arange(size), 1), np.random.default_rng(seed % 2**64)
-        grown = [table.grow(np.ones(size), rule, int(seeds.integers(1 << 63)), np.zeros(width)) for _ in range(count)]
+        """`classes` is 0 for a regressor. Each distinct row is its own target, so only a lack of rows ends a branch."""
+        bins, seeds = Bins.of(sample.rows, width), np.random.default_rng(seed % 2**64)
+        # Copies count towards a split, as far as the table has room for them.
+        most = min(rule.min_split, max(2, _TABLE_BYTES // ((width + 100) * len(sample.rows))))
+        rows = np.repeat(np.arange(len(sample.rows)), np.minimum(sample.counts, most))
+        table, weights = Table(bins.apply(sample.rows)[rows], rows, 1), np.ones(len(rows))
+        grown = [table.grow(weights, rule, int(seeds.integers(1 << 63)), np.zeros(width)) for _ in range(count)]
         trees = Forest.concat(grown)
         trees.entries[:] = np.arange(len(trees.entries)) << 16
         return Frame(bins, Targets(classes) if classes else Targets.of_numbers(sample.labels), trees)

@@ -13,7 +13,7 @@ from fregata_py._keys import mixed
 
 _MOST_VALUES, _MOST_KEPT = 1 << 18, 256
 _SAMPLED_LABELS, _END_LABELS = 4096, 400
-_WILD_GAP, _ALWAYS_WILD_GAP, _WILD_SHARE = 10.0, 2.0**20, 0.05
+_WILD_SHARE, _GAP_A_LABEL, _WIDEST_GAP, _FARTHEST = 0.05, 10, 1000, 1e4
 
 
 class Tails:
@@ -83,8 +83,9 @@ class LabelSketch:
     def usual_range(self) -> tuple[float, float]:
         """The range without wild labels.
 
-        The k labels farthest from the median, up to a twentieth of all, are wild if they are over 10 k² times as far as
-        the next, or a million times. So a heavy tail is not wild, nor a rare outcome whose rate the rows can tell.
+        The k labels farthest from the median, up to a twentieth of all, are wild if they are 10 k times as far as the
+        next, or 1,000 times. So is any that is 10,000 times as far as all but a twentieth. An ordinary heavy tail has
+        neither.
         """
         centre = np.sort(self.sample)[(len(self.sample) - 1) // 2]
         inner = self.sample[:0]
@@ -93,8 +94,11 @@ class LabelSketch:
         labels = np.concatenate([self.ends, inner])
         labels = labels[np.argsort(-np.abs(labels - centre), kind="stable")]
         distances, count = np.abs(labels - centre), np.arange(1, len(labels))
-        apart = distances[:-1] > np.minimum(_WILD_GAP * count**2, _ALWAYS_WILD_GAP) * distances[1:]
-        sampled_beyond = 1 - np.searchsorted(np.sort(np.abs(self.sample - centre)), distances[:-1]) / len(self.sample)
+        apart = distances[:-1] > np.minimum(_GAP_A_LABEL * count, _WIDEST_GAP) * distances[1:]
+        sampled = np.sort(np.abs(self.sample - centre))
+        if sampled[-1]:  # Among the labels that differ from the median, which may be a few.
+            apart |= distances[:-1] > _FARTHEST * np.quantile(sampled[sampled > 0], 1 - _WILD_SHARE, method="lower")
+        sampled_beyond = 1 - np.searchsorted(sampled, distances[:-1]) / len(sampled)
         rare = (count <= _WILD_SHARE * len(self.ends)) | (sampled_beyond <= _WILD_SHARE)
         # The rest must have a scale of their own, which labels that differ only by rounding do not.
         scaled = distances[1:] > 1e-12 * np.maximum(abs(centre), np.minimum(distances[:-1], 1))

@@ -28,6 +28,8 @@ class Rule:
     """A node with more rows chooses its split on a run of this many."""
     first_vector: int = MAX_WIDTH
     """The features from here on are class vectors. A split on one must agree with it: see `_agrees`."""
+    usual: tuple[float, float] = (-np.inf, np.inf)
+    """A node with a target outside this range is split however few rows it has, so that it misleads no others."""
 
 
 class Table:
@@ -47,7 +49,8 @@ class Table:
         entries = np.empty(min(len(rows) + 1, words), np.int64)
         sizes = _grow(
             *(self.bins.reshape(-1), self._columns.reshape(-1), self.targets, weights, rows, self.outputs),
-            *(rule.candidates, rule.search, rule.depth, rule.min_split, words, rule.sample, rule.first_vector),
+            *(rule.candidates, rule.search, rule.depth, rule.min_split, words, rule.sample),
+            *(rule.first_vector, *rule.usual),
             *(np.uint64(seed), nodes, entries, gains),
         )
         return Forest(np.array([sizes]), nodes[: sizes[0]].copy(), entries[: sizes[1]].copy())
@@ -126,7 +129,8 @@ def _partition(rows: Array, start: int, stop: int, column: Array, base: int, ste
 @kernel
 def _grow(
     by_row: Array, by_column: Array, targets: Array, row_weights: Array, rows: Array, outputs: int,
-    candidates: int, search: bool, most_depth: int, min_split: int, words: int, sample: int, first_vector: int,
+    candidates: int, search: bool, most_depth: int, min_split: int, words: int, sample: int,
+    first_vector: int, least_usual: float, most_usual: float,
     state: np.uint64, nodes: Array, entries: Array, gains: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Returns the numbers of nodes and entries, whose sum is at most `words`.
@@ -151,7 +155,10 @@ def _grow(
         whole = stop - start
         promised -= min(outputs, whole)
         allowed = words * (0.125 + 0.875 * stop / size)
-        may_split = depth < most_depth and whole >= min_split
+        may_split = whole >= min_split
+        for i in range(start, start if may_split or most_usual == np.inf else stop):
+            may_split |= not least_usual <= targets[rows[i]] <= most_usual
+        may_split &= depth < most_depth
         may_split &= node_count + entry_count + promised + 2 + min(2 * outputs, whole) <= allowed
         near = whole * width <= _BY_ROW_BYTES
         column, step, across = (by_row, width, 1) if near else (by_column, 1, height)

@@ -35,13 +35,13 @@ def grow_subforest(
     """Grow the numbered trees of the forest at `place`, which is (layer, forest)."""
     rows, width = table.bins.shape
     votes, gains = np.zeros((rows, recipe.outputs + 1), np.int64), np.zeros(width, np.int64)
-    lock, voting = threading.Lock(), np.where(groups.common, 1.0, groups.portions)
+    lock = threading.Lock()
 
     def grow(number: int) -> Forest:
         counts, seed = recipe.sample(*place, number, groups)
         if not counts.any():  # Only a tiny block can fall wholly in one fold.
             counts = np.ones(rows)
-        own, held = np.zeros(width), np.flatnonzero(recipe.left_out(*place, number, groups.keys, voting))
+        own, held = np.zeros(width), np.flatnonzero(recipe.left_out(*place, number, groups.fold_keys, groups.held_out))
         tree = table.grow(counts * weights, rule, seed, own)
         with lock:
             _vote_on(tree, table.bins, held, votes)

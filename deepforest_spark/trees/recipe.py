@@ -50,7 +50,9 @@ class Recipe:
         size.
         """
         rows, block = len(groups.keys), tree % self.blocks
-        drawn = ~self.left_out(layer, forest, tree, groups.keys, groups.portions)
+        drawn = ~self.left_out(layer, forest, tree, groups.fold_keys, groups.held_out)
+        if groups.dropped is not None:
+            drawn &= ~self.left_out(layer, forest, tree, groups.keys, groups.dropped)
         random = self._random(_TREE, layer, forest, tree)
         if self.gamma is None:
             return drawn, int(random.integers(1 << 63))

@@ -49,6 +49,11 @@ class Targets:
         return replace(targets, edges=Bins.of(rows, 1).edges - 1)
 
     @property
+    def usual(self) -> tuple[float, float]:
+        """The range of the targets that are not wild."""
+        return (-np.inf, np.inf) if self.knots is None else (_LEVELS / 4, 3 * _LEVELS / 4)
+
+    @property
     def unit(self) -> int:
         """What one tree's votes on a row are divided by."""
         return 1 if self.outputs == 1 else WHOLE_VOTE

@@ -30,7 +30,7 @@ def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
     if not any(_has_path(frame.schema, path[start:]) for start in range(len(path))):
         return None
     try:
-        (field,) = frame.select(frame[name]).schema
+        (field,) = frame.select(F.col(name)).schema
     except (PySparkException, ValueError):
         return None
     return F.col(name), field

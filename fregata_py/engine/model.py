@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -36,13 +37,13 @@ class FittedModel(Stage, LearnerParams, Model):
     _takes_keys = False
     _keys = ""
     """As `Features.keys`, of the training rows."""
+    _feature_names: Sequence[str] = ()
+    """One for each position, where the training column's metadata had them."""
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
         self._maybe_scorer: Any = None
         self._width = 0
-        self._feature_names: list[str] = []
-        """One for each position, where the training column's metadata had them."""
         self._summary: Any = None
 
     @property
@@ -77,11 +78,11 @@ class FittedModel(Stage, LearnerParams, Model):
         if len(self._feature_names) not in (0, self._width):
             raise ValueError("the names do not match the width")
 
-    def _check_order(self, names: list[str], column: str) -> None:
+    def _check_order(self, names: Sequence[str], column: str) -> None:
         """A feature may be renamed, but one that has moved would be given another's weight."""
-        known = set(self._feature_names)
+        known = set(map(str.lower, self._feature_names))
         for at, (name, trained) in enumerate(zip(names, self._feature_names, strict=False)):
-            if name != trained and name in known:
+            if name.lower() != trained.lower() and name.lower() in known:
                 raise InputError(
                     f"Column {column!r} has {name!r:.80} as feature {at}, where the model was trained on "
                     f"{trained!r:.80}. Build the rows with the same fitted feature pipeline."

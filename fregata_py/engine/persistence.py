@@ -67,12 +67,15 @@ class Stage(Configurable, MLWritable, MLReadable):
         """A pickle holds what a save does, as Python's own types, so later releases open it."""
         usual, ours, nested, arrays = self._described()
         state = {"formatVersion": generations.FORMAT_VERSION, "metadata": json.dumps([usual, ours])}
-        return type(self), (), state | {"nested": nested, "arrays": to_plain(arrays)}
+        return self._unpickled, (state | {"nested": nested, "arrays": to_plain(arrays)},)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        generations.check_version(state["formatVersion"], f"This pickled {type(self).__name__}")
-        usual, ours = json.loads(state["metadata"])
-        self._adopt(usual, ours, state["nested"], from_plain(state["arrays"]))
+    @classmethod
+    def _unpickled(cls: type[S], state: dict[str, Any]) -> S:
+        """Pickles name this method: never rename it."""
+        generations.check_version(state["formatVersion"], f"This pickled {cls.__name__}")
+        stage, (usual, ours) = cls(), json.loads(state["metadata"])
+        stage._adopt(usual, ours, state["nested"], from_plain(state["arrays"]))
+        return stage
 
     def __copy__(self: S) -> S:
         """`Params.copy` shares the fitted parts, and keeps what a pickle leaves out."""

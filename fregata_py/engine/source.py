@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -232,7 +233,9 @@ def _check_ids(rows: list[list[int | None]], name: str) -> None:
     if len(rows) < 2 or len({len(row) for row in rows}) > 1 or any(n is None or abs(n) >> 20 for r in rows for n in r):
         return
     what = f"Column {name!r} is an array<long>, whose items are read as feature ids"
-    if 2 * sum(len(set(row)) < len(row) for row in rows) > len(rows):
+    # Ids repeat by chance, or as padding. Far more than that, and they are values.
+    unpadded = [sorted(Counter(row).values())[:-1] for row in rows]
+    if 2 * sum(0 < 3 * len(counts) <= 2 * sum(counts) for counts in unpadded) > len(rows):
         raise InputError(
             f"{what}, but its rows look like values, such as {rows[0]!s:.60}. Cast it to array<double> if they are "
             "values, or to array<string> if they are ids."

@@ -89,13 +89,15 @@ def columns(
 def _empty_rows(
     batch: pa.RecordBatch, lines: pa.Array, blank: np.ndarray, skip: np.ndarray, layout: Layout
 ) -> np.ndarray:
-    """The blank lines that have cells, but for those just above a title or a header."""
+    """The blank lines that have cells, but for those above a header that follow only a title or a file's start."""
     marks = '"' if layout.separator == SPACES else f'["{_escaped(layout.separator)}]'
     rows = blank & (mask(pc.match_substring_regex(lines, marks)) | (layout.width == 1))
     for below in np.flatnonzero(skip).tolist():
         above = below - 1
         while above >= 0 and blank[above] and batch[FILE][above] == batch[FILE][below]:
-            rows[above], above = False, above - 1
+            above -= 1
+        if above < 0 or skip[above] or batch[FILE][above] != batch[FILE][below]:
+            rows[above + 1 : below] = False
     return rows
 
 

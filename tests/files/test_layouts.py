@@ -110,6 +110,7 @@ def test_cells_written_by_the_csv_module_come_back(row, separator, quote_all):
     ("text", "expected"),
     [
         ('Sizes,,\n,,\n\nsize,town,y\n,,\n1,Oslo,no\n\n"",\n2,Rome,no\n,,\n', ["", "1", "", "2", ""]),
+        ("size,town\n1,Oslo\n,\nsize,town\n2,Rome\n", ["1", "", "2"]),
         ("size\ttown\n1\tOslo\n\t\n  \n2\tRome\n", ["1", "", "2"]),
         ('\nsize\n1\n""\n\n2\n', ["1", "", "", "2"]),
     ],

@@ -49,7 +49,7 @@ USUAL = {
     "normal": lambda rng: rng.normal(size=20_000),
     "heavy-tailed": lambda rng: rng.lognormal(0, 2.5, 20_000),
     "mostly zero": lambda rng: (rng.random(20_000) < 0.05) * rng.lognormal(4, 2, 20_000),
-    "rare payouts": lambda rng: rng.random(20_000) + 5000 * (rng.random(20_000) < 0.005),
+    "rare payouts": lambda rng: rng.random(20_000) + 300 * (rng.random(20_000) < 0.005),
     "two values, and rounding": lambda rng: (rng.random(20_000) < 0.02) + 0.1 * 3 * rng.choice([1, 1 + 2e-16], 20_000),
     "two far modes": lambda rng: rng.normal(size=20_000) + 1e9 * (rng.random(20_000) < 0.3),
 }
@@ -61,7 +61,7 @@ def test_usual_labels_keep_one_linear_scale(kind):
     assert sketch(labels).usual_range() == (labels.min(), labels.max())
 
 
-@pytest.mark.parametrize("wild", [[1e3], [-1e140, 1e9], [1e15] * 900])
+@pytest.mark.parametrize("wild", [[1e3], [-1e140, 1e9], [1e15] * 900, [1e4, 1e5, 1e6, 1e7], [999_999] * 60])
 @pytest.mark.parametrize("parts", [1, 7])
 def test_wild_labels_cost_no_label_its_precision(wild, parts):
     usual = np.random.default_rng(0).normal(size=100_000)
@@ -86,11 +86,19 @@ def test_near_copies_are_told_from_independent_rows():
     assert clumped(every, np.zeros(7500))
 
 
-def test_a_default_row_is_common_but_an_oversampled_one_is_not():
+def test_a_default_row_is_natural_but_an_oversampled_one_is_not():
     x, y = imbalanced(2000, 0)
     x[:300] = 0
     groups = Groups.of(binned(x), 10, y.astype(int), 4)
-    assert groups.common.tolist() == [True] * 300 + [False] * 1700 and not groups.repetitive
+    assert (groups.fold_keys != groups.keys).tolist() == [True] * 300 + [False] * 1700 and not groups.repetitive
     x, y = np.vstack([x[300:], np.tile(x[-5:] + 1, (100, 1))]), np.r_[np.zeros(1700, int), np.ones(500, int)]
     groups = Groups.of(binned(x), 10, y, 4)
-    assert groups.repetitive and not groups.common.any()
+    assert groups.repetitive and np.array_equal(groups.fold_keys, groups.keys)
+
+
+def test_repeats_that_chance_explains_are_natural_and_others_are_copies():
+    levels = np.random.default_rng(0).integers(0, 10, (3000, 3))
+    one_hot, copies = np.eye(10)[levels].reshape(3000, -1), np.tile(imbalanced(1000, 0)[0], (3, 1))
+    for x, natural in (levels * 1.0, True), (one_hot, True), (copies, False):
+        groups = Groups.of(binned(x), x.shape[1], np.zeros(3000, int), 4)
+        assert groups.repetitive and (groups.fold_keys != groups.keys).tolist() == [natural] * 3000

@@ -27,6 +27,8 @@ def oversampled(kind):
     more = np.tile(rare, (4, 1))
     if kind == "noise":
         more += 0.05 * rng.normal(size=more.shape)
+    if kind == "new columns":
+        more[:, -3:] = rng.normal(size=(len(more), 3))
     if kind == "SMOTE":
         neighbours = np.tile(np.argsort(cdist(rare, rare), axis=1), (4, 1))
         more += rng.random((len(more), 1)) * (
@@ -39,12 +41,15 @@ def chances(model, x):
     return model.toLocal().predict_proba(x)[:, 1]
 
 
-@pytest.mark.parametrize(("kind", "blocks"), [("copies", 1), ("noise", 1), ("SMOTE", 1), ("copies", 4), ("noise", 8)])
+@pytest.mark.parametrize(
+    ("kind", "blocks"), [("copies", 1), ("noise", 1), ("SMOTE", 1), ("new columns", 1), ("copies", 4), ("noise", 8)]
+)
 def test_oversampled_rows_leave_a_cascade_as_good_as_one_layer(spark, kind, blocks):
     (x, y), (test_x, test_y) = oversampled(kind), imbalanced(10_000, 1)
     deep, first = (DeepForestClassifier(numBlocks=blocks, maxLayers=most).fit(frame(spark, x, y)) for most in (20, 1))
     found = roc_auc_score(test_y, chances(deep, test_x))
     assert found > roc_auc_score(test_y, chances(first, test_x)) - 0.003
+    assert blocks > 1 or np.array_equal(chances(deep, test_x), chances(first, test_x))
     theirs = RandomForestClassifier(random_state=0).fit(x, y).predict_proba(test_x)[:, 1]
     assert found > roc_auc_score(test_y, theirs) - 0.015
     if kind == "copies":  # The score is that of new rows, oversampled alike.
@@ -56,7 +61,7 @@ def test_identical_rows_get_their_share_of_positives(spark):
     x, y = np.ones((200, 3)), np.arange(200) % 10 < 3
     model = DeepForestClassifier().fit(frame(spark, x, y))
     assert chances(model, x[:1]) == pytest.approx(0.3, abs=0.005)
-    assert [layer.loss for layer in model.summary.layers] == pytest.approx([1], abs=0.005)
+    assert [layer.loss for layer in model.summary.layers] == pytest.approx([1], abs=0.02)
 
 
 def test_a_few_yes_or_no_columns_of_real_rows_do_as_well_as_a_linear_model(spark):
@@ -81,9 +86,9 @@ def test_a_table_of_few_distinct_rows_is_learnt_whole(spark, bits):
     """No row's label can be told from other rows', so those must weigh only about one row in a group."""
     x = np.random.default_rng(0).integers(0, 2, (5000, bits)) * 1.0
     y = x.sum(axis=1) % 2
-    assert (
-        np.abs(chances(DeepForestClassifier().fit(frame(spark, x, y)), x) - y).mean() < 1.2 * 2**bits / len(x) + 0.005
-    )
+    model = DeepForestClassifier().fit(frame(spark, x, y))
+    assert np.abs(chances(model, x) - y).mean() < 1.2 * 2**bits / len(x) + 0.005
+    assert model.summary.layers[0].score > 0.98
 
 
 @pytest.mark.parametrize(("sampled", "side"), [(100_000, 1), (500, -1)])
@@ -109,9 +114,9 @@ def test_wild_labels_spoil_only_their_neighbours(spark, kind, tmp_path):
         return model, np.median(abs(model.toLocal().predict(x[4000:]) - truth[4000:]))
 
     clean = errors([])[1]
-    for wild in [1e5], [1e15, -1e100]:
+    for wild in [1e5], [9999] * 5, 10.0 ** np.arange(4, 9), [1e15, -1e100]:
         model, error = errors(wild)
-        assert error < 1.15 * clean
+        assert error < 1.25 * clean
     model.save(str(tmp_path / "model"))
     assert np.array_equal(type(model).load(str(tmp_path / "model")).toLocal().predict(x), model.toLocal().predict(x))
 

@@ -37,3 +37,9 @@ def test_a_leaf_holds_the_weighted_mean_of_its_rows(classes):
         together = (leaves == leaves.T) * weights
         expected += together @ wanted / together.sum(axis=1, keepdims=True) / 5
     np.testing.assert_allclose(stack.scores(examples.rows)[1], expected, atol=1e-5)
+
+
+def test_a_table_of_two_distinct_rows_is_learnt(spark):
+    y = np.arange(100) % 2
+    local = RandomDecisionTreesClassifier().fit(frame(spark, y[:, None], y)).toLocal()
+    assert local.predict_proba([[0], [1]]).tolist() == [[1, 0], [0, 1]]

@@ -16,7 +16,7 @@ def test_blocks_are_disjoint_complete_and_like_the_whole_from_sorted_input(spark
     blocks = blocks_of(spark.range(8000, numPartitions=3), 8)
     assert np.array_equal(np.sort(np.concatenate(blocks)), np.arange(8000))
     for block in blocks:
-        assert abs(len(block) - 1000) <= 8
+        assert abs(len(block) - 1000) <= 3
         assert stats.kstest(block / 8000, "uniform").statistic < 0.01
         assert stats.chisquare(np.bincount(block % 8)).pvalue > 1e-3
         assert abs(stats.spearmanr(block, np.arange(len(block))).statistic) < 0.12

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as F
+from sklearn.datasets import load_digits
 
 from deepforest_spark import RandomDecisionTreesClassifier
 from fregata_py.classification import LogisticRegression, LogisticRegressionModel
@@ -79,8 +80,15 @@ def test_whole_numbers_that_may_be_values_are_not_silently_ids(spark):
     rows = frame(spark, 10 * x, y).withColumn("features", vector_to_array("features").cast("array<long>"))
     with pytest.warns(UserWarning, match="cast it to array<double>"):
         LogisticRegression(maxIter=1).fit(rows)
-    counts = rows.withColumn("features", F.expr("transform(features, each -> each % 3)"))
-    refused(lambda: LogisticRegression().fit(counts), "look like values", "array<double>", "array<string>")
+    images, digits = load_digits(return_X_y=True)
+    pixels = spark.createDataFrame(
+        zip(digits[:50].tolist(), images[:50].astype(int).tolist(), strict=True), ["label", "features"]
+    )
+    refused(lambda: LogisticRegression().fit(pixels), "look like values", "array<double>", "array<string>")
+    padded = np.random.default_rng(0).integers(1, 1000, (50, 90)) * (np.arange(90) < 60)
+    with pytest.warns(UserWarning, match="cast it to array<double>"):
+        ids = spark.createDataFrame(zip([0, 1] * 25, padded.tolist(), strict=True), ["label", "features"])
+        assert LogisticRegression(maxIter=1).fit(ids).numFeatures == len(np.unique(padded))
     refused(lambda: RandomDecisionTreesClassifier().fit(rows), "64-bit ids", "array<double>")
 
 
