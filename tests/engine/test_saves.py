@@ -29,7 +29,7 @@ def test_of_saves_to_one_new_path_one_succeeds_and_is_kept(spark, models, tmp_pa
     barrier, mark = threading.Barrier(len(models)), store.mark
 
     def meeting(session, folder, name):
-        if name == "claim" and together_until == "the claim":
+        if name == "claim":
             barrier.wait(60)
         mark(session, folder, name)
         if name == "claim" and together_until == "the look":
