@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-import re
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -24,22 +27,30 @@ def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
         raise InputError(f"There are {len(exact)} columns named {name!r}. Drop or rename all but one.")
     if exact:
         return F.col("`" + name.replace("`", "``") + "`"), exact[0]
-    path = [quoted.replace("``", "`") or plain for quoted, plain in re.findall(r"`((?:[^`]|``)+)`|([^.`]+)", name)]
-    # PySpark logs pages of JSON for a name that it cannot resolve, so it is asked only about one that it may.
-    # The first parts of a name can be a table's.
-    if not any(_has_path(frame.schema, path[start:]) for start in range(len(path))):
-        return None
     try:
-        (field,) = frame.select(F.col(name)).schema
+        with _unlogged():
+            (field,) = frame.select(F.col(name)).schema
     except (PySparkException, ValueError):
         return None
     return F.col(name), field
 
 
-def _has_path(kind: T.DataType, path: list[str]) -> bool:
-    if not path or not isinstance(kind, T.StructType):
-        return not path or isinstance(kind, T.ArrayType | T.MapType)
-    return any(field.name.lower() == path[0].lower() and _has_path(field.dataType, path[1:]) for field in kind)
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """From version 4, PySpark logs pages of JSON for a name that it cannot resolve. This drops only this thread's."""
+    thread = threading.get_ident()
+
+    def is_others(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    with ExitStack() as stack:
+        with suppress(ImportError):
+            from pyspark.logger import PySparkLogger
+
+            for logger in map(PySparkLogger.getLogger, ("DataFrameQueryContextLogger", "SQLQueryContextLogger")):
+                logger.addFilter(is_others)
+                stack.callback(logger.removeFilter, is_others)
+        yield
 
 
 def find(frame: DataFrame, name: str, param: str) -> tuple[Column, T.StructField]:

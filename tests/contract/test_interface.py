@@ -173,7 +173,7 @@ def test_evaluate_finds_the_weights_wherever_fit_does(spark, member, model):
 @pytest.mark.core
 def test_a_missing_column_gives_our_error_and_no_log(member, data, monkeypatch):
     logged = []
-    monkeypatch.setattr(logging.Logger, "handle", lambda _, record: logged.append(record))
+    monkeypatch.setattr(logging.Logger, "callHandlers", lambda _, record: logged.append(record))
     for name in "nope", "label.nope", "nope.label", "`nope":
         with pytest.raises(ValueError, match="There is no column"):
             member(labelCol=name).fit(data)
