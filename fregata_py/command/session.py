@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING
 
 from fregata_py._errors import InputError
+from fregata_py.engine.session import query_loggers
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -62,8 +63,8 @@ def session(name: str, args: Namespace) -> Iterator[SparkSession]:
         yield active
         return
     if not args.verbose:
-        for logger in ("py4j", "DataFrameQueryContextLogger", "SQLQueryContextLogger"):
-            logging.getLogger(logger).addFilter(lambda record: False)
+        for logger in logging.getLogger("py4j"), *query_loggers():
+            logger.addFilter(lambda record: False)
     remote = _remote(args)
     spark = _connect(remote) if remote else _start(name, args)
     try:

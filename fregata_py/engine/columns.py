@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -14,6 +14,7 @@ from pyspark.sql import types as T
 from fregata_py._csr import OPEN_WIDTH
 from fregata_py._errors import InputError
 from fregata_py._keys import IDS, TOKENS
+from fregata_py.engine.session import query_loggers
 
 _NUMBERS = T.NumericType, T.BooleanType
 
@@ -37,19 +38,16 @@ def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """From version 4, PySpark logs pages of JSON for a name that it cannot resolve. This drops only this thread's."""
+    """PySpark logs pages of JSON for a name that it cannot resolve. This drops only this thread's."""
     thread = threading.get_ident()
 
     def is_others(record: logging.LogRecord) -> bool:
         return record.thread != thread
 
     with ExitStack() as stack:
-        with suppress(ImportError):
-            from pyspark.logger import PySparkLogger
-
-            for logger in map(PySparkLogger.getLogger, ("DataFrameQueryContextLogger", "SQLQueryContextLogger")):
-                logger.addFilter(is_others)
-                stack.callback(logger.removeFilter, is_others)
+        for logger in query_loggers():
+            logger.addFilter(is_others)
+            stack.callback(logger.removeFilter, is_others)
         yield
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -122,6 +123,15 @@ def arrow_rdd(frame: DataFrame, row_bytes: int) -> tuple[Any, Any]:
     private: Any = _from_rows(frame, frame.schema, lambda: _private_session(frame.sparkSession, row_bytes, True))
     messages = private._jdf.toArrowBatchRdd().toJavaRDD()
     return RDD(messages, frame.sparkSession.sparkContext, NoOpSerializer()), to_arrow_schema(frame.schema)
+
+
+def query_loggers() -> list[logging.Logger]:
+    """Where PySpark logs a query's errors, from version 4. They must be made by its own class."""
+    try:
+        from pyspark.logger import PySparkLogger
+    except ImportError:
+        return []
+    return [PySparkLogger.getLogger(name) for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger")]
 
 
 def reader(spark: SparkSession) -> DataFrameReader:
