@@ -18,11 +18,11 @@ test: setup
 test-cluster: on-local on-cluster on-connect on-serverless on-nodes on-defaults
 PYTEST := $(BIN)/pytest -q -p no:cacheprovider
 on-local: setup
-	$(PYTEST) -m slow tests/contract tests/engine tests/forest tests/files tests/deploy/test_notebooks.py
+	$(PYTEST) -m slow tests/contract tests/spark tests/forest tests/files tests/deploy/test_notebooks.py
 on-cluster: setup
-	$(PYTEST) --spark cluster -k "not zip and not new_process and not platforms" tests/contract tests/engine tests/deploy/test_faults.py tests/scheduling/test_scheduler.py
+	$(PYTEST) --spark cluster -k "not zip and not new_process and not platforms" tests/contract tests/spark tests/deploy/test_faults.py tests/scheduling/test_scheduler.py
 on-connect: setup
-	$(PYTEST) --spark connect tests/contract tests/engine tests/linear tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files/test_command.py
+	$(PYTEST) --spark connect tests/contract tests/spark tests/linear tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files/test_command.py
 on-serverless: setup
 	$(PYTEST) --spark serverless tests/contract tests/deploy/test_limits.py tests/deploy/test_notebooks.py tests/forest/test_backup.py
 on-defaults: setup

@@ -2,7 +2,7 @@
 
 import sys
 
-from deepforest_spark.command import main
+from deepforest_spark.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -3,30 +3,66 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pyspark.ml import Estimator
 from pyspark.ml.linalg import DenseVector, Vector
-from pyspark.sql import DataFrame
 
-from deepforest_spark.cascade.plan import Plan, count_blocks
-from deepforest_spark.cascade.prepare import Training
-from deepforest_spark.cascade.trainer import Cascade, Limits
-from deepforest_spark.model import ForestModel
-from deepforest_spark.params import CascadeParams, CascadeSummary
-from deepforest_spark.trees import recipe
-from fregata_py._csr import Array, Arrays
-from fregata_py._errors import InputError, RowsChangedError
-from fregata_py.engine.classifier import ClassifierModel, ClassifierParams, infer_classes
-from fregata_py.engine.journal import Journal
-from fregata_py.engine.model import names_of
-from fregata_py.engine.persistence import Stage
-from fregata_py.engine.regressor import RegressorModel
-from fregata_py.engine.scheduling import Schedulable
-from fregata_py.engine.source import FrameSource, on_steady_rows
-from nodesel.shards import Dealer
+from deepforest_spark.base import BlockParams, ForestEstimator, ForestModel
+from deepforest_spark.blocks import jobs
+from deepforest_spark.blocks.plan import BlockPlan, count_blocks
+from deepforest_spark.blocks.survey import SurveyResult
+from deepforest_spark.cascade.backup import Backup, CachedSteps
+from deepforest_spark.cascade.trainer import Cascade, CascadeLimits, Layer
+from deepforest_spark.trees import spec
+from fregata_py.core.errors import InputError, RowsChangedError
+from fregata_py.core.rows import Array, Arrays
+from fregata_py.ml.classifier import ClassifierModel, ClassifierParams
+from fregata_py.ml.estimator import Schedulable, Trained
+from fregata_py.ml.params import Option, PredictorParams, between
+from fregata_py.ml.regressor import RegressorModel
+from fregata_py.ml.summary import Summary, summarize
+from fregata_py.spark.training import TrainingData
+
+
+@dataclass
+class CascadeSummary(Summary):
+    """What a deep forest's fit did. It also has the metrics of `evaluate`, on the training DataFrame."""
+
+    numBlocks: int
+    numSubForests: int
+    """For each forest and block."""
+    layers: list[Layer]
+    """Every layer that was grown, with those past the best."""
+    resumedLayers: int
+    """How many of them came from a backup."""
+
+    @classmethod
+    def _from_json(cls, values: dict[str, Any]) -> CascadeSummary:
+        return super()._from_json(values | {"layers": [Layer(*layer) for layer in values["layers"]]})
+
+
+class CascadeParams(BlockParams, PredictorParams):
+    numRandomForests = Option(int, 1, "A layer's forests that search for the best threshold.", between(0, 64))
+    numExtraForests = Option(int, 2, "A layer's forests that take the best of some random thresholds.", between(0, 64))
+    numCompletelyRandomForests = Option(int, 1, "A layer's forests that split wholly at random.", between(0, 64))
+    numTrees = Option(int, 64, "Trees in a forest, rounded up to a multiple of numBlocks.", between(2, 10_000))
+    numFolds = Option(int, 4, "A tree leaves out one in this many rows, for their class vectors.", between(2, 255))
+    gamma = Option(float, None, "If set, a forest bootstraps n**gamma of a block's n rows up to n.", between(0.1, 1))
+    maxLayers = Option(int, 20, "The most layers.", between(1, 100))
+    tol = Option(float, 0.002, "A layer helps if it lowers the validation loss by this share.", between(0, 1))
+    patience = Option(int, 1, "Stop after this many layers in a row that do not help.", between(1))
+    numSubForests = Option(
+        int, None, "The tasks that share a forest on one block. Unset: what fills the slots.", between(1)
+    )
+    checkpointDir = Option(str, None, "A folder that Spark can write, for a backup that a failed fit resumes from.")
+
+    def _identity(self) -> dict[str, Any]:
+        """The params that shape the trees."""
+        others = ("checkpointDir", "thresholds", "numSubForests")
+        names = [option.name for option in self._options() if not option.name.endswith(("Col", *others))]
+        return {"estimator": type(self).__name__} | {name: self._value(name) for name in names}
 
 
 class _CascadeModel(ForestModel, CascadeParams):
@@ -60,66 +96,61 @@ class DeepForestRegressionModel(_CascadeModel, RegressorModel):
     """The model that `DeepForestRegressor` fits."""
 
 
-class _DeepForest(Stage, CascadeParams, Schedulable, Estimator):
-    _model_class: type[_CascadeModel]
+class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
+    _expected_steps = 6
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        self._kinds()
 
     def _kinds(self) -> tuple[str, ...]:
         kinds = (
-            (recipe.RANDOM,) * self.getNumRandomForests()
-            + (recipe.EXTRA,) * self.getNumExtraForests()
-            + (recipe.COMPLETELY_RANDOM,) * self.getNumCompletelyRandomForests()
+            (spec.RANDOM,) * self.getNumRandomForests()
+            + (spec.EXTRA,) * self.getNumExtraForests()
+            + (spec.COMPLETELY_RANDOM,) * self.getNumCompletelyRandomForests()
         )
         if not kinds:
             raise InputError("A layer has no forests. Set numRandomForests to 1 or more.")
         return kinds
 
-    def _design(self, data: Training, outputs: int) -> tuple[recipe.Recipe, Plan, Limits]:
-        kinds, rows, memory = self._kinds(), data.census.rows, self.getMaxBlockMemory() << 20
-        blocks = count_blocks(
-            rows, data.width, len(kinds) * outputs, outputs, data.threads, memory, self.getNumBlocks()
-        )
+    def _design(self, data: TrainingData, outputs: int) -> tuple[spec.LayerSpec, BlockPlan, CascadeLimits]:
+        kinds, rows, memory = self._kinds(), data.label_counts.rows, self.getMaxBlockMemory() << 20
+        threads = jobs.threads(data)
+        blocks = count_blocks(rows, data.width, len(kinds) * outputs, outputs, threads, memory, self.getNumBlocks())
         each, folds = math.ceil(self.getNumTrees() / blocks), self.getNumFolds()
         if asked := self.getNumSubForests():
-            plan = Plan(blocks, min(asked, each), min(asked, each), data.threads)
+            plan = BlockPlan(blocks, min(asked, each), min(asked, each), threads)
         else:
-            plan = Plan.of(rows, blocks, len(kinds), math.ceil(each / folds), data.slots, data.threads)
+            plan = BlockPlan.of(rows, blocks, len(kinds), math.ceil(each / folds), jobs.slots(data), threads)
         shape = kinds, each * blocks, blocks, folds, self.getGamma(), self.getMaxDepth()
         stopping = self.getMaxLayers(), self.getPatience(), self.getTol()
-        limits = Limits(*stopping, self.getMaxModelSize() << 20, memory, self.getMinInstancesToSplit())
-        return recipe.Recipe(*shape, outputs, self.getSeed()), plan, limits
+        limits = CascadeLimits(*stopping, self.getMaxModelSize() << 20, memory, self.getMinInstancesToSplit())
+        return spec.LayerSpec(*shape, outputs, self.getSeed()), plan, limits
 
-    def _fit(self, dataset: DataFrame) -> Any:
-        self._check_params()
-        self._kinds()
-        spark = FrameSource(dataset, names_of(self)).spark
-        with self._dealing(spark) as dealer, Journal(spark, type(self).__name__, 6) as journal:
-            return on_steady_rows(dataset, partial(self._fit_on, journal, dealer))
+    def _step_keeper(self, data: TrainingData, plan: BlockPlan, surveyed: SurveyResult) -> CachedSteps:
+        if not (folder := self.getCheckpointDir()):
+            return CachedSteps()
+        rows = {
+            "row count": data.label_counts.rows,
+            "width": data.width,
+            "list of classes": None if data.classes is None else data.classes.tolist(),
+            "fingerprint": f"{surveyed.fingerprint:016x}",
+        }
+        return Backup(data.spark, folder, self._identity() | {"block count": plan.blocks}, rows)
 
-    def _fit_on(self, journal: Journal, dealer: Dealer | None, dataset: DataFrame) -> Any:
-        source, model = FrameSource(dataset, names_of(self)), self._copyValues(self._model_class())
-        model._resetUid(self.uid)
-        data = Training(source, journal, self.getSeed(), isinstance(model, RegressorModel), dealer)
-        classes = None
-        counts: dict[float, int] = {}
-        if isinstance(model, ClassifierModel):
-            classes = model._classes = infer_classes(data.census, source.names)
-            counts = dict(zip(model.classes, data.census.counts.tolist(), strict=True))
-            model._cuts(len(classes))
-        design, plan, limits = self._design(data, len(counts) or 1)
-        findings = data.survey(classes, data.width, limits.task_bytes)
-        with data.keeper(self.getCheckpointDir(), self._identity() | {"block count": plan.blocks}, findings) as keeper:
-            cascade = Cascade(data, design, plan, limits, keeper)
+    def _train(self, data: TrainingData, model: _CascadeModel) -> Trained:
+        layer, plan, limits = self._design(data, 1 if data.classes is None else len(data.classes))
+        surveyed = jobs.survey(data, data.width, limits.task_bytes, self.getSeed())
+        with self._step_keeper(data, plan, surveyed) as steps:
+            cascade = Cascade(data, layer, plan, limits, steps)
             try:
-                model._maybe_scorer, model._importances = cascade.train(findings)
+                stack, model._importances = cascade.train(surveyed)
             except RowsChangedError:
-                keeper.finish()
+                steps.finish()
                 raise
-            keeper.finish()
-        model._width, model._feature_names = data.width, source.feature_names(data.width)
-        cost = data.census.rows, counts, journal.seconds, journal.steps
-        shape = plan.blocks, plan.subforests, cascade.history, cascade.resumed
-        model._report(CascadeSummary(*cost, *shape, runs=dealer.runs if dealer else []), dataset)
-        return model
+            steps.finish()
+        shape = {"numBlocks": plan.blocks, "numSubForests": plan.subforests, "layers": cascade.history}
+        return Trained(stack, summarize(CascadeSummary, data, **shape, resumedLayers=cascade.resumed))
 
 
 class DeepForestClassifier(_DeepForest, ClassifierParams):

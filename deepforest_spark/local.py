@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from deepforest_spark.trees.stack import Stack
-from fregata_py._csr import Arrays
-from fregata_py._errors import InputError
-from fregata_py._serving import Served, ServedClassifier, ServedRegressor
+from deepforest_spark.trees.stack import LayerStack
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Arrays
+from fregata_py.serving.estimators import LocalClassifier, LocalEstimator, LocalRegressor
 
 __all__ = ["ForestClassifier", "ForestRegressor"]
 
 
-class _Forest(Served):
+class _Forest(LocalEstimator):
     _takes_missing = True
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
@@ -22,13 +22,13 @@ class _Forest(Served):
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         return self._scorer.stored()
 
-    def _restored(self, facts: dict[str, Any], arrays: Arrays) -> Stack:
-        return Stack.checked(facts, arrays)
+    def _restored(self, facts: dict[str, Any], arrays: Arrays) -> LayerStack:
+        return LayerStack.checked(facts, arrays)
 
 
-class ForestClassifier(ServedClassifier, _Forest):
+class ForestClassifier(LocalClassifier, _Forest):
     """A deep forest or random decision trees, for classes."""
 
 
-class ForestRegressor(ServedRegressor, _Forest):
+class ForestRegressor(LocalRegressor, _Forest):
     """A deep forest or random decision trees, for numbers."""

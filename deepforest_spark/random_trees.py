@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pyspark.ml import Estimator
-from pyspark.sql import DataFrame
-
-from deepforest_spark.cascade.counting import Counting
-from deepforest_spark.cascade.plan import readable
-from deepforest_spark.cascade.prepare import Training
-from deepforest_spark.cascade.survey import Reader
-from deepforest_spark.model import ForestModel
-from deepforest_spark.trees.grow import Rule
-from deepforest_spark.trees.stack import Stack
-from fregata_py._errors import InputError
-from fregata_py.engine import shards
-from fregata_py.engine.classifier import ClassifierModel, ClassifierParams, infer_classes
-from fregata_py.engine.journal import Journal
-from fregata_py.engine.labels import Census
-from fregata_py.engine.model import names_of
-from fregata_py.engine.params import Option, PredictorParams, between
-from fregata_py.engine.persistence import Stage
-from fregata_py.engine.regressor import RegressorModel
-from fregata_py.engine.scheduling import Schedulable
-from fregata_py.engine.shipping import Shipped
-from fregata_py.engine.source import FrameSource, on_steady_rows
-from fregata_py.engine.summary import Summary
-from nodesel.shards import Dealer, Queue, prepare
+from deepforest_spark.base import ForestEstimator, ForestModel
+from deepforest_spark.blocks import jobs
+from deepforest_spark.blocks.plan import readable
+from deepforest_spark.counting.tasks import CountTask
+from deepforest_spark.counting.trees import TreeShapes
+from deepforest_spark.trees.grow import SplitRule
+from deepforest_spark.trees.stack import LayerStack
+from fregata_py.arrow.batches import ExampleReader
+from fregata_py.arrow.labels import LabelCounts
+from fregata_py.core.errors import InputError
+from fregata_py.ml.classifier import ClassifierModel, ClassifierParams
+from fregata_py.ml.estimator import Schedulable, Trained
+from fregata_py.ml.params import Option, PredictorParams, between
+from fregata_py.ml.regressor import RegressorModel
+from fregata_py.ml.summary import Summary, summarize
+from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.training import TrainingData
 
 MAX_WIDTH = 1 << 18
 _SAMPLE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 1 << 23, 256, 50_000
@@ -67,38 +60,25 @@ class RandomDecisionTreesRegressionModel(_Model, RegressorModel):
     """The model that `RandomDecisionTreesRegressor` fits."""
 
 
-class _RandomDecisionTrees(Stage, _Params, Schedulable, Estimator):
-    _model_class: type[_Model]
+class _RandomDecisionTrees(ForestEstimator, _Params, Schedulable):
+    _expected_steps = 4
 
-    def _fit(self, dataset: DataFrame) -> Any:
-        self._check_params()
-        spark = FrameSource(dataset, names_of(self)).spark
-        with self._dealing(spark) as dealer, Journal(spark, type(self).__name__, 4) as journal:
-            return on_steady_rows(dataset, partial(self._fit_on, journal, dealer))
+    def _train(self, data: TrainingData, model: Any) -> Trained:
+        classes = 0 if data.classes is None else len(data.classes)
+        task = self._task(data.reader(missing=True), data.label_counts.rows, classes)
+        parts = self.getNumPartitions() or jobs.slots(data) or 256
+        # Either way reads every row, so the label count's partitions need not be these scans'.
+        shuffle = bool(self.getNumPartitions() or data.scheduled) and parts > data.label_counts.partitions
+        rows = data.shuffled(parts, self.getSeed()) if shuffle else data.coalesced(parts)
+        size = min(self.getMaxModelSize() << 20, 16 * task.trees * min(task.rows, task.sample_rows))
+        with data.progress.step("grow the trees on a sample", 1, int(shuffle), 1):
+            (shapes,) = rows.scan(task.sample, task.grow, 2 * size + 2048 * data.width).values
+        with data.progress.step("count the leaves", 1, int(shuffle), 1):
+            stack, seen = _count_leaves(rows, task, shapes)
+        leaves = int((stack.layers[0][0].nodes[:, 1] < 0).sum())
+        return Trained(stack, summarize(RandomTreesSummary, data, numPartitions=seen.partitions, numLeaves=leaves))
 
-    def _fit_on(self, journal: Journal, dealer: Dealer | None, dataset: DataFrame) -> Any:
-        source, model = FrameSource(dataset, names_of(self)), self._copyValues(self._model_class())
-        model._resetUid(self.uid)
-        data, classes = Training(source, journal, self.getSeed(), isinstance(model, RegressorModel), dealer), None
-        counts: dict[float, int] = {}
-        if isinstance(model, ClassifierModel):
-            classes = model._classes = infer_classes(data.census, source.names)
-            counts = dict(zip(model.classes, data.census.counts.tolist(), strict=True))
-            model._cuts(len(classes))
-        layout = replace(source.layout(data.glimpse), missing=True)
-        task = self._task(Reader(layout, classes, data.census.weight_unit), data.census.rows, len(counts))
-        parts = self.getNumPartitions() or data.slots or 256
-        # Either way reads every row, so the census's partitions need not be these scans'.
-        shuffle = bool(self.getNumPartitions() or dealer) and parts > data.census.partitions
-        rows = source.shuffled(parts, self.getSeed()) if shuffle else source.coalesced(parts)
-        stack, parts = self._train(rows, data, task, int(shuffle))
-        model._maybe_scorer, model._width = stack, data.width
-        model._feature_names = source.feature_names(data.width)
-        cost, leaves = (data.census.rows, counts, journal.seconds, journal.steps), stack.layers[0][0].nodes[:, 1] < 0
-        model._report(RandomTreesSummary(*cost, parts, int(leaves.sum()), runs=dealer.runs if dealer else []), dataset)
-        return model
-
-    def _task(self, reader: Reader, rows: int, classes: int) -> Counting:
+    def _task(self, reader: ExampleReader, rows: int, classes: int) -> CountTask:
         width, trees = reader.layout.width, self.getNumTrees()
         if width > MAX_WIDTH:
             raise InputError(
@@ -108,35 +88,25 @@ class _RandomDecisionTrees(Stage, _Params, Schedulable, Estimator):
         leaves = (self.getMaxModelSize() << 20) // (trees * 8 * (2 + max(classes, 3)))
         if leaves < 2:
             raise InputError(f"{trees:,} trees of {classes:,} classes do not fit maxModelSize. Raise it, or use fewer.")
-        rule = Rule(1, False, self.getMaxDepth(), self.getMinInstancesToSplit(), 24 * leaves)
+        rule = SplitRule(1, False, self.getMaxDepth(), self.getMinInstancesToSplit(), 24 * leaves)
         sample = min(max(_SAMPLE_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)
-        return Counting(reader, rows, sample, trees, rule, self.getSeed())
+        return CountTask(reader, rows, sample, trees, rule, self.getSeed())
 
-    def _train(self, source: FrameSource, data: Training, task: Counting, shuffles: int) -> tuple[Stack, int]:
-        """The trees, and the number of tasks that counted."""
-        size, receipts = (
-            min(self.getMaxModelSize() << 20, 16 * task.trees * min(task.rows, task.sample_rows)),
-            data.receipts,
-        )
-        with data.journal.step("grow the trees on a sample", 1, shuffles, 1):
-            (frame,), _ = source.scan(task.sample, data.glimpse, receipts, 2 * size + 2048 * data.width, task.grow)
-        with data.journal.step("count the leaves", 1, shuffles, 1), Shipped(source.spark, frame) as shipped:
-            count = partial(task.count, shipped)
-            if not (dealer := data.dealer):
-                most_bytes = frame.blank().nbytes + frame.trees.nbytes + 2048 * data.width
-                (stack,), seen = source.scan(count, data.glimpse, receipts, most_bytes, partial(task.fill, shipped))
-                return stack, seen.partitions
-            rows = source.shards(data.glimpse)
-            queue = Queue(prepare(rows.rdd))
-            counted: list[Census] = []
 
-            def counts() -> Iterator[Any]:
-                while queue:
-                    values, censuses = shards.values(dealer.deal(queue, rows.rdd, rows.work(count, receipts)))
-                    counted.extend(censuses)
-                    yield from values
+def _count_leaves(data: TrainingData, task: CountTask, shapes: TreeShapes) -> tuple[LayerStack, LabelCounts]:
+    with Broadcast(data.spark, shapes) as broadcast:
+        count = partial(task.count, broadcast)
+        if not data.scheduled:
+            most_bytes = shapes.blank().nbytes + shapes.trees.nbytes + 2048 * data.width
+            (stack,), seen = data.scan(count, partial(task.fill, broadcast), most_bytes)
+            return stack, seen
+        scan = data.scheduled.scan(data.shards(), data.row_check)
 
-            return frame.filled(counts()), receipts.confirmed(counted)[1].partitions
+        def counts() -> Iterator[Any]:
+            while scan:
+                yield from scan.round(count)
+
+        return shapes.filled(counts()), scan.confirmed()
 
 
 class RandomDecisionTreesClassifier(_RandomDecisionTrees, ClassifierParams):

@@ -5,12 +5,11 @@ from __future__ import annotations
 import numbers
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from fregata_py._errors import InputError
-from fregata_py.engine import columns, reduce
-
-MAX_BLOCKS = 65_536
+from deepforest_spark.blocks import jobs
+from deepforest_spark.blocks.plan import MAX_BLOCKS
+from fregata_py.core.errors import InputError
+from fregata_py.spark import columns
 
 
 def rsp_partition(df: DataFrame, numBlocks: int, seed: int = 0) -> DataFrame:
@@ -28,15 +27,4 @@ def rsp_partition(df: DataFrame, numBlocks: int, seed: int = 0) -> DataFrame:
         raise InputError(f"numBlocks is {numBlocks}, but must be from 1 to {MAX_BLOCKS:,}.")
     rows = df.toDF(*(f"c{at}" for at in range(len(df.columns))))
     gathered = rows.repartition(int(numBlocks), columns.by_content(rows)[0])
-    return dealt(gathered, int(numBlocks), seed).toDF(*df.columns)
-
-
-def dealt(gathered: DataFrame, count: int, seed: int) -> DataFrame:
-    """The second half of `rsp_partition`, for rows in `count` partitions that their contents have chosen."""
-    salt, position = F.lit(str(seed)), F.col("position")
-    rows = gathered.sortWithinPartitions(*columns.by_content(gathered)[1])
-    rows = rows.withColumn("position", F.monotonically_increasing_id())
-    if count > 1:
-        turn = F.pmod(F.xxhash64(position - position % count, salt, F.lit("turn")), F.lit(count))
-        rows = reduce.place(rows, count, (position + turn) % count)
-    return rows.sortWithinPartitions(F.xxhash64(position, salt), position).drop("position")
+    return jobs.dealt(gathered, int(numBlocks), seed).toDF(*df.columns)

@@ -7,32 +7,30 @@ from dataclasses import astuple
 from functools import partial
 from typing import Any
 
-from pyspark.ml import Estimator
 from pyspark.ml.linalg import VectorUDT
 from pyspark.ml.param import TypeConverters
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from deepforest_spark.cascade import jobs, scanning
-from deepforest_spark.cascade.backup import Cache
-from deepforest_spark.cascade.plan import Plan, count_blocks, readable
-from deepforest_spark.cascade.prepare import Training
-from deepforest_spark.params import ForestParams
+from deepforest_spark.base import BlockParams, ForestEstimator
+from deepforest_spark.blocks import jobs
+from deepforest_spark.blocks.plan import BlockPlan, count_blocks, readable
+from deepforest_spark.scanning import tasks
+from deepforest_spark.scanning.windows import Grain, WindowForests
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.flat import Forest
-from deepforest_spark.trees.recipe import EXTRA, RANDOM, Recipe
-from deepforest_spark.trees.windows import Grain, Scan
-from fregata_py._csr import Arrays
-from fregata_py._errors import InputError
-from fregata_py.engine.classifier import infer_classes
-from fregata_py.engine.columns import Features
-from fregata_py.engine.journal import Journal
-from fregata_py.engine.model import FittedModel, names_of
-from fregata_py.engine.params import Option, Rule, between
-from fregata_py.engine.persistence import Stage
-from fregata_py.engine.source import FrameSource, on_steady_rows
-from fregata_py.engine.summary import Summary
-from fregata_py.engine.transform import with_outputs
+from deepforest_spark.trees.spec import EXTRA, RANDOM, LayerSpec
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Array, Arrays
+from fregata_py.ml.classifier import infer_classes
+from fregata_py.ml.estimator import Trained
+from fregata_py.ml.model import FittedModel
+from fregata_py.ml.params import Option, Rule, between
+from fregata_py.ml.summary import Summary, summarize
+from fregata_py.ml.transform import with_outputs
+from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.columns import Features
+from fregata_py.spark.training import TrainingData
 
 MAX_OUTPUTS = 1 << 16
 _KINDS = RANDOM, EXTRA
@@ -40,7 +38,7 @@ _CELLS = 25
 _POSITIVE: Rule = (lambda values: len(values) > 0 and min(values) > 0, "one or more positive numbers")
 
 
-class _ScannerParams(ForestParams):
+class _ScannerParams(BlockParams):
     outputCol = Option(str, "scanned", "The output column of pooled class vectors.", (bool, "a name"))
     shape = Option(
         TypeConverters.toListInt,
@@ -97,7 +95,7 @@ class MultiGrainedScannerModel(FittedModel, _ScannerParams):
         self._check_params()
         features, size = Features(dataset, self.getFeaturesCol()), self.outputSize
         field = T.StructField(self.getOutputCol(), VectorUDT(), True, {"ml_attr": {"num_attrs": size}})
-        compute = partial(scanning.scanned, self._ship(dataset), self._layout(features))
+        compute = partial(tasks.scanned, self._broadcast(dataset), self._layout(features))
         return with_outputs(dataset, features.flat(features.column), compute, {"outputCol": field}, size + self._width)
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
@@ -122,7 +120,7 @@ class MultiGrainedScannerModel(FittedModel, _ScannerParams):
             Forest.checked(arrays, grains[number // each].features.max() + 1, outputs, f"{number}.")
             for number in range(len(grains) * each)
         ]
-        self._maybe_scorer = Scan(bins, grains, outputs, _runs(_runs(forests, folds), len(_KINDS)))
+        self._maybe_scorer = WindowForests(bins, grains, outputs, _runs(_runs(forests, folds), len(_KINDS)))
         self._width, self._summary = self._scorer.width, Summary._from_json(facts["summary"])
 
 
@@ -134,14 +132,20 @@ def _output_size(grains: list[Grain], classes: int) -> int:
     return sum(grain.cell_count for grain in grains) * len(_KINDS) * classes
 
 
-class MultiGrainedScanner(Stage, _ScannerParams, Estimator):
+class MultiGrainedScanner(ForestEstimator, _ScannerParams):
     """Turns sequences or images into the class vectors of their sliding windows, for a classifier after it.
 
     Every row, in training or later, is scanned only by trees that did not train on it.
     """
 
-    def _design(self, data: Training, classes: int) -> scanning.ScanTask:
-        grains, rows, memory = self._grains(data.width), data.census.rows, self.getMaxBlockMemory() << 20
+    _model_class = MultiGrainedScannerModel
+    _expected_steps = 5
+
+    def _classes_of(self, data: TrainingData) -> Array:
+        return infer_classes(data.label_counts, data.source.names, warn=False)
+
+    def _design(self, data: TrainingData, classes: int) -> tasks.ScanTask:
+        grains, rows, memory = self._grains(data.width), data.label_counts.rows, self.getMaxBlockMemory() << 20
         if (size := _output_size(grains, classes)) > MAX_OUTPUTS:
             raise InputError(
                 f"Scanning would make {size:,} features, or {readable(8 * size * rows)} in all, and the limit is "
@@ -150,36 +154,23 @@ class MultiGrainedScanner(Stage, _ScannerParams, Estimator):
         blocks = count_blocks(rows, data.width, 0, classes, 0, memory, self.getNumBlocks())
         folds = self.getNumFolds()
         rounds = math.ceil(self.getNumTrees() / (folds * blocks))
-        recipe = Recipe(
+        spec = LayerSpec(
             _KINDS, rounds * folds * blocks, blocks, folds, None, self.getMaxDepth(), classes, self.getSeed()
         )
-        plan = Plan.of(rows, blocks, len(grains), rounds, data.slots, data.threads)
-        tree_bytes = (self.getMaxModelSize() << 20) // (len(grains) * len(_KINDS) * recipe.trees)
-        return scanning.ScanTask(recipe, plan, grains, data.width, self.getMinInstancesToSplit(), tree_bytes, memory)
+        plan = BlockPlan.of(rows, blocks, len(grains), rounds, jobs.slots(data), jobs.threads(data))
+        tree_bytes = (self.getMaxModelSize() << 20) // (len(grains) * len(_KINDS) * spec.trees)
+        return tasks.ScanTask(spec, plan, grains, data.width, self.getMinInstancesToSplit(), tree_bytes, memory)
 
-    def _fit(self, dataset: DataFrame) -> MultiGrainedScannerModel:
-        self._check_params()
-        with Journal(FrameSource(dataset, names_of(self)).spark, type(self).__name__, 5) as journal:
-            return on_steady_rows(dataset, partial(self._fit_on, journal))
-
-    def _fit_on(self, journal: Journal, dataset: DataFrame) -> MultiGrainedScannerModel:
-        source, model = FrameSource(dataset, names_of(self)), self._copyValues(MultiGrainedScannerModel())
-        model._resetUid(self.uid)
-        with Cache() as cache:
-            data = Training(source, journal, self.getSeed(), numeric=False)
-            classes = infer_classes(data.census, source.names, warn=False)
-            task = self._design(data, len(classes))
-            findings = data.survey(classes, self.getChannels(), task.task_bytes)
-            count = len(task.grains) * len(_KINDS) * task.recipe.folds
-            with journal.step(f"{len(task.grains) * len(_KINDS) * task.recipe.trees:,} trees on windows", 1, 2):
-                blocks = data.blocks(cache, findings, task.plan.blocks)
-                found = jobs.tree_parts(jobs.on_blocks(blocks, task.plan, task.grow), self.getMaxModelSize() << 21)
+    def _train(self, data: TrainingData, model: Any) -> Trained:
+        assert data.classes is not None
+        task, outputs = self._design(data, len(data.classes)), len(data.classes)
+        surveyed = jobs.survey(data, self.getChannels(), task.task_bytes, self.getSeed())
+        purpose = f"{len(task.grains) * len(_KINDS) * task.spec.trees:,} trees on windows"
+        with data.progress.step(purpose, 1, 2), Broadcast(data.spark, surveyed) as broadcast:
+            blocks = jobs.make_blocks(data, broadcast, task.plan.blocks, self.getSeed())
+            found = jobs.tree_parts(jobs.on_blocks(blocks, task.plan, task.grow), self.getMaxModelSize() << 21)
         last_of_block = {part.block: part for part in found}
-        findings.confirm(part.arrays()["fingerprint"][0] for part in last_of_block.values())
-        grown = jobs.forests(found, count, data.width, len(classes))[0]
-        forests = _runs(_runs([Forest.concat(list(each.values())) for each in grown], task.recipe.folds), len(_KINDS))
-        model._maybe_scorer, model._width = Scan(findings.bins, task.grains, len(classes), forests), data.width
-        model._feature_names = source.feature_names(data.width)
-        counts = dict(zip(classes.tolist(), data.census.counts.tolist(), strict=True))
-        model._summary = Summary(data.census.rows, counts, journal.seconds, journal.steps)
-        return model
+        surveyed.confirm(part.arrays()["fingerprint"][0] for part in last_of_block.values())
+        grown = jobs.forests(found, len(task.grains) * len(_KINDS) * task.spec.folds, data.width, outputs)[0]
+        forests = _runs(_runs([Forest.concat(list(each.values())) for each in grown], task.spec.folds), len(_KINDS))
+        return Trained(WindowForests(surveyed.bins, task.grains, outputs, forests), summarize(Summary, data))

@@ -2,7 +2,7 @@
 
 import sys
 
-from fregata_py.command.main import main
+from fregata_py.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from fregata_py._errors import InputError
-from fregata_py.engine.params import Option, Rule, one_of
+from fregata_py.core.errors import InputError
 from fregata_py.linear.classifier import LinearClassifier, LinearClassifierModel
 from fregata_py.linear.params import LogisticParams
+from fregata_py.ml.params import Option, Rule, one_of
 
 __all__ = ["LogisticRegression", "LogisticRegressionModel", "SoftmaxRegression", "SoftmaxRegressionModel"]
 

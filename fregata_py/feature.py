@@ -12,12 +12,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from fregata_py._crosses import MAX_FEATURES, Crossing
-from fregata_py._errors import InputError
-from fregata_py.engine import columns
-from fregata_py.engine.params import Option, between
-from fregata_py.engine.persistence import Stage
-from fregata_py.engine.transform import with_outputs
+from fregata_py.columns.crosses import MAX_FEATURES, Crossing
+from fregata_py.core.errors import InputError
+from fregata_py.ml.params import Option, between
+from fregata_py.ml.persistence import Stage
+from fregata_py.ml.transform import with_outputs
+from fregata_py.spark import columns
 
 __all__ = ["FeatureCrosser"]
 

@@ -6,7 +6,7 @@ import numbers
 import os
 from typing import TYPE_CHECKING
 
-from fregata_py._errors import InputError
+from fregata_py.core.errors import InputError
 from fregata_py.readers import libsvm
 from fregata_py.readers.libsvm_parser import MAX_WIDTH, Rules
 

@@ -12,18 +12,16 @@ from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from fregata_py._csr import Array, Arrays, Examples
-from fregata_py._errors import InputError
-from fregata_py._keys import KINDS, python_rows
-from fregata_py._serving import Served, ServedClassifier, ServedRegressor, as_rows
-from fregata_py._spread import Spread
-from fregata_py.engine.batches import LARGEST_VALUE
-from fregata_py.engine.labels import LARGEST_LABEL, MAX_CLASSES
-from fregata_py.gsa import stream, units
-from fregata_py.gsa.learners import Settings
-from fregata_py.gsa.losses import prior_margins
-from fregata_py.gsa.scorers import ClassScorer, NumberScorer
-from fregata_py.gsa.state import State
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import KINDS, keyed_rows
+from fregata_py.core.moments import Moments
+from fregata_py.core.rows import LARGEST_LABEL, LARGEST_VALUE, MAX_CLASSES, Array, Arrays, Examples
+from fregata_py.serving.estimators import LocalClassifier, LocalEstimator, LocalRegressor, as_rows
+from fregata_py.solver import stream, units
+from fregata_py.solver.learners import Settings
+from fregata_py.solver.losses import prior_margins
+from fregata_py.solver.scorers import ClassScorer, NumberScorer
+from fregata_py.solver.state import State
 
 __all__ = ["LinearRegression", "LogisticRegression", "SoftmaxRegression"]
 
@@ -37,7 +35,7 @@ _RANGES: dict[str, tuple[Any, int, bool]] = {
 """Each number's type, its least value, and whether it may be None."""
 
 
-class _Linear(Served):
+class _Linear(LocalEstimator):
     _scorer_class: Any
     _stream_params: dict[str, Any]
 
@@ -103,7 +101,7 @@ class _Linear(Served):
 
     def _examples(self, x: Any, y: Any, weights: Any, classes: Any) -> Examples:
         if self._keys:
-            rows, y = python_rows(x, self._keys), column_or_1d(y)
+            rows, y = keyed_rows(x, self._keys), column_or_1d(y)
         else:
             x, y = self._checked(x, y, reset=not self.__sklearn_is_fitted__())
             rows = as_rows(x)
@@ -151,7 +149,7 @@ class _Lazy:
         return self._scorer
 
 
-class _Classifier(ServedClassifier, _Linear):
+class _Classifier(LocalClassifier, _Linear):
     _scorer_class = ClassScorer
     _multinomial = False
 
@@ -211,7 +209,7 @@ class SoftmaxRegression(_Classifier):
     _multinomial = True
 
 
-class LinearRegression(ServedRegressor, _Linear):
+class LinearRegression(LocalRegressor, _Linear):
     """Least squares. The params are the Spark estimator's, in scikit-learn's spelling."""
 
     _scorer_class = NumberScorer
@@ -227,7 +225,7 @@ class LinearRegression(ServedRegressor, _Linear):
         return y
 
     def _begin(self, settings: Settings, earlier: State | None, first: Examples) -> tuple[units.Units, Settings, State]:
-        scaled, settings, blank = units.for_labels(Spread.of(first.targets, first.weights), settings)
+        scaled, settings, blank = units.for_labels(Moments.of(first.targets, first.weights), settings)
         return scaled, settings, earlier or blank
 
     @property

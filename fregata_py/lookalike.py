@@ -3,36 +3,36 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from fregata_py._csr import Arrays
-from fregata_py._errors import InputError, RowsChangedError
+from fregata_py.arrow.labels import ColumnNames
 from fregata_py.audience import people, report, selection
 from fregata_py.audience.people import Ids, Seeds
 from fregata_py.audience.report import LookalikeSummary
 from fregata_py.audience.source import SeededSource
-from fregata_py.audience.tasks import Marking, Roll, Shortlist
-from fregata_py.engine import columns, reduce
-from fregata_py.engine.classifier import infer_classes
-from fregata_py.engine.jobs import labelled
-from fregata_py.engine.journal import Journal
-from fregata_py.engine.labels import Names
-from fregata_py.engine.model import names_of
-from fregata_py.engine.params import Option, Self, between
-from fregata_py.engine.shipping import Shipped
-from fregata_py.engine.source import FrameSource, on_steady_rows
+from fregata_py.audience.tasks import SeedIndex, SeedLabeller, ShortlistTask
+from fregata_py.core.errors import InputError, RowsChangedError
+from fregata_py.core.rows import Arrays
 from fregata_py.linear.classifier import LinearClassifier, LinearClassifierModel
 from fregata_py.linear.params import LogisticParams
-from nodesel.shards import Dealer
+from fregata_py.ml.classifier import infer_classes
+from fregata_py.ml.model import names_of
+from fregata_py.ml.params import Option, Self, between
+from fregata_py.spark import columns, reduce
+from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.progress import Progress, labelled
+from fregata_py.spark.source import FrameSource
 
 __all__ = ["Lookalike", "LookalikeModel"]
+
+if TYPE_CHECKING:
+    from fregata_py.spark.scheduled import ScheduledTasks
 
 _CHEAP_ROWS = 500_000  # Below this, the final model is fitted again on everyone.
 
@@ -61,12 +61,15 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
             raise InputError(f"n is {n!r}, but must be a whole number of 1 or more.")
         if self.getScoreCol().lower() == self.getIdCol().lower():
             raise InputError(f"scoreCol and idCol are both {self.getIdCol()!r}. Set scoreCol to another name.")
-        scorer, ids = self._ship(population), Ids(population, self.getIdCol(), "idCol")
+        scorer, ids = self._broadcast(population), Ids(population, self.getIdCol(), "idCol")
         key, keys = self._seeds.against(ids)
-        names = Names(self.getFeaturesCol())
+        names = ColumnNames(self.getFeaturesCol())
         source = FrameSource(population, names, carried={"id": ids.column, "person": key})
-        task = Shortlist(
-            Marking(Shipped(source.spark, Roll(keys)), ids.name), scorer, self._layout(source.features), int(n)
+        task = ShortlistTask(
+            SeedLabeller(Broadcast(source.spark, SeedIndex(keys)), ids.name),
+            scorer,
+            self._layout(source.features),
+            int(n),
         )
         schema = T.StructType().add("id", ids.kind).add("person", "long").add("score", "double").add("rank", "long")
         with labelled(source.spark, f"{type(self).__name__}: expand"):
@@ -90,6 +93,7 @@ class Lookalike(LinearClassifier, _LookalikeParams):
     """
 
     _model_class = LookalikeModel
+    _expected_steps = 6
     _swarms = False
     _seed_frame: DataFrame | None = None
 
@@ -111,28 +115,25 @@ class Lookalike(LinearClassifier, _LookalikeParams):
     def _outputs(self, classes: int) -> int:
         return 1
 
-    def _fit(self, dataset: DataFrame) -> LookalikeModel:
-        self._check_params()
-        self._settings()
-        spark = FrameSource(dataset, names_of(self), carried={"id": F.lit(0)}).spark
-        with self._dealing(spark) as dealer, Journal(spark, type(self).__name__, 6) as journal:
-            return on_steady_rows(dataset, partial(self._fit_on, journal, dealer))
+    def _source(self, dataset: Any) -> FrameSource:
+        """It only checks the features. The labels come from the seeds, through `SeededSource`."""
+        return FrameSource(dataset, names_of(self), carried={"id": F.lit(0)})
 
-    def _fit_on(self, journal: Journal, dealer: Dealer | None, dataset: DataFrame) -> LookalikeModel:
+    def _fit_once(self, progress: Progress, scheduled: ScheduledTasks | None, dataset: DataFrame) -> LookalikeModel:
         ids = Ids(dataset, self.getIdCol(), "idCol")
-        frame, seed_ids, classes = self._seed_rows(dataset, ids, journal)
-        with journal.step("read the seeds", scans=0):
+        frame, seed_ids, classes = self._seed_rows(dataset, ids, progress)
+        with progress.step("read the seeds", scans=0):
             seeds, seed_rows = people.collect(frame, seed_ids)
         key, keys = seeds.against(ids)
-        with Shipped(dataset.sparkSession, Roll(keys)) as roll:
-            marking, share = Marking(roll, ids.name), self.getHoldoutFraction()
-            source = SeededSource(dataset, names_of(self), key, marking, share, self.getSeed())
-            with journal.step("find the seeds"):
+        with Broadcast(dataset.sparkSession, SeedIndex(keys)) as index:
+            labeller, share = SeedLabeller(index, ids.name), self.getHoldoutFraction()
+            source = SeededSource(dataset, names_of(self), key, labeller, share, self.getSeed())
+            with progress.step("find the seeds"):
                 rows, met = self._match(source, seed_ids, ids)
-            model, found = self._learn(source, rows, journal, dealer)
+            model, found = self._learn(source, rows, progress, scheduled)
         plain = {each.name: getattr(model.summary, each.name) for each in fields(model.summary)}
         plain |= {
-            "seconds": journal.seconds,
+            "seconds": progress.seconds,
             "classCounts": dict(zip(classes, plain["classCounts"].values(), strict=True)),
         }
         found |= {"seeds": len(met), "unknownSeeds": len(keys) - len(met), "duplicateSeeds": seed_rows - len(keys)}
@@ -141,10 +142,10 @@ class Lookalike(LinearClassifier, _LookalikeParams):
             raise RowsChangedError
         model._seeds, model._classes = seeds, np.array(classes)
         summary = LookalikeSummary(**plain, **found, heldOutSeeds=held)
-        model._report(summary, dataset if self._seed_frame is None else None)
+        model._set_summary(summary, dataset if self._seed_frame is None else None)
         return model
 
-    def _seed_rows(self, population: DataFrame, ids: Ids, journal: Journal) -> tuple[DataFrame, Ids, list[float]]:
+    def _seed_rows(self, population: DataFrame, ids: Ids, progress: Progress) -> tuple[DataFrame, Ids, list[float]]:
         """The rows that name seeds, their ids, and the two labels."""
         if (frame := self._seed_frame) is not None:
             name = self.getSeedIdCol() or (frame.columns[0] if len(frame.columns) == 1 else ids.name)
@@ -152,15 +153,15 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         if not self.isSet("labelCol") and not columns.lookup(population, self.getLabelCol()):
             raise InputError("There are no seeds. Call fit(population, seeds), or mark them in labelCol.")
         source = FrameSource(population, names_of(self))
-        with journal.step("count the labels"):
-            classes = infer_classes(source.census(), source.names).tolist()
+        with progress.step("count the labels"):
+            classes = infer_classes(source.label_counts(), source.names).tolist()
         if len(classes) > 2:
             raise InputError(f"Column {source.names.label!r} has {len(classes)} labels. Mark seeds 1 and the rest 0.")
         return population.where(columns.number(population, source.names.label, "labelCol") == classes[1]), ids, classes
 
     def _match(self, source: SeededSource, seeds: Ids, ids: Ids) -> tuple[Any, Any]:
-        parts = reduce.fetch(source.coalesced(256).map(source.marking.match, None))
-        rows = sum((counts for counts, _ in parts), np.zeros((2, 2), np.int64))
+        parts = reduce.fetch(source.coalesced(256).map(source.labeller.match, None))
+        rows = sum((part.rows for part in parts), np.zeros((2, 2), np.int64))
         if not rows.any():
             raise InputError("The population has no rows. Check the input.")
         if not rows[:, 1].any():
@@ -172,22 +173,25 @@ class Lookalike(LinearClassifier, _LookalikeParams):
             raise InputError(
                 "Everyone in the population is a seed, so there is nobody to compare with. Add the others."
             )
-        return rows, np.unique(np.concatenate([met for _, met in parts]))
+        return rows, np.unique(np.concatenate([part.met for part in parts]))
 
-    def _learn(self, source: SeededSource, rows: Any, journal: Journal, dealer: Dealer | None) -> tuple[Any, dict]:
+    def _learn(
+        self, source: SeededSource, rows: Any, progress: Progress, scheduled: ScheduledTasks | None
+    ) -> tuple[Any, dict]:
         """`rows` counts them by whether they are held out and whether they are seeds. No count may be 0 to hold out."""
         holding, cheap = rows.all(), rows.sum() < _CHEAP_ROWS
         training = source.where(~F.col("held")) if holding else source
-        setup = self._set_up(training, journal)
-        if setup.receipts.expected.counts.tolist() != (rows[0] if holding else rows.sum(axis=0)).tolist():
+        data, model = self._start(training, progress, scheduled)
+        if data.label_counts.counts.tolist() != (rows[0] if holding else rows.sum(axis=0)).tolist():
             raise RowsChangedError
-        model = self._train(training, setup, journal, dealer, None)
+        self._finish(model, self._train(data, model), None)
         measured = source.where(F.col("held")) if holding and not cheap else source
-        with journal.step("measure the model"), Shipped(source.spark, model._scorer) as scorer:
+        with progress.step("measure the model"), Broadcast(source.spark, model._scorer) as scorer:
             features, classify = report.candidates(model._state), model._classify(scorer, source.features)
-            assessment = report.assess(measured, setup.glimpse, classify, features)
+            assessment = report.assess(measured, data.first_rows, classify, features)
         auc, lift = report.quality(assessment.counts) if holding else (None, {})
         if holding and cheap:
-            model = self._train(source, self._set_up(source, journal), journal, dealer, None)
-        drivers = report.drivers(measured, model._state, features, assessment.sums)
-        return model, {"heldOutAUC": auc, "heldOutLift": lift, "topFeatures": drivers}
+            data, model = self._start(source, progress, scheduled)
+            self._finish(model, self._train(data, model), None)
+        top_features = report.top_features(measured, model._state, features, assessment.sums)
+        return model, {"heldOutAUC": auc, "heldOutLift": lift, "topFeatures": top_features}

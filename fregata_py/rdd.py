@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from fregata_py import classification, regression
-from fregata_py._errors import InputError
-from fregata_py.engine.rdd_source import RddSource
-from fregata_py.engine.source import Source
+from fregata_py.core.errors import InputError
+from fregata_py.spark.rdd_source import RddSource
+from fregata_py.spark.source import Source
 
 __all__ = ["LinearRegression", "LogisticRegression", "SoftmaxRegression"]
 

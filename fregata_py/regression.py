@@ -6,19 +6,18 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from fregata_py._csr import Arrays
-from fregata_py.engine.labels import Census, Names
-from fregata_py.engine.params import Option, between
-from fregata_py.engine.persistence import Stage
-from fregata_py.engine.regressor import RegressorModel
-from fregata_py.gsa import units
-from fregata_py.gsa.learners import Settings
-from fregata_py.gsa.scorers import NumberScorer
-from fregata_py.gsa.state import State
+from fregata_py.core.rows import Arrays
 from fregata_py.linear import mllib
 from fregata_py.linear.estimator import LinearEstimator
 from fregata_py.linear.model import LinearModel
 from fregata_py.linear.params import LinearParams
+from fregata_py.linear.tasks import PassTask, Problem
+from fregata_py.ml.params import Option, between
+from fregata_py.ml.persistence import Stage
+from fregata_py.ml.regressor import RegressorModel
+from fregata_py.solver import units
+from fregata_py.solver.scorers import NumberScorer
+from fregata_py.spark.training import TrainingData
 
 __all__ = ["LinearRegression", "LinearRegressionModel"]
 
@@ -53,7 +52,7 @@ class LinearRegressionModel(LinearModel, RegressorModel, _RegressionParams):
         """A fitted `fregata_py.local.LinearRegression` that predicts the same, with no Spark."""
         from fregata_py import local
 
-        return self._as_local(local.LinearRegression)
+        return self._local_twin(local.LinearRegression)
 
     def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:
         """MLlib's `LinearRegressionModel` with these weights. With `path`, which Connect needs, it is saved there."""
@@ -79,13 +78,13 @@ class LinearRegression(LinearEstimator, _RegressionParams):
     )
 
     _model_class = LinearRegressionModel
-    _numeric = True
 
     @classmethod
     def _nested_classes(cls) -> Sequence[type[Stage]]:
         return [LinearRegressionModel]
 
-    def _begin(self, model: Any, census: Census, names: Names) -> tuple[units.Units, Settings, State]:
-        scaled, settings, blank = units.for_labels(census.weighted, self._settings())
+    def _problem(self, data: TrainingData, model: Any) -> Problem:
+        scaled, settings, blank = units.for_labels(data.label_counts.moments, self._settings())
         initial = self.getInitialModel()
-        return scaled, settings, blank if initial is None else initial._state
+        start = scaled.inward(blank if initial is None else initial._state)
+        return Problem(PassTask(data.reader(), settings, scaled), start)

@@ -12,21 +12,21 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fregata_py._errors import InputError
-from fregata_py.engine import columns, scheduling, shards
-from fregata_py.engine.journal import Journal
-from fregata_py.engine.labels import Census, add_censuses
-from fregata_py.engine.model import names_of
-from fregata_py.engine.shipping import Shipped
-from fregata_py.engine.source import FrameSource
-from fregata_py.gsa import rounds, schedule
-from fregata_py.gsa.passes import Pass
+from fregata_py.arrow.labels import LabelCounts, add_label_counts
+from fregata_py.core.errors import InputError
 from fregata_py.linear.estimator import LinearEstimator
-from nodesel import Scheduler, SchedulingError, ShortageError
+from fregata_py.ml.model import names_of
+from fregata_py.solver import rounds, schedule
+from fregata_py.solver.passes import Pass
+from fregata_py.spark import columns, scheduled
+from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.progress import Progress
+from fregata_py.spark.scheduled import ScheduledTasks, ShardOutput
+from fregata_py.spark.source import FrameSource
+from nodesel import Assignment, Run, Scheduler, SchedulingError, ShortageError, Task
 from nodesel.errors import whole
 from nodesel.history import DONE
 from nodesel.scheduler import Result
-from nodesel.shards import Dealer, prepare
 
 __all__ = ["fit"]
 
@@ -51,43 +51,50 @@ def fit(
     numRounds
         By default, what is left of the scheduler's `rounds`.
     """
-    scheduling.checked(scheduler)
+    scheduled.checked(scheduler)
     if not isinstance(jobs, Sequence) or not jobs or not all(map(_is_job, jobs)):
         raise InputError("jobs must be a list of (estimator, DataFrame) pairs, with fregata_py's regressions.")
     sources = [FrameSource(frame, names_of(estimator)) for estimator, frame in jobs]
     spark = sources[0].spark
-    with Dealer(scheduler, spark) as dealer, Journal(spark, "swarm", 3 * len(jobs)) as journal:
-        if dealer.models != len(jobs):
+    with ScheduledTasks(scheduler, spark) as tasks, Progress(spark, "swarm", 3 * len(jobs)) as progress:
+        if scheduler.models != len(jobs):
             raise InputError(
-                f"There are {len(jobs)} jobs, but the scheduler has models={dealer.models}. Make them equal."
+                f"There are {len(jobs)} jobs, but the scheduler has models={scheduler.models}. Make them equal."
             )
-        if numRounds is None and dealer.rounds_left < 1:
+        if numRounds is None and scheduler.roundsLeft < 1:
             raise InputError("The scheduler has run all of its rounds. Give numRounds, or use a new scheduler.")
-        count = dealer.rounds_left if numRounds is None else whole("numRounds", numRounds)
-        members = [
-            _Member(*job, source, nodeCol, dealer.nodes, journal) for job, source in zip(jobs, sources, strict=True)
-        ]
-        held = {node: [member.held[at] for member in members] for at, node in enumerate(dealer.nodes)}
-        journal.expect(1)
-        with journal.step(f"{count} rounds", scans=0):
+        count = scheduler.roundsLeft if numRounds is None else whole("numRounds", numRounds)
+        nodes = list(scheduler.nodes())
+        members = [_Member(*job, source, nodeCol, nodes, progress) for job, source in zip(jobs, sources, strict=True)]
+        held = {node: [member.held[at] for member in members] for at, node in enumerate(nodes)}
+        progress.expect(1)
+        with progress.step(f"{count} rounds", scans=0):
             for done in range(count):
                 try:
-                    _round(dealer, members, held)
+                    _round(tasks, members, held)
                 except ShortageError as error:
-                    if dealer.stops_when_short or not done:
+                    if scheduler.whenShort == "stop" or not done:
                         raise
                     warnings.warn(f"The swarm stopped after {done} of {count} rounds. {error}", stacklevel=2)
                     break
-    return [member.model(number, journal, dealer) for number, member in enumerate(members)]
+    return [member.model(number, tasks.runs) for number, member in enumerate(members)]
 
 
 def _is_job(job: Any) -> bool:
     return isinstance(job, Sequence) and len(job) == 2 and isinstance(job[0], LinearEstimator) and job[0]._swarms
 
 
-def _round(dealer: Dealer, members: list[_Member], held: dict[str, list[float]]) -> None:
+def _round(tasks: ScheduledTasks, members: list[_Member], held: dict[str, list[float]]) -> None:
+    """Each chosen node works on its own partition of its model's rows, which its executor fetches only once."""
+    homes = {node: index for index, node in enumerate(held)}
     with ExitStack() as stack:
-        results = dealer.at_home([each.rows.rdd for each in members], held, [each.work(stack) for each in members])
+        works = [member.work(stack) for member in members]
+
+        def assign(task: Task) -> Assignment:
+            home, rows = homes[task.node], members[task.model].shards.rdd
+            return Assignment(partial(works[task.model], home), rows, home, keepRows=tasks)
+
+        results = tasks.round(assign, data=held, among={node for node in held if any(held[node])})
     for number, member in enumerate(members):
         member.merge([result for result in results if result.run.model == number])
 
@@ -102,51 +109,56 @@ class _Member:
         source: FrameSource,
         node_col: str | None,
         nodes: list[str],
-        journal: Journal,
+        progress: Progress,
     ) -> None:
-        self._estimator, self._frame, self._spark = estimator, frame, source.spark
-        self._setup = setup = estimator._set_up(source, journal)
-        self._state, self._error, self._pruned = setup.start, "", 0
+        estimator._check_params()
+        self._estimator, self._frame = estimator, frame
+        self._data, self._model = estimator._start(source, progress, None)
+        self._task, self._state = estimator._problem(self._data, self._model)
+        self._error, self._pruned = "", 0
         self._losses: list[float] = []
-        self._learnt: dict[str, Census] = {}
-        with journal.step("give each node its rows", 1 + bool(node_col), shuffles=1):
+        self._learnt: dict[str, LabelCounts] = {}
+        with progress.step("give each node its rows", 1 + bool(node_col), shuffles=1):
             if node_col:
                 name = columns.find(frame, node_col, "nodeCol")[0].cast("string")
                 self.held = _count_rows(frame.select(name.alias("node")), node_col, nodes)
                 home = F.array_position(F.array(*map(F.lit, nodes)), name) - 1
-                placed = FrameSource(frame, source.names, home).shuffled(len(nodes), estimator.getSeed())
+                source = FrameSource(frame, source.names, home)
             else:
-                self.held = [setup.receipts.expected.rows / len(nodes)] * len(nodes)
-                placed = source.shuffled(len(nodes), estimator.getSeed())
-            self.rows = placed.shards(setup.glimpse)
-            prepare(self.rows.rdd)
+                self.held = [self._data.label_counts.rows / len(nodes)] * len(nodes)
+            self.shards = replace(self._data, source=source).shuffled(len(nodes), estimator.getSeed()).shards()
 
     def work(self, stack: ExitStack) -> Any:
-        number, shipped = len(self._losses) + 1, stack.enter_context(Shipped(self._spark, rounds.opening(self._state)))
-        mapper = partial(self._setup.task.one_pass, shipped, Pass(number, schedule.pace(number, False)), 1)
-        return self.rows.work(mapper, self._setup.receipts)
+        number, broadcast = (
+            len(self._losses) + 1,
+            stack.enter_context(Broadcast(self._data.spark, rounds.opening(self._state))),
+        )
+        mapper = partial(self._task.one_pass, broadcast, Pass(number, schedule.pace(number, False)), 1)
+        return scheduled.mapping(self.shards, mapper, self._data.row_check)
 
     def merge(self, results: list[Result]) -> None:
         done = [result for result in results if result.run.status == DONE]
-        terms, counted = shards.values(result.value for result in done)
-        self._learnt.update(zip((result.run.node for result in done), counted, strict=True))
-        self._state, tally = rounds.closing(self._state, terms, self._setup.task.settings)
+        outputs = {result.run.node: ShardOutput.of(result.value) for result in done}
+        self._learnt |= {node: output.seen for node, output in outputs.items()}
+        terms = [output.value for output in outputs.values()]
+        self._state, tally = rounds.closing(self._state, terms, self._task.settings)
         self._error = next((result.error for result in results if result.error), self._error)
         if tally.models:
             self._losses.append(schedule.objective(tally))
             self._pruned = int(tally.pruned)
 
-    def model(self, number: int, journal: Journal, dealer: Dealer) -> Any:
+    def model(self, number: int, all_runs: list[Run]) -> Any:
         if not self._losses:
             raise SchedulingError(
                 f"No node finished a round of model {number}, so it has learnt nothing. {self._error}"
             )
-        runs = [run for run in dealer.runs if run.model == number]
+        runs = [run for run in all_runs if run.model == number]
         outcome = schedule.Outcome(self._state, self._losses, self._pruned)
-        receipts = self._setup.receipts
-        learnt = add_censuses(self._learnt.values(), receipts.names)
-        setup = replace(self._setup, receipts=replace(receipts, expected=learnt))
-        return setup.finished(outcome, learnt.filled_partitions, journal, self._frame, runs)
+        learnt = add_label_counts(self._learnt.values(), self._data.source.names)
+        data = replace(self._data, row_check=replace(self._data.row_check, expected=learnt))
+        facts = {"numPartitions": learnt.filled_partitions, "runs": runs}
+        trained = self._estimator._trained(data, self._task.units, outcome, **facts)
+        return self._estimator._finish(self._model, trained, self._frame)
 
 
 def _count_rows(names: DataFrame, node_col: str, nodes: list[str]) -> list[float]:

@@ -2,7 +2,7 @@
 
 import sys
 
-from nodesel.command import main
+from nodesel.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -7,8 +7,8 @@ import numbers
 from typing import Any
 
 
-class InputError(ValueError):
-    """Bad data, a bad param or a bad file. The message is one line that names the cause and the mend."""
+class SettingError(ValueError):
+    """A bad setting, argument or file. The message is one line that names the cause and the mend."""
 
 
 class SchedulingError(RuntimeError):
@@ -27,7 +27,7 @@ def amount(name: str, value: Any, positive: bool = False) -> float:
     """A finite number that is not negative."""
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (real and 0 <= value < math.inf and (value or not positive)):
-        raise InputError(
+        raise SettingError(
             f"{name} is {value!r}, but must be a finite number {'above 0' if positive else 'of 0 or more'}."
         )
     return float(value)
@@ -35,5 +35,5 @@ def amount(name: str, value: Any, positive: bool = False) -> float:
 
 def whole(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) < 2**63:
-        raise InputError(f"{name} is {value!r}, but must be a whole number of {least} or more.")
+        raise SettingError(f"{name} is {value!r}, but must be a whole number of {least} or more.")
     return int(value)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodesel.errors import InputError, amount
-from nodesel.table import Array, Table
+from nodesel.errors import SettingError, amount
+from nodesel.table import Array, NodeTable
 
 
 class Account(NamedTuple):
@@ -41,7 +41,7 @@ class PerNode:
         try:
             return np.array([self.value[node] for node in nodes])
         except KeyError as error:
-            raise InputError(
+            raise SettingError(
                 f"{self._name} has no value for node {error}. Add one, or give one number for all."
             ) from None
 
@@ -51,7 +51,7 @@ class Ledger:
 
     def __init__(self, budgets: Any) -> None:
         self.budgets = PerNode("budgets", budgets)
-        self.table = Table("spent", "measured", "tasks", "peak")
+        self.table = NodeTable("spent", "measured", "tasks", "peak")
         self._held: dict[str, float] = {}
         self._last: tuple[Sequence[str], Array] = (), np.zeros(0)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nodesel.errors import InputError, ShortageError, amount, whole
+from nodesel.errors import SettingError, ShortageError, amount, whole
 from nodesel.history import Run
 from nodesel.ledger import Ledger
 from nodesel.policies import CsUcbQ, Eans, Observation, Offer, Paced, Policy, Random
@@ -18,7 +18,7 @@ POLICIES: dict[str, type[Policy]] = {kind.name: kind for kind in (Paced, Eans, R
 
 def policy_named(name: Any, **params: Any) -> Policy:
     if not isinstance(name, str) or name.lower() not in POLICIES:
-        raise InputError(f"policy is {name!r}, but must be a Policy or one of {', '.join(map(repr, POLICIES))}.")
+        raise SettingError(f"policy is {name!r}, but must be a Policy or one of {', '.join(map(repr, POLICIES))}.")
     return POLICIES[name.lower()](**params)
 
 
@@ -42,7 +42,7 @@ class Planner:
 
     def check_size(self, nodes: int) -> None:
         if (size := self.group_size(nodes)) * self.models > nodes:
-            raise InputError(
+            raise SettingError(
                 f"A round needs K = {size * self.models} nodes ({self.models} models times a group size of {size}), "
                 f"but there are only N = {nodes}. Use smaller groups, or more nodes."
             )
@@ -77,7 +77,7 @@ class Planner:
         chosen = dict([(node, model) for model, group in enumerate(groups) for node in group][:most])
         at = self._positions(nodes, list(chosen))
         if not allowed[at].all():
-            raise InputError("The policy chose a node that cannot pay. Its select must keep to offer.allowed.")
+            raise SettingError("The policy chose a node that cannot pay. Its select must keep to offer.allowed.")
         self.round += 1
         self.ledger.hold(dict(zip(chosen, reserves[at].tolist(), strict=True)))
         return chosen

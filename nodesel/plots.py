@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nodesel.errors import InputError
+from nodesel.errors import SettingError
 from nodesel.history import Run, by_round, round_delay
 
 
@@ -16,7 +16,7 @@ def figure() -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise InputError("Drawing needs matplotlib. Install it with: pip install matplotlib") from None
+        raise SettingError("Drawing needs matplotlib. Install it with: pip install matplotlib") from None
     return Figure(figsize=(12, 4), layout="constrained")  # Not pyplot's, so the user's backend is left alone.
 
 
@@ -24,7 +24,7 @@ def draw(histories: Mapping[str, Sequence[Run]], title: str, path: str | os.Path
     """A line for each history. Energy and delay are running means, since single rounds are too noisy to compare."""
     kinds = {run.measured for runs in histories.values() for run in runs}
     if not kinds:
-        raise InputError("No round has run, so there is nothing to draw.")
+        raise SettingError("No round has run, so there is nothing to draw.")
     source = "partly measured" if len(kinds) == 2 else "measured" if True in kinds else "modelled"
     drawing = figure()
     queue, energy, delay = drawing.subplots(1, 3)

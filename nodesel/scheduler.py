@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
@@ -13,17 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nodesel import history, meters, state
-from nodesel.errors import InputError, ShortageError, amount
+from nodesel import history, state
+from nodesel.energy import meters
+from nodesel.energy.billing import Billing
+from nodesel.errors import SettingError, ShortageError, amount, whole
 from nodesel.history import DECLINED, DONE, FAILED, LATE, Run
 from nodesel.ledger import Account
 from nodesel.placement import placement_for
-from nodesel.placement.base import Ending, Executor, Job
+from nodesel.placement.base import Assignment, Executor, JobResult, Prepared
+from nodesel.placement.worker import PlacedTask, TaskReport, Used, call
 from nodesel.planner import Planner, policy_named
 from nodesel.policies import Policy
 from nodesel.table import Array
-from nodesel.tariff import Tariff
-from nodesel.worker import Order, Report, Work, call
 
 _RETURN_SECONDS = 30.0  # How long a round waits when no executor at all is alive.
 
@@ -44,9 +46,6 @@ class Result(NamedTuple):
     """What the function returned, or None unless `run.status` is 'done'."""
     error: str
     """Why it is not done."""
-
-
-Launch = Callable[[Task, Executor], Job]
 
 
 class Scheduler:
@@ -91,19 +90,19 @@ class Scheduler:
         statePath: str | os.PathLike[str] | None = None,
     ) -> None:
         if whenShort not in ("run", "stop"):
-            raise InputError(f"whenShort is {whenShort!r}, but must be 'run' or 'stop'.")
+            raise SettingError(f"whenShort is {whenShort!r}, but must be 'run' or 'stop'.")
         policy = policy if isinstance(policy, Policy) else policy_named(policy)
         planner = self._planner = Planner(policy, budgets, rounds, models, groupSize, deadline)
-        tariff = self._tariff = Tariff(planner.ledger, meter, peakPower, planner.deadline, cancelLag)
+        billing = self._billing = Billing(planner.ledger, meter, peakPower, planner.deadline, cancelLag)
         self._settings: dict[str, Any] = {
             "budgets": planner.ledger.budgets.value,
             "rounds": planner.rounds,
             "models": planner.models,
             "groupSize": groupSize and int(groupSize),
             "deadline": planner.deadline,
-            "cancelLag": tariff.lag,
-            "peakPower": tariff.peaks and tariff.peaks.value,
-            "meter": asdict(tariff.meter) if isinstance(tariff.meter, meters.PowerModel) else None,
+            "cancelLag": billing.lag,
+            "peakPower": billing.peaks and billing.peaks.value,
+            "meter": asdict(billing.meter) if isinstance(billing.meter, meters.PowerModel) else None,
             "whenShort": whenShort,
         }
         self._path = None if statePath is None else state.local(statePath)
@@ -119,12 +118,83 @@ class Scheduler:
         `data` says how much each node holds for each model, so that groups go to the models that suit them.
         """
         if not callable(function):
-            raise InputError(f"run needs a function of a Task, not a {type(function).__name__}.")
+            raise SettingError(f"run needs a function of a Task, not a {type(function).__name__}.")
+        return self.runRound(lambda task: Assignment(lambda _: function(task)), data=data)
 
-        def launch(task: Task, executor: Executor) -> Job:
-            return self._placement.job(executor.anchor, self._order(partial(call, function, task), executor))
+    def runRound(
+        self,
+        assign: Callable[[Task], Assignment],
+        *,
+        data: Mapping[str, Sequence[float]] | None = None,
+        tasks: int | None = None,
+        avoid: Collection[str] = (),
+        among: Collection[str] | None = None,
+    ) -> list[Result]:
+        """One round in which each task has work of its own. `run`, scheduled fits and swarms are built on it.
 
-        return self._round(launch, data)
+        The results are in the order in which `assign` was called. Nothing is tried again.
+
+        Parameters
+        ----------
+        assign
+            It is called on the driver with each chosen `Task`, and gives its `Assignment`.
+        data
+            As in `run`.
+        tasks
+            The most tasks to start, where there is less work than a round holds.
+        avoid
+            Nodes that run only if no other can.
+        among
+            The only nodes that may run. Unset: all.
+        """
+        if not callable(assign):
+            raise SettingError(f"runRound needs a function of a Task, not a {type(assign).__name__}.")
+        if isinstance(avoid, str) or isinstance(among, str):
+            raise SettingError("avoid and among take a list of nodes, not one name.")
+        planner, most = self._planner, None if tasks is None else whole("tasks", tasks)
+        with self._lock:
+            alive = {node: each for node, each in self._alive().items() if among is None or node in among}
+            executors = {node: each[planner.round % len(each)] for node, each in alive.items()}
+            nodes = tuple(executors)
+            reserves = np.array([self._billing.reserve(node, each.cores) for node, each in executors.items()])
+            holdings, strict = _holdings(data, nodes, planner.models), self.whenShort == "stop"
+            chosen = planner.choose(nodes, reserves, holdings, most, strict, avoid=avoid)
+            started = [Task(planner.round, model, node) for node, model in chosen.items()]
+            try:
+                jobs = [self._prepare(assign(task), executors[task.node]) for task in started]
+                self._autosave()
+            except BaseException:  # Nothing has run.
+                planner.abandon()
+                raise
+            ends = self._placement.run([each.job for each in jobs], planner.deadline, f"nodesel: round {planner.round}")
+            results = self._results(started, executors, jobs, ends)
+            runs = planner.finish([result.run for result in results])
+            self._autosave()
+        return [result._replace(run=run) for result, run in zip(results, runs, strict=True)]
+
+    def tasksPerRound(self) -> int:
+        """How many tasks a whole round has, with the nodes alive now."""
+        return self._planner.group_size(len(self.nodes())) * self.models
+
+    @property
+    def spark(self) -> Any:
+        """The session whose executors are scheduled."""
+        return self._placement.spark
+
+    @property
+    def models(self) -> int:
+        """The groups in a round."""
+        return self._planner.models
+
+    @property
+    def whenShort(self) -> str:
+        """What a round does when too few nodes can pay: 'run' or 'stop'."""
+        return self._settings["whenShort"]
+
+    @property
+    def roundsLeft(self) -> int:
+        """How many of `rounds` have not begun."""
+        return max(0, self._planner.rounds - self._planner.round)
 
     def nodes(self) -> dict[str, list[str]]:
         """The nodes alive now, each with the ids of its executors."""
@@ -166,7 +236,7 @@ class Scheduler:
         with state.reading(state.local(path)) as stored:
             settings = dict(stored["settings"])
             if settings["meter"] is None and "meter" not in changes:
-                raise InputError(f"{path} was saved with a meter of your own. Pass it to load, as meter=.")
+                raise SettingError(f"{path} was saved with a meter of your own. Pass it to load, as meter=.")
             settings["meter"] = settings["meter"] and meters.PowerModel(**settings["meter"])
             settings["statePath"] = path if settings["statePath"] else None
             if "policy" not in changes:
@@ -188,8 +258,18 @@ class Scheduler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _order(self, work: Work, executor: Executor, ticket: str = "") -> Order:
-        return Order(work, executor.mark, self._planner.deadline, getattr(self._tariff.meter, "rapl", None), ticket)
+    def _prepare(self, assignment: Assignment, executor: Executor) -> Prepared:
+        if not isinstance(assignment, Assignment):
+            raise SettingError(f"assign must give an Assignment, not a {type(assignment).__name__}.")
+        work, ticket = assignment.function, uuid.uuid4().hex
+        if not assignment.keepOutput:
+            work, ticket = partial(call, work), ""
+        task = PlacedTask(
+            work, executor.mark, self._planner.deadline, getattr(self._billing.meter, "rapl", None), ticket
+        )
+        if assignment.rows is None:
+            return Prepared(self._placement.job(executor.anchor, task))
+        return self._placement.on_rows(executor, task, assignment)
 
     def _alive(self) -> dict[str, list[Executor]]:
         """The first look refuses settings that do not fit the cluster. Later ones make do."""
@@ -206,7 +286,7 @@ class Scheduler:
             time.sleep(1)
         if not found:
             raise ShortageError("No executor is alive. Start some; under dynamic allocation, set minExecutors.")
-        settings = [planner.ledger.budgets, *filter(None, [self._tariff.peaks])]
+        settings = [planner.ledger.budgets, *filter(None, [self._billing.peaks])]
         if not self._has_looked:
             for setting in settings:
                 setting.of(list(found))
@@ -217,46 +297,24 @@ class Scheduler:
             del found[node]
         return found
 
-    def _round(
-        self,
-        launch: Launch,
-        data: Mapping[str, Sequence[float]] | None = None,
-        most: int | None = None,
-        avoid: Collection[str] = (),
-        only: Callable[[str], bool] = lambda node: True,
+    def _results(
+        self, tasks: list[Task], executors: dict[str, Executor], jobs: list[Prepared], ends: list[JobResult]
     ) -> list[Result]:
-        """`most` is how many tasks there are, and `only` picks the nodes that can take one."""
-        planner = self._planner
-        with self._lock:
-            alive = {node: each for node, each in self._alive().items() if only(node)}
-            executors = {node: each[planner.round % len(each)] for node, each in alive.items()}
-            nodes = tuple(executors)
-            reserves = np.array([self._tariff.reserve(executor) for executor in executors.values()])
-            strict = self._settings["whenShort"] == "stop"
-            chosen = planner.choose(nodes, reserves, _holdings(data, nodes, planner.models), most, strict, avoid=avoid)
-            tasks = [Task(planner.round, model, node) for node, model in chosen.items()]
-            try:
-                jobs = [launch(task, executors[task.node]) for task in tasks]
-                self._autosave()
-            except BaseException:  # Nothing has run.
-                planner.abandon()
-                raise
-            endings = self._placement.run(jobs, planner.deadline, f"nodesel: round {planner.round}")
-            results = self._results(tasks, [executors[task.node] for task in tasks], endings)
-            runs = planner.finish([result.run for result in results])
-            self._autosave()
-        return [result._replace(run=run) for result, run in zip(results, runs, strict=True)]
-
-    def _results(self, tasks: list[Task], executors: list[Executor], endings: list[Ending]) -> list[Result]:
         deadline, results = self._planner.deadline, []
-        reports = [_report(ending, deadline) for ending in endings]
-        charges = self._tariff.charges(executors, endings, reports)
-        for task, executor, ending, report, charge in zip(tasks, executors, endings, reports, charges, strict=True):
+        reports = {task.node: _report(end, deadline) for task, end in zip(tasks, ends, strict=True)}
+        charges = self._billing.metered([_usage(executors[node], r.used) for node, r in reports.items() if r.used])
+        for task, job, end in zip(tasks, jobs, ends, strict=True):
+            executor, report, value = executors[task.node], reports[task.node], None
+            if report.status == DONE:
+                value = (end.items or [None])[0] if job.output is None else job.output
+            else:
+                job.discard()
             if report.status == DECLINED:
                 self._placement.doubt(executor)
-            done, values = report.status == DONE, (ending.items or [])[:-1]
-            run = Run(*task, ending.seconds if done else deadline, *charge, report.status, executor.id)
-            results.append(Result(run, values[0] if done and values else None, report.error))
+            seconds = None if end.late else end.seconds
+            charge = charges.get(task.node) or self._billing.unreported(task.node, executor.cores, seconds)
+            run = Run(*task, end.seconds if report.status == DONE else deadline, *charge, report.status, executor.id)
+            results.append(Result(run, value, report.error))
         return results
 
     def _autosave(self) -> None:
@@ -264,19 +322,26 @@ class Scheduler:
             self.save(self._path)
 
 
-def _report(ending: Ending, deadline: float) -> Report:
-    if ending.late:
-        return Report(LATE, f"The task was still running, or waiting for a slot, at the deadline of {deadline:g} s.")
-    return ending.items[-1] if ending.items else Report(FAILED, ending.error)
+def _report(end: JobResult, deadline: float) -> TaskReport:
+    if end.late:
+        return TaskReport(
+            LATE, f"The task was still running, or waiting for a slot, at the deadline of {deadline:g} s."
+        )
+    return end.items[-1] if end.items else TaskReport(FAILED, end.error)
+
+
+def _usage(executor: Executor, used: Used) -> meters.Usage:
+    node, host, cores = executor.node, executor.host, executor.cores
+    return meters.Usage(node, host, used.start, used.seconds, used.cpu_seconds, cores, used.host_joules)
 
 
 def _holdings(data: Mapping[str, Sequence[float]] | None, nodes: Sequence[str], models: int) -> Array | None:
     if data is None:
         return None
     if not isinstance(data, Mapping):
-        raise InputError(f"data must be a dict from each node to a list of amounts, not a {type(data).__name__}.")
+        raise SettingError(f"data must be a dict from each node to a list of amounts, not a {type(data).__name__}.")
     for node, held in data.items():
         if np.shape(held) != (models,):
-            raise InputError(f"data[{node!r}] is {held!r}, but must be a list of {models}: an amount for each model.")
+            raise SettingError(f"data[{node!r}] is {held!r}, but must be a list of {models}: an amount for each model.")
     rows = [[amount(f"data[{node!r}]", each) for each in data.get(node, [0] * models)] for node in nodes]
     return np.array(rows).reshape(len(nodes), models)

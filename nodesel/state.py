@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nodesel.errors import InputError, whole
+from nodesel.errors import SettingError, whole
 from nodesel.planner import Planner
 
 FORMAT_VERSION = 1
@@ -21,7 +21,7 @@ _MOST_BYTES = 256 << 20
 
 def local(path: str | os.PathLike[str]) -> Path:
     if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
-        raise InputError(f"{path} is a URL, but a scheduler's state is a file on the driver. Use a mounted folder.")
+        raise SettingError(f"{path} is a URL, but a scheduler's state is a file on the driver. Use a mounted folder.")
     return Path(path).expanduser().absolute()
 
 
@@ -34,7 +34,7 @@ def write(path: Path, settings: dict[str, Any], planner: Planner) -> None:
         "settings": settings,
         "round": planner.round,
         "ledger": planner.ledger.table.to_json(),
-        "policy": {"name": policy.name, "params": policy._params(), "nodes": policy._table.to_json()},
+        "policy": {"name": policy.name, "params": policy.params(), "nodes": policy.table.to_json()},
     }
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
@@ -45,7 +45,7 @@ def write(path: Path, settings: dict[str, Any], planner: Planner) -> None:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        raise InputError(f"The scheduler's state cannot be written to {path}: {error.strerror}.") from None
+        raise SettingError(f"The scheduler's state cannot be written to {path}: {error.strerror}.") from None
     finally:
         if draft.exists():
             draft.unlink()
@@ -55,20 +55,20 @@ def write(path: Path, settings: dict[str, Any], planner: Planner) -> None:
 def reading(path: Path) -> Iterator[dict[str, Any]]:
     """Gives the file's object. What goes wrong while it is taken apart is reported as damage."""
     if not path.is_file():
-        raise InputError(f"There is no scheduler's state at {path}. Check the path.")
+        raise SettingError(f"There is no scheduler's state at {path}. Check the path.")
     try:
         if path.stat().st_size > _MOST_BYTES or (stored := json.loads(path.read_bytes()))["format"] != _FORMAT:
             raise ValueError("it is another kind of file")
         if stored["formatVersion"] != FORMAT_VERSION:
-            raise InputError(
+            raise SettingError(
                 f"{path} has format version {stored['formatVersion']}, but this release reads version "
                 f"{FORMAT_VERSION}. Upgrade fregata-py."
             )
         yield stored
-    except InputError:
+    except SettingError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path} is not a whole scheduler's state ({error!r:.100}). Restore a good copy.") from None
+        raise SettingError(f"{path} is not a whole scheduler's state ({error!r:.100}). Restore a good copy.") from None
 
 
 def resume(planner: Planner, stored: dict[str, Any]) -> None:
@@ -76,4 +76,4 @@ def resume(planner: Planner, stored: dict[str, Any]) -> None:
     planner.round = whole("The state's round", stored["round"], 0)
     planner.ledger.table.restore(stored["ledger"])
     if stored["policy"]["name"] == planner.policy.name:
-        planner.policy._table.restore(stored["policy"]["nodes"])
+        planner.policy.table.restore(stored["policy"]["nodes"])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-class Table:
+class NodeTable:
     """Named columns, with a row for each node. A new node starts at 0."""
 
     def __init__(self, *columns: str) -> None:

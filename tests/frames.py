@@ -9,7 +9,7 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import types as T
 from scipy import sparse
 
-from fregata_py.engine.outputs import dense_vectors
+from fregata_py.arrow.vectors import dense_vectors
 
 _FOLDER = tempfile.TemporaryDirectory()
 

@@ -8,7 +8,7 @@ from tests import processes
 
 pytestmark = pytest.mark.versions
 _KERNEL = """
-from fregata_py._jit import lean
+from fregata_py.core.jit import lean
 from toy.helper import OFFSET, scaled
 
 @lean
@@ -16,7 +16,7 @@ def first(values):
     return scaled(values[0]) + OFFSET
 """
 _HELPER = """
-from fregata_py._jit import inlined
+from fregata_py.core.jit import inlined
 OFFSET = {offset}
 
 @inlined

@@ -1,1 +1,1 @@
-"""The cascade on Spark: blocks, layer jobs, pre-aggregation, stopping and backup. Internal."""
+"""The cascade on Spark: a layer's tasks, pre-aggregation, stopping and backup."""

@@ -16,17 +16,18 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from deepforest_spark.cascade import parts
-from fregata_py._csr import Arrays
-from fregata_py._errors import InputError
-from fregata_py.engine import generations, session, store
+from deepforest_spark.blocks import parts
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Arrays
+from fregata_py.spark import caching, jvm, session
+from fregata_py.storage import generations, store
 
 FORMAT_VERSION = 2
 _MANIFESTS = "deep-forest-manifests"
 _FOLDER = re.compile(r"[a-z0-9-]+")
 
 
-class Cache(ExitStack):
+class CachedSteps(ExitStack):
     """Step 0 is the blocks, and step n is layer n."""
 
     def __init__(self) -> None:
@@ -41,7 +42,7 @@ class Cache(ExitStack):
 
     def keep(self, step: int, frame: DataFrame) -> DataFrame:
         """A frame of parts that is computed only once."""
-        kept = self.holder(step).enter_context(session.pinned(frame, parts.PART_BYTES))
+        kept = self.holder(step).enter_context(caching.pinned(frame, parts.PART_BYTES))
         if kept is None:
             raise InputError(
                 "This Spark cannot keep rows between jobs. Set checkpointDir to a folder that it can write, such as "
@@ -58,7 +59,7 @@ class Cache(ExitStack):
         """The fit has succeeded, or what it kept is of no use."""
 
 
-class Backup(Cache):
+class Backup(CachedSteps):
     def __init__(self, spark: SparkSession, home: str, params: dict[str, Any], data: dict[str, Any]) -> None:
         super().__init__()
         self._spark, self._home, self._manifests = spark, home, store.join(home, _MANIFESTS)
@@ -138,7 +139,7 @@ class Backup(Cache):
 
     def _read(self, name: str) -> DataFrame:
         frame = session.reader(self._spark).schema(parts.SCHEMA).parquet(session.literal_path(self._path(name)))
-        return session.rerooted(frame, parts.PART_BYTES) or frame
+        return jvm.detached(frame, parts.PART_BYTES) or frame
 
     def frames(self, step: int) -> list[DataFrame]:
         """What was kept for a committed step."""

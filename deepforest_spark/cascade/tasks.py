@@ -8,39 +8,25 @@ from itertools import chain, groupby
 
 import numpy as np
 
-from deepforest_spark.cascade import parts
-from deepforest_spark.cascade.blocks import Block
-from deepforest_spark.cascade.parts import Part
-from deepforest_spark.cascade.plan import Plan
+from deepforest_spark.blocks import parts
+from deepforest_spark.blocks.block import Block
+from deepforest_spark.blocks.parts import Grown, Part
+from deepforest_spark.blocks.plan import BlockPlan
 from deepforest_spark.trees import layers
 from deepforest_spark.trees.copies import Groups, bin_hashes, has_near_copies
-from deepforest_spark.trees.flat import Forest
-from deepforest_spark.trees.grow import Table
-from deepforest_spark.trees.recipe import Recipe
+from deepforest_spark.trees.grow import BinnedRows
+from deepforest_spark.trees.spec import LayerSpec
 from deepforest_spark.trees.targets import Targets
-from fregata_py._csr import Array
-from fregata_py.engine.shipping import Shipped
+from fregata_py.core.rows import Array
+from fregata_py.spark.broadcast import Broadcast
 
 _VALIDATION_BYTES, _VALIDATION_ROWS = 4 << 20, (2_000, 100_000)
-
-Grown = list[dict[int, Forest]]
-"""For each forest, its trees by the block that they trained on."""
-
-
-def tree_parts(trees: Forest, block: int, forest: int, subforest: int, **more: Array) -> Iterator[Part]:
-    """`more` goes with the first part."""
-    each, step = trees.trees(), max(1, parts.PART_BYTES * len(trees) // trees.nbytes)
-    for start in range(0, len(each), step):
-        yield Part.of(
-            block, parts.TREES, Forest.concat(each[start : start + step]).arrays() | more, forest, subforest, start
-        )
-        more = {}
 
 
 @dataclass(frozen=True)
 class LayerTask:
-    recipe: Recipe
-    plan: Plan
+    spec: LayerSpec
+    plan: BlockPlan
     targets: Targets
     number: int
     features: int
@@ -53,61 +39,61 @@ class LayerTask:
         """The last layer's votes come already merged, or are merged here."""
         groups = groupby(stream, lambda part: part.kind == parts.VOTES)
         merged = (class_vectors(self.targets, task, some) if votes else some for votes, some in groups)
-        return Block.read(chain.from_iterable(merged), self.width, self.recipe.outputs)
+        return Block.read(chain.from_iterable(merged), self.width, self.spec.outputs)
 
     def grow(self, task: int, stream: Iterable[Part]) -> Iterator[Part]:
         """Grow this task's sub-forests. Each sums its trees' votes, and sends them once."""
-        recipe, plan = self.recipe, self.plan
+        spec, plan = self.spec, self.plan
         (index, copy), block = divmod(task, plan.copies), self._block(task, stream)
-        table, check = Table(block.bins, block.targets, recipe.outputs), _Check(self, index, block)
-        classes = block.targets.astype(np.int64) * (recipe.outputs > 1)
-        groups = Groups.of(block.bins, self.features, classes, recipe.folds)
+        table, check = BinnedRows(block.bins, block.targets, spec.outputs), _ValidationVotes(self, index, block)
+        classes = block.targets.astype(np.int64) * (spec.outputs > 1)
+        groups = Groups.of(block.bins, self.features, classes, spec.folds)
         if self.number == 1 and copy == 0:
             clumped = not groups.repetitive and has_near_copies(block.bins, groups.keys, classes)
             check.copies[0] = groups.repetitive, clumped
-        for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
-            rule = recipe.rule(forest, self.width, self.min_split, self.tree_bytes)
+        for forest, subforest in plan.dealt(copy, len(spec.kinds)):
+            rule = spec.rule(forest, self.width, self.min_split, self.tree_bytes)
             rule = replace(rule, first_vector=self.features, usual=self.targets.usual)
-            numbers = [turn * plan.blocks + index for turn in plan.share(recipe.trees // plan.blocks, subforest)]
+            numbers = [turn * plan.blocks + index for turn in plan.share(spec.trees // plan.blocks, subforest)]
             grown = layers.grow_subforest(
-                table, block.weights, groups, recipe, rule, (self.number, forest), numbers, plan.threads
+                table, block.weights, groups, spec, rule, (self.number, forest), numbers, plan.threads
             )
-            yield from tree_parts(grown.trees, index, forest, subforest, gains=grown.gains)
+            yield from parts.of_trees(grown.trees, index, forest, subforest, gains=grown.gains)
             check.trees += [len(grown.trees), grown.trees.nbytes]
             yield from check.send(grown.votes, forest, subforest)
             del grown
         yield check.part(copy, labelled=copy == 0)
 
-    def vote(self, shipped: Shipped[Grown], task: int, stream: Iterable[Part]) -> Iterator[Part]:
+    def vote(self, broadcast: Broadcast[Grown], task: int, stream: Iterable[Part]) -> Iterator[Part]:
         """The votes of the other blocks' trees, so that a row's class vector comes from the whole layer."""
-        recipe, plan = self.recipe, self.plan
+        spec, plan = self.spec, self.plan
         (index, copy), block = divmod(task, plan.copies), self._block(task, stream)
-        check, keys = _Check(self, index, block), bin_hashes(block.bins, self.features)
-        for forest, subforest in plan.dealt(copy, len(recipe.kinds)):
+        check, keys = _ValidationVotes(self, index, block), bin_hashes(block.bins, self.features)
+        for forest, subforest in plan.dealt(copy, len(spec.kinds)):
             others = [
                 (turn * plan.blocks + at, tree)
-                for at, trees in shipped.get()[forest].items()
+                for at, trees in broadcast.get()[forest].items()
                 if at != index
                 for turn, tree in enumerate(trees.trees())
             ]
             if mine := [others[at] for at in plan.share(len(others), subforest)]:
-                votes = layers.foreign_votes(mine, block.bins, keys, block.copied, recipe, (self.number, forest))
+                votes = layers.foreign_votes(mine, block.bins, keys, block.copied, spec, (self.number, forest))
                 yield from check.send(votes, forest, plan.subforests + subforest)
         yield check.part(plan.copies + copy, labelled=False)
 
 
-class _Check:
+class _ValidationVotes:
     """A task's votes on the validation rows, which are the first of each block."""
 
     def __init__(self, task: LayerTask, index: int, block: Block) -> None:
-        columns = task.recipe.outputs + 1
+        columns = task.spec.outputs + 1
         self._rows = -(-int(np.clip(_VALIDATION_BYTES // (8 * columns), *_VALIDATION_ROWS)) // task.plan.blocks)
         self._votes = np.zeros((min(self._rows, len(block.targets)), columns), np.int64)
         self.trees = np.zeros((1, 2), np.int64)
         """How many it grew, and their bytes."""
         self.copies = np.zeros((1, 2), np.int64)
         """Whether the block is repetitive, and whether it has near copies."""
-        self._index, self._block, self._type, self._sent = index, block, layers.vote_type(task.recipe), 0
+        self._index, self._block, self._type, self._sent = index, block, layers.vote_type(task.spec), 0
 
     def send(self, votes: Array, forest: int, subforest: int) -> Iterator[Part]:
         self._votes += votes[: self._rows]

@@ -10,19 +10,20 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 
-from deepforest_spark.cascade import jobs
-from deepforest_spark.cascade.backup import Backup, Cache
-from deepforest_spark.cascade.parts import Work
-from deepforest_spark.cascade.plan import Plan
-from deepforest_spark.cascade.prepare import Training
-from deepforest_spark.cascade.survey import Findings
-from deepforest_spark.cascade.tasks import Grown, LayerTask
+from deepforest_spark.blocks import jobs
+from deepforest_spark.blocks.parts import Grown, Work
+from deepforest_spark.blocks.plan import BlockPlan
+from deepforest_spark.blocks.survey import SurveyResult
+from deepforest_spark.cascade import aggregation
+from deepforest_spark.cascade.backup import Backup, CachedSteps
+from deepforest_spark.cascade.tasks import LayerTask
 from deepforest_spark.trees.flat import Forest
-from deepforest_spark.trees.recipe import Recipe, min_split
-from deepforest_spark.trees.stack import FLOOR, Stack, importances
-from fregata_py._csr import Array, Arrays
-from fregata_py._errors import InputError
-from fregata_py.engine.shipping import Shipped
+from deepforest_spark.trees.spec import LayerSpec, min_split
+from deepforest_spark.trees.stack import FLOOR, LayerStack, importances
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Array, Arrays
+from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.training import TrainingData
 
 log = logging.getLogger("deepforest_spark")
 
@@ -43,7 +44,7 @@ class Layer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Limits:
+class CascadeLimits:
     layers: int
     patience: int
     tolerance: float
@@ -57,8 +58,10 @@ def _is_falling(values: list[float], patience: int, tolerance: float) -> bool:
 
 
 class Cascade:
-    def __init__(self, data: Training, recipe: Recipe, plan: Plan, limits: Limits, keeper: Cache) -> None:
-        self._data, self._recipe, self._plan, self._limits, self._keeper = data, recipe, plan, limits, keeper
+    def __init__(
+        self, data: TrainingData, spec: LayerSpec, plan: BlockPlan, limits: CascadeLimits, steps: CachedSteps
+    ) -> None:
+        self._data, self._spec, self._plan, self._limits, self._steps = data, spec, plan, limits, steps
         self.history: list[Layer] = []
         self.resumed = 0
         self._forests: list[list[Forest]] = []
@@ -67,28 +70,30 @@ class Cascade:
         self._has_copies = False
         """If so, held-out rows cannot tell whether another layer would help new rows, and none is grown."""
 
-    def train(self, findings: Findings) -> tuple[Stack, Array]:
+    def train(self, surveyed: SurveyResult) -> tuple[LayerStack, Array]:
         """The layers up to the best, and the features' importances."""
-        self._findings, self._floor, self._hashed = findings, FLOOR, True
-        if isinstance(self._keeper, Backup) and self._keeper.done:
-            with self._data.journal.step("read the backup", scans=0):
-                self._resume(self._keeper)
+        self._surveyed, self._floor, self._hashed = surveyed, FLOOR, True
+        if isinstance(self._steps, Backup) and self._steps.done:
+            with self._data.progress.step("read the backup", scans=0):
+                self._resume(self._steps)
         else:
-            with self._data.journal.step("cut the rows into blocks", shuffles=1):
-                self._blocks = self._keeper.keep(0, self._data.blocks(self._keeper, findings, self._plan.blocks))
-                facts, arrays = Stack(findings.bins, findings.targets, [[]], FLOOR).stored()
-                self._keeper.commit(0, facts | {"layers": 0, "noise": findings.noise, "hashed": True}, arrays)
+            with self._data.progress.step("cut the rows into blocks", shuffles=1):
+                broadcast = self._steps.enter_context(Broadcast(self._data.spark, surveyed))
+                blocks = jobs.make_blocks(self._data, broadcast, self._plan.blocks, self._spec.seed)
+                self._blocks = self._steps.keep(0, blocks)
+                facts, arrays = LayerStack(surveyed.bins, surveyed.targets, [[]], FLOOR).stored()
+                self._steps.commit(0, facts | {"layers": 0, "noise": surveyed.noise, "hashed": True}, arrays)
         while self._is_helping():
             self._add_layer()
         best = self._best
-        stack = Stack(self._findings.bins, self._findings.targets, self._forests[:best], self._floor)
-        return stack, importances(self._gains[:best], self._data.width, self._recipe.outputs)
+        stack = LayerStack(self._surveyed.bins, self._surveyed.targets, self._forests[:best], self._floor)
+        return stack, importances(self._gains[:best], self._data.width, self._spec.outputs)
 
     def _resume(self, backup: Backup) -> None:
         try:
-            start = Stack.checked(backup.done[0], backup.arrays(0))
-            self._findings = replace(
-                self._findings, bins=start.bins, targets=start.targets, noise=backup.done[0]["noise"]
+            start = LayerStack.checked(backup.done[0], backup.arrays(0))
+            self._surveyed = replace(
+                self._surveyed, bins=start.bins, targets=start.targets, noise=backup.done[0]["noise"]
             )
             self._floor, self._hashed = start.floor, backup.done[0].get("hashed", False)
             (self._blocks,) = backup.frames(0)
@@ -113,49 +118,49 @@ class Cascade:
         if len(losses) >= limits.layers or self._has_copies or (losses and not losses[-1]):
             return False
         # The loss can go on falling as the same answers grow surer. Accuracy is noisier, so it gets one more layer.
-        errors = [layer.score if self._recipe.outputs == 1 else 1 - layer.score for layer in self.history]
+        errors = [layer.score if self._spec.outputs == 1 else 1 - layer.score for layer in self.history]
         return _is_falling(losses, limits.patience, limits.tolerance) and _is_falling(errors, limits.patience + 1, 0)
 
     def _width(self, number: int) -> int:
-        return self._data.width + (len(self._recipe.kinds) * self._recipe.outputs if number > 1 else 0)
+        return self._data.width + (len(self._spec.kinds) * self._spec.outputs if number > 1 else 0)
 
     def _take_trees(self, layer: DataFrame, number: int, most_bytes: int) -> Grown:
-        recipe, width, subforests = self._recipe, self._width(number), self._plan.blocks * self._plan.subforests
-        most_bytes += len(recipe.kinds) * (recipe.trees * 1024 + subforests * 8 * width)
-        grown, gains = jobs.forests(jobs.tree_parts(layer, most_bytes), len(recipe.kinds), width, recipe.outputs)
+        spec, width, subforests = self._spec, self._width(number), self._plan.blocks * self._plan.subforests
+        most_bytes += len(spec.kinds) * (spec.trees * 1024 + subforests * 8 * width)
+        grown, gains = jobs.forests(jobs.tree_parts(layer, most_bytes), len(spec.kinds), width, spec.outputs)
         self._forests.append([Forest.concat(list(forest.values())) for forest in grown])
         self._gains.append(gains)
         return grown
 
     def _run(self, number: int, inputs: DataFrame, work: Work) -> DataFrame:
-        keeper, dealer = self._keeper, self._data.dealer
-        if dealer:
-            return keeper.keep(number, jobs.on_chosen(inputs, self._plan, work, dealer, keeper.holder(number)))
-        return keeper.keep(number, jobs.on_blocks(inputs, self._plan, work))
+        steps, scheduled = self._steps, self._data.scheduled
+        if scheduled:
+            return steps.keep(number, jobs.on_chosen(inputs, self._plan, work, scheduled, steps.holder(number)))
+        return steps.keep(number, jobs.on_blocks(inputs, self._plan, work))
 
     def _validation(self, layer: DataFrame, stages: int) -> Arrays:
         """The layer's sums, once its tasks are known to have had every row once."""
-        check = jobs.validation(layer, self._plan)
+        check = aggregation.validation(layer, self._plan)
         if self._hashed:
-            self._findings.confirm(check.get("fingerprints", []), stages * self._plan.copies)
+            self._surveyed.confirm(check.get("fingerprints", []), stages * self._plan.copies)
         return check
 
     def _add_layer(self) -> None:
-        began, number, recipe, plan = time.perf_counter(), len(self.history) + 1, self._recipe, self._plan
-        limits, targets, trees = self._limits, self._findings.targets, len(self._recipe.kinds) * self._recipe.trees
+        began, number, spec, plan = time.perf_counter(), len(self.history) + 1, self._spec, self._plan
+        limits, targets, trees = self._limits, self._surveyed.targets, len(self._spec.kinds) * self._spec.trees
         left = limits.model_bytes - sum(layer.bytes for layer in self.history)
         layer_bytes = min(left // min(4, limits.layers - number + 1), limits.task_bytes // 8)
-        noise = self.history[-1].loss if self.history else self._findings.noise
-        fewest = limits.min_split or min_split(self._data.census.rows / plan.blocks, noise)
+        noise = self.history[-1].loss if self.history else self._surveyed.noise
+        fewest = limits.min_split or min_split(self._data.label_counts.rows / plan.blocks, noise)
         widths = self._data.width, self._width(number)
-        task = LayerTask(recipe, plan, targets, number, *widths, fewest, layer_bytes // trees)
+        task = LayerTask(spec, plan, targets, number, *widths, fewest, layer_bytes // trees)
 
-        metric = "RMSE" if recipe.outputs == 1 else "accuracy"
+        metric = "RMSE" if spec.outputs == 1 else "accuracy"
         so_far = f" ({metric} {self.history[-1].score:.4g} so far)" if self.history else ""
-        with self._data.journal.step(f"layer {number}, {trees:,} trees{so_far}", 0, 1 + (plan.blocks > 1), 1):
+        with self._data.progress.step(f"layer {number}, {trees:,} trees{so_far}", 0, 1 + (plan.blocks > 1), 1):
             inputs = self._blocks
             if self._last is not None:
-                inputs = inputs.union(jobs.class_vectors(self._last, plan, targets))
+                inputs = inputs.union(aggregation.class_vectors(self._last, plan, targets))
             whole = layer = self._run(number, inputs, task.grow)
             if number == 1 or plan.blocks == 1:
                 check = self._validation(layer, 1)
@@ -165,17 +170,17 @@ class Cascade:
                 grown = self._take_trees(layer, number, layer_bytes)
                 if not self._has_copies:
                     # Kept until the fit ends, since Spark may need it to recompute a lost executor's rows.
-                    shipped = self._keeper.enter_context(Shipped(self._data.spark, grown))
-                    whole = layer.union(self._run(number, inputs, partial(task.vote, shipped)))
+                    broadcast = self._steps.enter_context(Broadcast(self._data.spark, grown))
+                    whole = layer.union(self._run(number, inputs, partial(task.vote, broadcast)))
                     check = self._validation(whole, 2)
-            loss, score = targets.judge(
+            loss, score = targets.evaluate(
                 check["votes"][:, :-1], check["votes"][:, -1], check["targets"], check["weights"]
             )
             (count, size), sent = check["trees"].sum(axis=0).tolist(), int(check["sent"].sum())
             self.history.append(Layer(loss, score, count, size, sent, time.perf_counter() - began))
             if plan.blocks == 1 and (self._best == number or self._is_helping()):
                 self._take_trees(layer, number, size)
-            self._keeper.commit(number, self.history[-1]._asdict() | {"copies": self._has_copies})
+            self._steps.commit(number, self.history[-1]._asdict() | {"copies": self._has_copies})
         self._last = whole
         log.info("layer %d: %d trees, %s %.4g, loss %.4f", number, count, metric, score, loss)
         if self._has_copies:

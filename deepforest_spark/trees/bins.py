@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from deepforest_spark.trees.extremes import Tails
-from fregata_py._csr import Array, Csr, offsets
-from fregata_py._jit import kernel
+from fregata_py.core.jit import kernel
+from fregata_py.core.rows import Array, Csr, offsets
 
 MISSING = 255
 """The bin of NaN. Numbers take 0 to 254."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fregata_py._csr import Array
-from fregata_py._jit import kernel
+from fregata_py.core.jit import kernel
+from fregata_py.core.rows import Array
 
 _COMMON_ROWS, _COMMON_SHARE = 16, 0.01
 _FEWEST_REPEATED, _FEWEST_SMOOTHED, _RAREST_LEFT_OUT = 20, 4, 1 / 64

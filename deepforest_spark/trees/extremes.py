@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fregata_py._csr import Array, Csr
-from fregata_py._jit import inlined, lean
-from fregata_py._keys import mixed
+from fregata_py.core.hashing import mixed
+from fregata_py.core.jit import inlined, lean
+from fregata_py.core.rows import Array, Csr
 
 _MOST_VALUES, _MOST_KEPT = 1 << 18, 256
 _SAMPLED_LABELS, _END_LABELS = 4096, 400

@@ -15,8 +15,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from fregata_py._csr import Array, Arrays
-from fregata_py._jit import kernel
+from fregata_py.core.jit import kernel
+from fregata_py.core.rows import Array, Arrays
 
 WHOLE_VOTE = 1 << 12
 MAX_WIDTH = 1 << 22

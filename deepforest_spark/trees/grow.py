@@ -9,14 +9,14 @@ import numpy as np
 from deepforest_spark.trees import splits
 from deepforest_spark.trees.bins import MISSING
 from deepforest_spark.trees.flat import MAX_WIDTH, WHOLE_VOTE, Forest
-from fregata_py._csr import Array
-from fregata_py._jit import inlined, kernel
+from fregata_py.core.jit import inlined, kernel
+from fregata_py.core.rows import Array
 
 _BY_ROW_BYTES = 1 << 19  # A node whose rows fit the processor's cache reads them by row, and a larger one by column.
 
 
 @dataclass(frozen=True)
-class Rule:
+class SplitRule:
     candidates: int
     """Features tried at each node."""
     search: bool
@@ -32,7 +32,7 @@ class Rule:
     """A node with a target outside this range is split however few rows it has, so that it misleads no others."""
 
 
-class Table:
+class BinnedRows:
     """Binned rows in random order, stored both ways round. With one output, targets are numbers below 2**44."""
 
     def __init__(self, bins: Array, targets: Array, outputs: int) -> None:
@@ -41,7 +41,7 @@ class Table:
         for start in range(0, len(bins), 256):  # In strips, which stay in the cache.
             self._columns[:, start : start + 256] = bins[start : start + 256].T
 
-    def grow(self, weights: Array, rule: Rule, seed: int, gains: Array) -> Forest:
+    def grow(self, weights: Array, rule: SplitRule, seed: int, gains: Array) -> Forest:
         """A tree on the rows of positive weight. Each split adds its fall in impurity to its feature's `gains`."""
         rows = np.flatnonzero(weights).astype(np.uint32)
         words = max(min(rule.most_bytes // 8, 1 << 30), 1 + self.outputs)

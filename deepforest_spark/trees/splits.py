@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fregata_py._csr import Array
-from fregata_py._jit import inlined, intrinsic
+from fregata_py.core.jit import inlined, intrinsic
+from fregata_py.core.rows import Array
 
 
 @intrinsic

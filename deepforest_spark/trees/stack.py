@@ -10,14 +10,14 @@ import numpy as np
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.targets import Targets
-from fregata_py._csr import Array, Arrays, Csr
+from fregata_py.core.rows import Array, Arrays, Csr
 
 _BATCH_BYTES = 8 << 20
 FLOOR = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class LayerStack:
     bins: Bins
     targets: Targets
     layers: list[list[Forest]]
@@ -71,7 +71,7 @@ class Stack:
         return facts | {"outputs": kind.outputs, "low": kind.low, "step": kind.step}, arrays
 
     @staticmethod
-    def checked(facts: dict[str, Any], arrays: Arrays) -> Stack:
+    def checked(facts: dict[str, Any], arrays: Arrays) -> LayerStack:
         """The reverse of `stored`. With no layers, it gives just the bins and the targets."""
         bins, outputs = Bins.checked(arrays["bins.starts"], arrays["bins.edges"]), int(facts["outputs"])
         edges = arrays["targets.edges"].ravel() if outputs == 1 else None
@@ -86,7 +86,9 @@ class Stack:
             return Forest.checked(arrays, width, outputs, f"{number}.{at}.")
 
         layers = [[forest(number, at) for at in range(facts["forests"])] for number in range(facts["layers"])]
-        return Stack(bins, Targets(outputs, float(facts["low"]), float(facts["step"]), edges, knots), layers, floor)
+        return LayerStack(
+            bins, Targets(outputs, float(facts["low"]), float(facts["step"]), edges, knots), layers, floor
+        )
 
 
 def importances(gains: list[Array], width: int, outputs: int) -> Array:

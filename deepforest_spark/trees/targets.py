@@ -9,7 +9,7 @@ import numpy as np
 from deepforest_spark.trees.bins import MISSING, Bins
 from deepforest_spark.trees.extremes import LabelSketch
 from deepforest_spark.trees.flat import WHOLE_VOTE
-from fregata_py._csr import Array, Csr
+from fregata_py.core.rows import Array, Csr
 
 _LEVELS = 2**42
 _WILD_KNOTS = 64
@@ -80,7 +80,7 @@ class Targets:
             bins = sums * (MISSING - 1) // (np.maximum(voters, 1) * WHOLE_VOTE)
         return np.where(voters > 0, np.minimum(bins, MISSING - 1), MISSING).astype(np.uint8)
 
-    def judge(self, sums: Array, voters: Array, targets: Array, weights: Array) -> tuple[float, float]:
+    def evaluate(self, sums: Array, voters: Array, targets: Array, weights: Array) -> tuple[float, float]:
         """The share of the labels' variance that the votes leave unexplained, and their accuracy or RMSE.
 
         For classes that share is the Brier score over the prior's. It is far steadier than accuracy.

@@ -11,10 +11,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from fregata_py._csr import Array
-from fregata_py._errors import InputError
 from fregata_py.audience import tasks
-from fregata_py.engine import columns, reduce
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Array
+from fregata_py.spark import columns, reduce
 
 _EXACT: dict[T.DataType, int] = {T.FloatType(): 2**24, T.DoubleType(): 2**53}
 

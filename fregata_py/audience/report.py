@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyspark.sql import functions as F
 
-from fregata_py._csr import Array
-from fregata_py._keys import TOKENS
 from fregata_py.audience.source import SeededSource
-from fregata_py.audience.tasks import Assess, Assessment, add_assessments
-from fregata_py.engine import reduce
-from fregata_py.engine.outputs import Classify, Counts, area_under, roc_curve
-from fregata_py.engine.source import Glimpse
-from fregata_py.gsa import pruning
-from fregata_py.gsa.state import State
+from fregata_py.audience.tasks import Assessment, AssessTask, add_assessments
+from fregata_py.core.hashing import TOKENS
+from fregata_py.core.metrics import ClassMetrics, area_under, roc_curve
+from fregata_py.core.rows import Array
 from fregata_py.linear.params import LinearSummary
+from fregata_py.ml.scoring import ClassifyTask
+from fregata_py.solver import pruning
+from fregata_py.solver.state import State
+from fregata_py.spark import reduce
+from fregata_py.spark.source import FirstRows
 
 LIFT_SHARES = 0.01, 0.05, 0.1, 0.2
 _CANDIDATES, _REPORTED = 10_000, 50
 
 
-class Driver(NamedTuple):
+class TopFeature(NamedTuple):
     """A feature that sets the seeds apart."""
 
     feature: int
@@ -52,7 +53,7 @@ class LookalikeSummary(LinearSummary):
     """None if no seed was held out."""
     heldOutLift: dict[float, float]
     """For a share of the people, best first: the share of the held-out seeds that it reaches, over that share."""
-    topFeatures: list[Driver]
+    topFeatures: list[TopFeature]
     """By falling contribution."""
 
     def _to_json(self) -> dict[str, Any]:
@@ -60,24 +61,24 @@ class LookalikeSummary(LinearSummary):
 
     @classmethod
     def _from_json(cls, values: dict[str, Any]) -> LookalikeSummary:
-        drivers = [Driver(*each) for each in values["topFeatures"]]
-        return super()._from_json(values | {"heldOutLift": dict(values["heldOutLift"]), "topFeatures": drivers})
+        top_features = [TopFeature(*each) for each in values["topFeatures"]]
+        return super()._from_json(values | {"heldOutLift": dict(values["heldOutLift"]), "topFeatures": top_features})
 
 
 def candidates(state: State) -> Array:
     """The features worth measuring: those that matter most to the loss, and the commonest, whose units may be any."""
-    worths = pruning.worth(state.weights[1:], state.evidence[1:]), state.evidence[1:]
+    worths = pruning.worth(state.weights[1:], state.squared_gradients[1:]), state.squared_gradients[1:]
     return state.ids[1:][np.union1d(*(pruning.best(each, _CANDIDATES) for each in worths))]
 
 
-def assess(source: SeededSource, glimpse: Glimpse, classify: Classify, features: Array) -> Assessment:
-    parts = source.coalesced(256).map(Assess(classify, features).scan, glimpse)
+def assess(source: SeededSource, first_rows: FirstRows, classify: ClassifyTask, features: Array) -> Assessment:
+    parts = source.coalesced(256).map(AssessTask(classify, features).scan, first_rows)
     return reduce.fetch(reduce.merged(parts, add_assessments, 1), 16 << 20)[0]
 
 
-def quality(counts: Counts) -> tuple[float | None, dict[float, float]]:
+def quality(counts: ClassMetrics) -> tuple[float | None, dict[float, float]]:
     """AUC and lift."""
-    others, seeds = counts.by_class[:, 0]
+    others, seeds = counts.actual
     if not (others and seeds):
         return None, {}
     false, true = roc_curve(counts)
@@ -85,14 +86,14 @@ def quality(counts: Counts) -> tuple[float | None, dict[float, float]]:
     return area_under(false, true), dict(zip(LIFT_SHARES, (reached / LIFT_SHARES).tolist(), strict=True))
 
 
-def drivers(source: SeededSource, state: State, features: Array, sums: Array) -> list[Driver]:
+def top_features(source: SeededSource, state: State, features: Array, sums: Array) -> list[TopFeature]:
     others, seeds = sums[:, 1:] / np.maximum(sums[:, :1], 1e-300)
     weights = state.lookup(features)[0][:, 0]
     gains = weights * (seeds - others)
     top = [at for at in np.argsort(-gains, kind="stable")[:_REPORTED] if gains[at] > 0]
     names = _tokens(source, features[top].tolist()) if source.keys == TOKENS else source.features.names
     columns = weights, seeds, others, gains
-    return [Driver(int(features[at]), names.get(features[at], ""), *(float(c[at]) for c in columns)) for at in top]
+    return [TopFeature(int(features[at]), names.get(features[at], ""), *(float(c[at]) for c in columns)) for at in top]
 
 
 def _tokens(source: SeededSource, ids: list[int]) -> dict[int, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from fregata_py.engine import session
+from fregata_py.spark import caching, session
 
 _FEW = 100_000  # One task may rank this many.
 
@@ -17,7 +17,7 @@ def best(shortlists: DataFrame, size: int) -> DataFrame:
     top = shortlists.groupBy("person").agg(
         F.max("rank").alias("rank"), F.max("score").alias("score"), F.min("id").alias("id")
     )
-    people, order = session.reusable(top), F.struct("rank", "person")
+    people, order = caching.reusable(top), F.struct("rank", "person")
     last = _last(people, size, order)
     if last is not None:
         people = people.where(

@@ -8,11 +8,10 @@ from functools import partial
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from fregata_py.audience.tasks import Marking
-from fregata_py.engine.labels import Names
-from fregata_py.engine.records import Mapper
-from fregata_py.engine.shards import Shards
-from fregata_py.engine.source import FrameSource, Glimpse
+from fregata_py.arrow.labels import ColumnNames
+from fregata_py.audience.tasks import SeedLabeller
+from fregata_py.spark.records import Mapper
+from fregata_py.spark.source import FirstRows, FrameSource, Shards
 
 _SHARES = 1 << 20
 
@@ -20,16 +19,18 @@ _SHARES = 1 << 20
 class SeededSource(FrameSource):
     """Rows are labelled on the workers, so the population is never joined or shuffled for it."""
 
-    def __init__(self, frame: DataFrame, names: Names, key: Column, marking: Marking, share: float, seed: int) -> None:
+    def __init__(
+        self, frame: DataFrame, names: ColumnNames, key: Column, labeller: SeedLabeller, share: float, seed: int
+    ) -> None:
         """About `share` of the people are `held`, with all their rows."""
         held = F.pmod(F.xxhash64(key, F.lit(str(seed))), F.lit(_SHARES)) < round(share * _SHARES)
         super().__init__(frame, names, carried={"person": key, "held": held})
-        self.marking = marking
+        self.labeller = labeller
 
-    def map(self, mapper: Mapper, glimpse: Glimpse | None) -> DataFrame:
-        return super().map(partial(self.marking.before, mapper), glimpse)
+    def map(self, mapper: Mapper, first_rows: FirstRows | None) -> DataFrame:
+        return super().map(partial(self.labeller.before, mapper), first_rows)
 
-    def shards(self, glimpse: Glimpse) -> Shards:
-        rows, marking = super().shards(glimpse), self.marking
+    def shards(self, first_rows: FirstRows) -> Shards:
+        rows, labeller = super().shards(first_rows), self.labeller
         read = rows.to_batches
-        return replace(rows, to_batches=lambda items: marking.labelled(read(items)))
+        return replace(rows, to_batches=lambda items: labeller.labelled(read(items)))

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fregata_py._csr import Array, Arrays
-from fregata_py._errors import InputError
-from fregata_py.engine import batches, labels, outputs
-from fregata_py.engine.batches import Layout
-from fregata_py.engine.outputs import Counts
-from fregata_py.engine.records import Mapper, settle
-from fregata_py.engine.shipping import Shipped
-from fregata_py.gsa.scorers import ClassScorer
-from fregata_py.gsa.vocabulary import Vocabulary
+from fregata_py.arrow import batches, labels
+from fregata_py.arrow.batches import RowLayout
+from fregata_py.core.errors import InputError
+from fregata_py.core.metrics import ClassMetrics, add_class_metrics
+from fregata_py.core.rows import Array, Arrays
+from fregata_py.ml.scoring import ClassifyTask
+from fregata_py.solver.scorers import ClassScorer
+from fregata_py.solver.vocabulary import Vocabulary
+from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.records import Mapper, freeze_gc
 
 MAX_SEEDS = 20_000_000
 _MOST_KEPT = 2_000_000  # For a larger audience a task passes on every row, and so holds none.
@@ -53,7 +55,7 @@ def distinct(name: str, index: int, partition: Batches) -> list[tuple[int, tuple
     return [(0, (rows, {kind: united(parts) for kind, parts in found.items()}))]
 
 
-class Roll:
+class SeedIndex:
     """The seeds' keys. Each worker indexes them once."""
 
     def __init__(self, keys: Array) -> None:
@@ -68,40 +70,48 @@ class Roll:
         return self._index.find(_keys(batch["person"], name))
 
 
+class SeedMatches(NamedTuple):
+    rows: Array
+    """Counted by whether they are held out, and then by whether they are seeds."""
+    met: Array
+    """For each seed that was met: twice its position, plus 1 if it is held out."""
+
+
 @dataclass(frozen=True)
-class Marking:
-    roll: Shipped[Roll]
+class SeedLabeller:
+    """Labels a row 1 if its person is a seed. `name` is the user's id column."""
+
+    seeds: Broadcast[SeedIndex]
     name: str
 
     def labelled(self, partition: Batches) -> Iterator[pa.RecordBatch]:
         for batch in partition:
-            label = pa.array((self.roll.get().find(batch, self.name) >= 0) * 1.0)
+            label = pa.array((self.seeds.get().find(batch, self.name) >= 0) * 1.0)
             yield pa.record_batch([*batch.columns, label], [*batch.schema.names, "label"])
 
     def before(self, mapper: Mapper, index: int, partition: Batches) -> Iterable[tuple[int, object]]:
         return mapper(index, self.labelled(partition))
 
-    def match(self, index: int, partition: Batches) -> list[tuple[int, tuple[Array, Array]]]:
-        """Rows by whether they are held out and whether they are seeds, and the seeds met, doubled plus held."""
+    def match(self, index: int, partition: Batches) -> list[tuple[int, SeedMatches]]:
         rows, met = np.zeros(4, np.int64), [np.zeros(0, np.int64)]
         for batch in partition:
-            at, held = self.roll.get().find(batch, self.name), batch["held"].to_numpy(zero_copy_only=False)
+            at, held = self.seeds.get().find(batch, self.name), batch["held"].to_numpy(zero_copy_only=False)
             rows += np.bincount(2 * held + (at >= 0), minlength=4)
             met.append(np.unique((2 * at + held)[at >= 0]))
-        return [(0, (rows.reshape(2, 2), np.unique(np.concatenate(met))))]
+        return [(0, SeedMatches(rows.reshape(2, 2), np.unique(np.concatenate(met))))]
 
 
 @dataclass(frozen=True)
 class Assessment:
-    counts: Counts
+    counts: ClassMetrics
     """Of the held-out rows."""
     sums: Array
     """For others and for seeds: their weight, then their weighted sum of each candidate feature."""
 
 
 @dataclass(frozen=True)
-class Assess:
-    classify: outputs.Classify
+class AssessTask:
+    classify: ClassifyTask
     candidates: Array
 
     def scan(self, index: int, partition: Batches) -> list[tuple[int, Assessment]]:
@@ -117,39 +127,44 @@ class Assess:
                 sums[:, 0] += np.bincount(seeds, weights, 2)
                 yield batch.filter(batch["held"])
 
-        return [(0, Assessment(self.classify.counts(index, held())[0][1], sums))]
+        return [(0, Assessment(self.classify.measure(index, held())[0][1], sums))]
 
 
 def add_assessments(parts: Iterable[Assessment]) -> Assessment:
     sums = 0
 
-    def counts() -> Iterator[Counts]:
+    def counts() -> Iterator[ClassMetrics]:
         nonlocal sums
         for part in parts:
             sums += part.sums  # type: ignore[assignment]
             yield part.counts
 
-    return Assessment(outputs.add_counts(counts()), np.asarray(sums))
+    return Assessment(add_class_metrics(counts()), np.asarray(sums))
 
 
 @dataclass(frozen=True)
-class Shortlist:
+class ShortlistTask:
     """A partition's best non-seeds, as `id`, `person`, `score` and `rank`, an integer ordered as the margin."""
 
-    marking: Marking
-    scorer: Shipped[ClassScorer]
-    layout: Layout
+    labeller: SeedLabeller
+    scorer: Broadcast[ClassScorer]
+    layout: RowLayout
     size: int
 
     def __call__(self, partition: Batches) -> Iterator[pa.RecordBatch]:
         held: list[pa.RecordBatch] = []
         bar = np.iinfo(np.int64).min
         for batch in batches.sliced(partition):
-            raw, chances = self.scorer.get().scores(batches.read_rows(batch, self.layout))
+            raw, probabilities = self.scorer.get().scores(batches.read_rows(batch, self.layout))
             bits = (raw[:, 1] + 0.0).view(np.int64)
             ranks = bits ^ (bits >> 63 & np.int64(2**63 - 1))
-            at = np.flatnonzero((ranks >= bar) & (self.marking.roll.get().find(batch, self.marking.name) < 0))
-            parts = [batch["id"].take(at), batch["person"].take(at), pa.array(chances[at, 1]), pa.array(ranks[at])]
+            at = np.flatnonzero((ranks >= bar) & (self.labeller.seeds.get().find(batch, self.labeller.name) < 0))
+            parts = [
+                batch["id"].take(at),
+                batch["person"].take(at),
+                pa.array(probabilities[at, 1]),
+                pa.array(ranks[at]),
+            ]
             held.append(pa.record_batch(parts, ["id", "person", "score", "rank"]))
             if self.size > _MOST_KEPT:
                 yield held.pop()
@@ -157,7 +172,7 @@ class Shortlist:
                 held = self._best(held)
                 bar = held[-1]["rank"][-1].as_py() if sum(map(len, held)) == self.size else bar
         yield from self._best(held) if held else []
-        settle()
+        freeze_gc()
 
     def _best(self, held: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
         table = pa.Table.from_batches(held)

@@ -1,1 +1,1 @@
-"""GSA on Spark: what joins `gsa` to `engine`. Internal."""
+"""The linear estimators: what joins `solver` to `ml` and `spark`."""

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, SparseMatrix, Vector
 
-from fregata_py._csr import Arrays
-from fregata_py._errors import InputError
-from fregata_py.engine import labels
-from fregata_py.engine.classifier import ClassifierModel, checked_classes, infer_classes
-from fregata_py.engine.labels import Census, Names
-from fregata_py.engine.params import Option
-from fregata_py.engine.persistence import Stage
-from fregata_py.gsa.learners import Settings
-from fregata_py.gsa.losses import prior_margins
-from fregata_py.gsa.scorers import ClassScorer
-from fregata_py.gsa.state import State
-from fregata_py.gsa.units import Units
+from fregata_py.arrow import labels
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Array, Arrays
 from fregata_py.linear import mllib
 from fregata_py.linear.estimator import LinearEstimator
 from fregata_py.linear.model import DENSE_WEIGHTS, LinearModel
 from fregata_py.linear.params import LogisticParams
+from fregata_py.linear.tasks import PassTask, Problem
+from fregata_py.ml.classifier import ClassifierModel, checked_classes
+from fregata_py.ml.params import Option
+from fregata_py.ml.persistence import Stage
+from fregata_py.solver.losses import prior_margins
+from fregata_py.solver.scorers import ClassScorer
+from fregata_py.solver.state import State
+from fregata_py.solver.units import Units
+from fregata_py.spark.training import TrainingData
 
 
 class LinearClassifierModel(LinearModel, ClassifierModel, LogisticParams):
@@ -51,7 +51,7 @@ class LinearClassifierModel(LinearModel, ClassifierModel, LogisticParams):
         from fregata_py import local
 
         kind = local.SoftmaxRegression if self._state.outputs > 1 else local.LogisticRegression
-        return self._as_local(kind, classes_=self._classes.copy(), _thresholds=self._cuts(self.numClasses))
+        return self._local_twin(kind)
 
     def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:
         """MLlib's `LogisticRegressionModel` with these weights. With `path`, which Connect needs, it is saved there."""
@@ -84,16 +84,17 @@ class LinearClassifier(LinearEstimator, LogisticParams):
         """The columns of weights: one for a logistic model."""
         return classes
 
-    def _begin(self, model: LinearClassifierModel, census: Census, names: Names) -> tuple[Units, Settings, State]:
-        initial, settings = self.getInitialModel(), self._settings()
+    def _classes_of(self, data: TrainingData) -> Array:
+        if (initial := self.getInitialModel()) is None:
+            return super()._classes_of(data)
+        labels.positions(data.label_counts.classes, initial._classes, data.source.names)
+        return initial._classes
+
+    def _problem(self, data: TrainingData, model: LinearClassifierModel) -> Problem:
+        initial, settings, outputs = self.getInitialModel(), self._settings(), self._outputs(model.numClasses)
         if initial is None:
-            model._classes = infer_classes(census, names)
-            prior = prior_margins(census.shares, self._outputs(model.numClasses))
-            state = State.blank(prior if settings.fit_intercept and not settings.published else np.zeros_like(prior))
-        else:
-            model._classes, state = initial._classes, initial._state
-            labels.positions(census.classes, initial._classes, names)
-            if state.outputs != self._outputs(initial.numClasses):
-                raise InputError("initialModel is of the other family, binomial or multinomial. Use its estimator.")
-        self._cuts(model.numClasses)
-        return Units(), settings, state
+            prior = prior_margins(data.label_counts.shares, outputs)
+            start = State.blank(prior if settings.fit_intercept and not settings.published else np.zeros_like(prior))
+        elif (start := initial._state).outputs != outputs:
+            raise InputError("initialModel is of the other family, binomial or multinomial. Use its estimator.")
+        return Problem(PassTask(data.reader(), settings, Units()), start)

@@ -10,9 +10,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from fregata_py.engine import batches, session, transform
-from fregata_py.engine.columns import Features
+from fregata_py.arrow import batches
 from fregata_py.linear import mllib
+from fregata_py.ml import transform
+from fregata_py.spark import session
+from fregata_py.spark.columns import Features
 
 _MOST_WEIGHTS = 1 << 20  # They go with every task, dense.
 

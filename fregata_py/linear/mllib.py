@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import time
+import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +14,12 @@ from pyspark.ml.linalg import DenseMatrix, DenseVector, MatrixUDT, VectorUDT
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
-from fregata_py._csr import Array
-from fregata_py._errors import InputError
-from fregata_py._keys import KINDS
-from fregata_py.engine import labels, native, session
+from fregata_py.arrow import labels
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import KINDS
+from fregata_py.core.rows import Array
+from fregata_py.spark import jvm, session
+from fregata_py.storage import store
 
 _MOST_WEIGHTS, _MOST_ON_CONNECT = 1 << 25, 1 << 23
 _SHARED = "featuresCol", "labelCol", "predictionCol", "rawPredictionCol", "probabilityCol", "regParam", "fitIntercept"
@@ -34,7 +39,7 @@ def classifier(model: Any, path: Path) -> Any:
 
 def by_position(model: Any, path: Path = None) -> Any:
     """It predicts a class's position among the model's classes."""
-    weights, cuts = _weights(model), model._cuts(model.numClasses)
+    weights, cuts = _weights(model), model._checked_thresholds(model.numClasses)
     matrix, multinomial = DenseMatrix(len(weights), model.numFeatures, weights.ravel(), True), len(weights) > 1
     fields = {
         "numClasses": (T.IntegerType(), model.numClasses),
@@ -47,7 +52,7 @@ def by_position(model: Any, path: Path = None) -> Any:
     if multinomial and cuts is not None:
         params = {"thresholds": cuts.tolist()}
     order = "coefficientMatrix", "interceptVector", "numClasses", "isMultinomial"
-    return native.model(classification.LogisticRegressionModel, fields, order, _params(model) | params, path)
+    return _model(classification.LogisticRegressionModel, fields, order, _params(model) | params, path)
 
 
 def regressor(model: Any, path: Path) -> Any:
@@ -57,7 +62,7 @@ def regressor(model: Any, path: Path) -> Any:
         "scale": (T.DoubleType(), 1.0),
     }
     order = "coefficients", "intercept", "scale"
-    return native.model(regression.LinearRegressionModel, fields, order, _params(model), path)
+    return _model(regression.LinearRegressionModel, fields, order, _params(model), path)
 
 
 def _params(model: Any) -> dict[str, Any]:
@@ -73,3 +78,31 @@ def _weights(model: Any) -> Array:
     if count > most:
         raise InputError(f"MLlib would hold {count:,} dense weights, and the limit here is {most:,}. {_INSTEAD}")
     return model._state.dense(model.numFeatures)
+
+
+def _model(
+    kind: Any,
+    fields: dict[str, tuple[T.DataType, Any]],
+    order: Sequence[str],
+    params: dict[str, Any],
+    path: Path,
+) -> Any:
+    """Made in the JVM where that is in reach, or through its saved form.
+
+    `fields` are the columns of the saved form, and `order` names those that the JVM's constructor takes.
+    """
+    spark, uid = SparkSession.active(), f"{kind.__name__}_{uuid.uuid4().hex[:12]}"
+    name = f"{kind.__module__.replace('pyspark', 'org.apache.spark')}.{kind.__name__}"
+    if path is None:
+        if session.is_connect(spark):
+            raise InputError("On Spark Connect, MLlib can only load a model. Give toMLlib a path that Spark can write.")
+        return jvm.mllib_model(kind, name, uid, *(fields[each][1] for each in order))._set(**params)
+    path = os.fspath(path)
+    if store.files(spark, path) is not None:
+        raise InputError(f"{path} already exists. Choose another path.")
+    schema = T.StructType([T.StructField(column, each) for column, (each, _) in fields.items()])
+    row = tuple(value for _, value in fields.values())
+    spark.createDataFrame([row], schema).coalesce(1).write.parquet(store.join(path, "data"))
+    facts = {"class": name, "timestamp": round(time.time() * 1000), "sparkVersion": spark.version, "uid": uid}
+    store.append_json(spark, store.join(path, "metadata"), facts | {"paramMap": params, "defaultParamMap": {}})
+    return kind.load(path)

@@ -8,14 +8,14 @@ import numpy as np
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector
 from pyspark.sql import DataFrame
 
-from fregata_py._csr import Array, Arrays
-from fregata_py._errors import InputError
-from fregata_py._keys import KINDS
-from fregata_py.engine.columns import Features
-from fregata_py.engine.model import FittedModel
-from fregata_py.gsa.state import State
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import KINDS
+from fregata_py.core.rows import Array, Arrays
 from fregata_py.linear import jvm_scoring
 from fregata_py.linear.params import LinearParams, LinearSummary
+from fregata_py.ml.model import FittedModel
+from fregata_py.solver.state import State
+from fregata_py.spark.columns import Features
 
 DENSE_WEIGHTS = 1 << 22  # Larger coefficient vectors and matrices are given sparse.
 
@@ -62,15 +62,15 @@ class LinearModel(FittedModel, LinearParams):
         if self._keys:
             raise InputError(f"A Spark vector cannot hold {KINDS[self._keys]}. Use featureIds and featureWeights.")
 
-    def _take(self, state: State) -> None:
-        self._maybe_scorer = self._scorer_class(state)
+    def _set_scorer(self, scorer: Any) -> None:
+        super()._set_scorer(scorer)
         if self._keys:
-            self._width = len(state.ids) - 1
+            self._width = len(scorer.state.ids) - 1
 
     def _in_jvm(self, dataset: DataFrame, features: Features, outputs: dict[str, Any]) -> DataFrame | None:
         return jvm_scoring.scored(self, dataset, features, outputs)
 
-    def _as_local(self, kind: Any, **fitted: Any) -> Any:
+    def _local_twin(self, kind: Any) -> Any:
         local = kind(
             solver="gsa-paper" if self._settings().published else "gsa",
             max_iter=self.getMaxIter(),
@@ -81,8 +81,8 @@ class LinearModel(FittedModel, LinearParams):
             max_features=self.getMaxFeatures(),
             random_state=self.getSeed(),
         )
-        fitted |= {"_keys": self._keys, "_names": self._feature_names, "n_iter_": self._summary.passes}
-        return local._adopt(self._scorer, self._width, **fitted)
+        local.n_iter_ = self._summary.passes
+        return self._as_local(local)
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         arrays = self._state.arrays()
@@ -93,5 +93,5 @@ class LinearModel(FittedModel, LinearParams):
         self._width, self._keys, ids = int(facts["numFeatures"]), facts.get("keys", ""), state.ids[1:]
         if self._keys not in KINDS or not (self._keys or ((ids >= 0) & (ids < self._width)).all()):
             raise ValueError("the weights do not match the width")
-        self._take(state)
+        self._set_scorer(self._scorer_class(state))
         self._summary = self._summary_class._from_json(facts["summary"])

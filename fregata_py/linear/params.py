@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fregata_py._csr import Array
-from fregata_py._errors import InputError
-from fregata_py.engine.classifier import ClassifierParams
-from fregata_py.engine.params import Option, PredictorParams, Self, between, one_of
-from fregata_py.engine.summary import Summary
-from fregata_py.gsa.learners import Settings
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Array
+from fregata_py.ml.classifier import ClassifierParams
+from fregata_py.ml.params import Option, PredictorParams, Self, between, one_of
+from fregata_py.ml.summary import Summary
+from fregata_py.solver.learners import Settings
 
 
 @dataclass
@@ -94,8 +94,8 @@ class LogisticParams(LinearParams, ClassifierParams):
         threshold = self._value("threshold")
         return self._value("thresholds") or ([1 - threshold, threshold] if self.isSet("threshold") else None)
 
-    def _cuts(self, classes: int) -> Array | None:
-        cuts, threshold = super()._cuts(classes), self._value("threshold")
+    def _checked_thresholds(self, classes: int) -> Array | None:
+        cuts, threshold = super()._checked_thresholds(classes), self._value("threshold")
         if classes > 2 and threshold != 0.5:
             raise InputError(f"threshold is for two classes, but there are {classes}. Use thresholds.")
         if self.isSet("threshold") and abs(self.getThreshold() - threshold) > 1e-5:

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fregata_py._errors import InputError
-from fregata_py.engine.outputs import sparse_vectors
+from fregata_py.arrow.vectors import sparse_vectors
+from fregata_py.core.errors import InputError
 from fregata_py.readers.cells import are_gaps, distinct, is_gap, to_numbers
 from fregata_py.readers.vectors import examples, examples_schema
 

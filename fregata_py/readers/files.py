@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from pyspark.sql.types import StructType
 
-from fregata_py._errors import InputError
+from fregata_py.core.errors import InputError
 from fregata_py.readers import libsvm, matching, sources, tables
 from fregata_py.readers.cells import folded, listed, shown
 from fregata_py.readers.delimited import MAX_LINE_BYTES, UNSEPARATED, Layout

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from fregata_py._errors import InputError
+from fregata_py.core.errors import InputError
 from fregata_py.readers.cells import folded, is_gap, is_number, listed, shown, to_numbers
 from fregata_py.readers.encoding import CATEGORY, CLASS, ID, LABEL, NUMBER, QUANTITY, UNUSED, VECTOR, Encoding, Field
 from fregata_py.readers.survey import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, Profile, survey

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql.types import DoubleType, LongType, MapType
 
-from fregata_py._csr import OPEN_WIDTH
-from fregata_py.engine.outputs import sparse_vectors
+from fregata_py.arrow.vectors import sparse_vectors
+from fregata_py.core.rows import OPEN_WIDTH
 from fregata_py.readers import sources
 from fregata_py.readers.cells import is_number
 from fregata_py.readers.libsvm_parser import MAX_LINE_BYTES, MAX_WIDTH, Rows, Rules, parse

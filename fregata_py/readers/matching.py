@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from fregata_py._errors import InputError
+from fregata_py.core.errors import InputError
 from fregata_py.readers.cells import folded, is_gap, listed, shown
 from fregata_py.readers.encoding import CATEGORY, LABEL, NUMBER, UNUSED, VECTOR, Encoding, Field, encode, label_codes
 from fregata_py.readers.learning import Note, missing_labels, row_of_sums, stray_word

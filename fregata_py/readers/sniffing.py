@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from fregata_py._errors import InputError
+from fregata_py.core.errors import InputError
 from fregata_py.readers.cells import folded, is_gap, is_number, shown
 from fregata_py.readers.delimited import MAX_LINE_BYTES, SPACES, UNSEPARATED, Layout, are_blank, split
 from fregata_py.readers.lines import BadLine, decode

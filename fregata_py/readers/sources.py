@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import itertools
-import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import reduce as fold
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
-from pyspark import TaskContext
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
-from fregata_py._errors import InputError
-from fregata_py.engine.session import literal_path, reader
+from fregata_py.core.errors import InputError
 from fregata_py.readers.lines import BLOCK, FILE, LINE, ROW, file_name
+from fregata_py.spark import reduce
+from fregata_py.spark.session import literal_path, reader
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
@@ -125,41 +125,11 @@ def scan(
     summaries: Callable[[Iterable[pa.RecordBatch]], Iterable[Summary]],
     merge: Callable[[Summary, Summary], Summary],
 ) -> Summary:
-    """Summarise every batch and merge the summaries on the executors, in order. Gives {} for no batches.
+    """Summarise every batch and merge the summaries on the executors, in order. Gives {} for no batches."""
 
-    An InputError on an executor travels back as data and is raised here, free of any Java trace.
-    """
+    def total(parts: Iterable[Summary]) -> Summary:
+        return fold(lambda left, right: merge(left, right) if left and right else left or right, parts, {})
 
-    def fold(parts: Callable[[], Iterable[Summary]]) -> Iterator[pa.RecordBatch]:
-        total: Summary = {}
-        try:
-            for part in parts():
-                if "problem" in part:
-                    raise InputError(part["problem"])
-                total = merge(total, part) if total and part else total or part
-        except InputError as error:
-            total = {"problem": str(error)}
-        context = TaskContext.get()
-        index = pa.array([context.partitionId() if context else 0], pa.int32())
-        yield pa.RecordBatch.from_arrays([index, pa.array([json.dumps(total)])], ["part", "summary"])
-
-    def of_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        batches = iter(batches)
-        yield from fold(lambda: summaries(batches))
-        for _ in batches:  # Spark expects a worker to read all its input, even after a problem.
-            pass
-
-    def of_all(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        batches = iter(batches)
-        yield from fold(lambda: (json.loads(text.as_py()) for batch in batches for text in batch["summary"]))
-        for _ in batches:
-            pass
-
-    schema = "part int, summary string"
     with reading(path):
-        parts = frame.mapInArrow(of_partition, schema).repartition(1).sortWithinPartitions("part")
-        rows = parts.mapInArrow(of_all, schema).collect()
-    total = json.loads(rows[0]["summary"]) if rows else {}
-    if "problem" in total:
-        raise InputError(total["problem"])
-    return total
+        parts = reduce.map_frame(frame, lambda _, batches: [(0, total(summaries(batches)))])
+        return total(reduce.fetch(reduce.merged(parts, total, 1)))

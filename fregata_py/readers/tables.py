@@ -11,11 +11,11 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from fregata_py._errors import InputError
-from fregata_py.engine.columns import key_kind
-from fregata_py.engine.session import literal_path, reader
+from fregata_py.core.errors import InputError
 from fregata_py.readers import delimited, sources
 from fregata_py.readers.cells import folded, listed, shown, to_text
+from fregata_py.spark.columns import key_kind
+from fregata_py.spark.session import literal_path, reader
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession

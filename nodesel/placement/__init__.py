@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from nodesel.errors import InputError
+from nodesel.errors import SettingError
 from nodesel.placement.base import Placement
 
 
 def placement_for(spark: Any, seconds: float) -> Placement:
     """`seconds` is how long a task must be able to wait for its executor."""
     if not hasattr(spark, "createDataFrame"):
-        raise InputError(f"A scheduler needs a SparkSession, not a {type(spark).__name__}.")
+        raise SettingError(f"A scheduler needs a SparkSession, not a {type(spark).__name__}.")
     if type(spark).__module__.startswith("pyspark.sql.connect"):
         from nodesel.placement.connect import ConnectPlacement
 

@@ -6,13 +6,14 @@ import re
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nodesel.worker import Identity, Work
+from nodesel.errors import PlacementError, SettingError, whole
+from nodesel.placement.worker import Identity, PlacedTask, Work
 
 PROBE_SECONDS = 60.0
 
@@ -33,7 +34,46 @@ class Executor:
         return Executor(name, node, host, identity.cores, identity.mark, anchor)
 
 
-class Ending(NamedTuple):
+@dataclass(frozen=True)
+class Assignment:
+    """What one task of `Scheduler.runRound` is to do. Rows need classic Spark.
+
+    Parameters
+    ----------
+    function
+        It is called on the executor with an iterator of rows, which is empty without `rows`.
+    rows, partition
+        An RDD, and which of its partitions is sent to the executor.
+    keepRows
+        An `ExitStack`. Until it closes the executor caches the partition, for later rounds that give it the same one.
+    keepOutput
+        An `ExitStack`. The function must give an iterable, whose items stay in Spark's cache until the stack closes.
+        The result's value is an RDD of them.
+
+    Examples
+    --------
+    >>> assignment = Assignment(sum, spark.sparkContext.range(100, numSlices=4), partition=3)
+    """
+
+    function: Callable[[Iterator[Any]], Any]
+    rows: Any = None
+    partition: int = 0
+    keepRows: ExitStack | None = None
+    keepOutput: ExitStack | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise SettingError(f"An Assignment needs a function of rows, not a {type(self.function).__name__}.")
+        if self.rows is None:
+            if self.keepRows or self.keepOutput:
+                raise SettingError("keepRows and keepOutput need rows. Give an RDD.")
+        elif not hasattr(self.rows, "mapPartitions"):
+            raise SettingError(f"rows must be an RDD, not a {type(self.rows).__name__}.")
+        elif whole("partition", self.partition, 0) >= (count := self.rows.getNumPartitions()):
+            raise SettingError(f"partition is {self.partition}, but the RDD has {count}, numbered from 0.")
+
+
+class JobResult(NamedTuple):
     seconds: float
     items: list[Any] | None
     """What the job collected, or None if it did not end well."""
@@ -42,6 +82,16 @@ class Ending(NamedTuple):
 
 
 Job = Callable[[], list[Any]]
+
+
+class Prepared(NamedTuple):
+    """A job that has not started."""
+
+    job: Job
+    output: Any = None
+    """With `keepOutput`: the RDD that the job fills."""
+    discard: Callable[[], Any] = lambda: None
+    """Drops that output, if the task was not done."""
 
 
 def innermost(trace: str) -> str:
@@ -67,6 +117,10 @@ class Placement(ABC):
     def job(self, anchor: Any, work: Work) -> Job:
         """One task, where the anchor is. `work` is given no rows."""
 
+    def on_rows(self, executor: Executor, task: PlacedTask, assignment: Assignment) -> Prepared:
+        """One task, on the assignment's rows."""
+        raise PlacementError("Spark Connect cannot send chosen rows to a chosen executor. Use classic Spark.")
+
     @abstractmethod
     def _as_group(self, group: str, text: str, job: Job) -> list[Any]:
         """Run a job in this thread, so that `_cancel(group)` stops it."""
@@ -89,16 +143,16 @@ class Placement(ABC):
         """While this holds, a task waits for the executor that it prefers."""
         return nullcontext()
 
-    def run(self, jobs: Sequence[Job], seconds: float, text: str) -> list[Ending]:
+    def run(self, jobs: Sequence[Job], seconds: float, text: str) -> list[JobResult]:
         """Start all at once. Whatever is still running after `seconds`, or at an interrupt, is cancelled."""
         groups = [f"nodesel-{uuid.uuid4().hex}" for _ in jobs]
 
-        def attend(group: str, job: Job) -> Ending:
+        def attend(group: str, job: Job) -> JobResult:
             try:
                 items, error = self._as_group(group, text, job), ""
             except Exception as failure:
                 items, error = None, str(failure)
-            return Ending(time.perf_counter() - began, items, error)
+            return JobResult(time.perf_counter() - began, items, error)
 
         with self._insisting(), ThreadPoolExecutor(max(1, len(jobs))) as threads:
             began, futures = time.perf_counter(), []
@@ -113,4 +167,4 @@ class Placement(ABC):
                         self._cancel(group)
                     wait(futures, 0.1)
         endings = (future.result() for future in futures)
-        return [Ending(each.seconds, None, late=True) if each.seconds >= seconds else each for each in endings]
+        return [JobResult(each.seconds, None, late=True) if each.seconds >= seconds else each for each in endings]

@@ -7,16 +7,16 @@ import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark import RDD
+from pyspark import RDD, StorageLevel
 from pyspark.serializers import NoOpSerializer
 
 from nodesel.errors import PlacementError
-from nodesel.placement.base import PROBE_SECONDS, Executor, Job, Placement, collecting, innermost
-from nodesel.worker import Work, identify
+from nodesel.placement.base import PROBE_SECONDS, Assignment, Executor, Job, Placement, Prepared, collecting, innermost
+from nodesel.placement.worker import PLACED, PlacedTask, TaskReport, Work, identify
 
 _WAIT = "spark.locality.wait.process"
 _STARTING_SECONDS, _PAUSE_SECONDS = 30.0, 300.0
@@ -32,6 +32,7 @@ class ClassicPlacement(Placement):
         self._seconds = max(seconds, PROBE_SECONDS)
         self._known: dict[str, Executor] = {}
         self._paused: dict[str, float] = {}
+        self._kept_rows: dict[tuple[int, int, str], RDD[Any]] = {}
         try:
             self._context = spark.sparkContext
             self._jvm, self._scala = self._context._jvm, self._context._jsc.sc()
@@ -105,7 +106,25 @@ class ClassicPlacement(Placement):
 
         return collecting(RDD(anchor, self._context, NoOpSerializer()).mapPartitions(task))
 
-    def moved(self, anchor: Any, rows: RDD[Any], index: int) -> RDD[Any]:
+    def on_rows(self, executor: Executor, task: PlacedTask, assignment: Assignment) -> Prepared:
+        rows: Any
+        key = assignment.rows.id(), assignment.partition, executor.mark
+        if (rows := self._kept_rows.get(key)) is None:
+            rows = self._moved(executor.anchor, assignment.rows, assignment.partition)
+            if assignment.keepRows:
+                self._kept_rows[key] = _cached(rows, assignment.keepRows)
+                assignment.keepRows.callback(self._kept_rows.pop, key)
+        if not assignment.keepOutput:
+            return Prepared(collecting(rows.mapPartitions(task)))
+        made = _cached(rows.mapPartitions(task), assignment.keepOutput)
+
+        def job() -> list[Any]:
+            made.context.setLocalProperty(PLACED, task.ticket)  # Each of a round's jobs has a thread of its own.
+            return made.filter(lambda item: isinstance(item, TaskReport)).collect()
+
+        return Prepared(job, made.filter(lambda item: not isinstance(item, TaskReport)), made.unpersist)
+
+    def _moved(self, anchor: Any, rows: RDD[Any], index: int) -> RDD[Any]:
         """One partition of `rows`, as an RDD that is computed where the anchor is."""
         wanted = self._jvm.PythonUtils.toSeq([index]).toSet()  # A Scala set is a function from its items to true.
         one = self._jvm.org.apache.spark.rdd.PartitionPruningRDD.create(rows._jrdd.rdd(), wanted)
@@ -140,3 +159,8 @@ class ClassicPlacement(Placement):
                         settings.remove(_WAIT)
                     else:
                         settings.set(_WAIT, before)
+
+
+def _cached(rows: RDD[Any], until: ExitStack) -> RDD[Any]:
+    until.callback(rows.persist(StorageLevel.MEMORY_AND_DISK).unpersist)
+    return rows

@@ -19,7 +19,7 @@ from pyspark.sql import functions as F
 
 from nodesel.errors import PlacementError
 from nodesel.placement.base import PROBE_SECONDS, Executor, Job, Placement, innermost
-from nodesel.worker import Work, identify
+from nodesel.placement.worker import Work, identify
 
 _WAITS = "spark.locality.wait.process", "spark.locality.wait"
 _UNITS = {"us": 1e-6, "ms": 1e-3, "": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from nodesel.errors import amount, whole
-from nodesel.table import Array, Table
+from nodesel.table import Array, NodeTable
 
 
 @dataclass(frozen=True)
@@ -54,25 +54,27 @@ class Observation(NamedTuple):
 class Policy(ABC):
     """`seed` breaks ties."""
 
-    name: ClassVar[str]
-    _columns: ClassVar[tuple[str, ...]] = ()
-    _surveys: ClassVar[bool] = False
+    name: ClassVar[str] = "custom"
+    """What a saved state and a history call the policy."""
+    columns: ClassVar[tuple[str, ...]] = ()
+    """What `table` keeps for each node beside `count` and `queue`: numbers of 0 or more, which start at 0."""
+    triesAllFirst: ClassVar[bool] = False
     """Whether round 1 runs every node."""
 
     def __init__(self, seed: int = 0) -> None:
         self._seed = whole("seed", seed, 0)
-        self._table = Table("count", "queue", *self._columns)
+        self.table = NodeTable("count", "queue", *self.columns)
 
     def select(self, offer: Offer) -> list[list[str]]:
         """A group of nodes for each model. Where too few are allowed, some groups are short or empty."""
         # A generator for each round leaves no random state to save.
         order = np.random.default_rng([self._seed, offer.round]).permutation(np.flatnonzero(offer.allowed))
-        rows = self._table.rows(offer.nodes)[order]
-        survey = self._surveys and offer.round == 1 and len(order) > offer.wanted
+        rows = self.table.rows(offer.nodes)[order]
+        survey = self.triesAllFirst and offer.round == 1 and len(order) > offer.wanted
         if survey:
             groups = _matched(np.array_split(order, offer.models), offer.data)
         else:
-            chosen = order[self._choose(offer, rows)] if len(order) else order
+            chosen = order[self.choose(offer, rows)] if len(order) else order
             turn = offer.round if len(chosen) < offer.wanted else 0  # Models take turns to go short.
             starts = np.roll(np.arange(offer.models), turn) * offer.groupSize
             groups = _matched([chosen[at : at + offer.groupSize] for at in starts], None if turn else offer.data)
@@ -89,7 +91,7 @@ class Policy(ABC):
             if survey:
                 some = some[: max(offer.groupSize, -(-free.sum() // (offer.models - done)))]
             elif len(some):
-                some = some[self._choose(replace(offer, models=1), rows[some])]
+                some = some[self.choose(replace(offer, models=1), rows[some])]
             groups[model], free[some] = order[some], False
         return groups
 
@@ -97,33 +99,37 @@ class Policy(ABC):
         """Learn from the nodes that ran, at most once each."""
         delays = np.array([amount(f"The delay of node {each.node!r}", each.delay) for each in observations])
         energies = np.array([amount(f"The energy of node {each.node!r}", each.energy) for each in observations])
-        alive, ran = self._table.rows(offer.nodes), self._table.rows([each.node for each in observations])
-        self._table["count"][ran] += 1
-        self._learn(offer, alive, ran, np.minimum(delays, offer.deadline), energies)
+        alive, ran = self.table.rows(offer.nodes), self.table.rows([each.node for each in observations])
+        self.table["count"][ran] += 1
+        self.learn(offer, alive, ran, np.minimum(delays, offer.deadline), energies)
 
     def queues(self, nodes: Sequence[str]) -> Array:
         """Each node's deficit queue, in joules. For CS-UCB-Q it is the fairness queue, in rounds."""
-        rows = self._table.rows(nodes)
-        return self._table["queue"][rows]
+        rows = self.table.rows(nodes)
+        return self.table["queue"][rows]
 
     @abstractmethod
-    def _choose(self, offer: Offer, rows: Array) -> Array:
-        """The positions of at most K of these rows of the table, a group at a time."""
+    def choose(self, offer: Offer, rows: Array) -> Array:
+        """Pick at most `offer.wanted` of the shuffled candidates, as positions in `rows`, which are rows of `table`."""
 
-    @abstractmethod
-    def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
-        """`alive` and `ran` are rows of the table."""
+    def learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
+        """Update `table` after a round. `alive` and `ran` are its rows; `delays` and `energies` go with `ran`.
 
-    def _params(self) -> dict[str, Any]:
+        By default it steps each node's deficit queue: up by the energy spent, and down by its budget for a round.
+        """
+        self._serve(alive, ran, energies, offer.budgets / offer.rounds)
+
+    def params(self) -> dict[str, Any]:
+        """The constructor's arguments, which are saved with a scheduler's state."""
         return {"seed": self._seed}
 
     def _average(self, column: str, ran: Array, values: Array) -> None:
-        means = self._table[column]
-        means[ran] += (values - means[ran]) / self._table["count"][ran]
+        means = self.table[column]
+        means[ran] += (values - means[ran]) / self.table["count"][ran]
 
     def _serve(self, alive: Array, ran: Array, gains: Array | float, drains: Array | float) -> None:
         """Step the queues of the nodes that are alive."""
-        queue = self._table["queue"]
+        queue = self.table["queue"]
         queue[ran] += gains
         queue[alive] = np.maximum(queue[alive] - drains, 0)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nodesel.errors import InputError, amount
+from nodesel.errors import SettingError, amount
 from nodesel.policies.base import Offer, Policy, lowest
 from nodesel.table import Array
 
@@ -16,11 +16,8 @@ class Random(Policy):
 
     name = "random"
 
-    def _choose(self, offer: Offer, rows: Array) -> Array:
+    def choose(self, offer: Offer, rows: Array) -> Array:
         return np.arange(min(offer.wanted, len(rows)))  # The candidates come shuffled.
-
-    def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
-        self._serve(alive, ran, energies, offer.budgets / offer.rounds)  # Only so that it can be drawn.
 
 
 class CsUcbQ(Policy):
@@ -30,23 +27,23 @@ class CsUcbQ(Policy):
     """
 
     name = "cs-ucb-q"
-    _columns = ("reward",)
+    columns = ("reward",)
 
     def __init__(self, beta: float = 0.1, fairness: float = 0.5, seed: int = 0) -> None:
         super().__init__(seed)
         self._beta, self._fairness = amount("beta", beta), amount("fairness", fairness)
         if max(beta, fairness) > 1:
-            raise InputError(f"beta is {beta!r} and fairness is {fairness!r}, but each must be from 0 to 1.")
+            raise SettingError(f"beta is {beta!r} and fairness is {fairness!r}, but each must be from 0 to 1.")
 
-    def _params(self) -> dict[str, Any]:
-        return super()._params() | {"beta": self._beta, "fairness": self._fairness}
+    def params(self) -> dict[str, Any]:
+        return super().params() | {"beta": self._beta, "fairness": self._fairness}
 
-    def _choose(self, offer: Offer, rows: Array) -> Array:
-        counts, table = self._table["count"][rows], self._table
+    def choose(self, offer: Offer, rows: Array) -> Array:
+        counts, table = self.table["count"][rows], self.table
         hopes = np.minimum(table["reward"][rows] + np.sqrt(2 * np.log(offer.round) / np.maximum(counts, 1)), 1)
         scores = (1 - self._beta) * np.where(counts > 0, hopes, 1) + self._beta * table["queue"][rows]
         return lowest(-scores, offer.wanted)
 
-    def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
+    def learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
         self._average("reward", ran, 1 - delays / offer.deadline)
         self._serve(alive, ran, -1.0, -self._fairness * min(1, offer.wanted / max(len(alive), 1)))

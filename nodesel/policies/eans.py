@@ -18,21 +18,21 @@ class Eans(Policy):
     """
 
     name = "eans"
-    _columns = ("cost",)
-    _surveys = True
+    columns = ("cost",)
+    triesAllFirst = True
 
     def __init__(self, V: float = 200.0, seed: int = 0) -> None:
         super().__init__(seed)
         self._weight = amount("V", V)
 
-    def _params(self) -> dict[str, Any]:
-        return super()._params() | {"V": self._weight}
+    def params(self) -> dict[str, Any]:
+        return super().params() | {"V": self._weight}
 
-    def _choose(self, offer: Offer, rows: Array) -> Array:
-        counts = self._table["count"][rows]
+    def choose(self, offer: Offer, rows: Array) -> Array:
+        counts = self.table["count"][rows]
         bonus = np.sqrt((offer.wanted + 1) * np.log(offer.round) / np.maximum(counts, 1))
-        return lowest(np.where(counts > 0, self._table["cost"][rows] - bonus, -np.inf), offer.wanted)
+        return lowest(np.where(counts > 0, self.table["cost"][rows] - bonus, -np.inf), offer.wanted)
 
-    def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
-        self._average("cost", ran, self._weight * delays + self._table["queue"][ran] * energies)
+    def learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
+        self._average("cost", ran, self._weight * delays + self.table["queue"][ran] * energies)
         self._serve(alive, ran, energies, offer.budgets / offer.rounds)

@@ -19,11 +19,11 @@ class Paced(Policy):
     """Spreads what is left of each budget over the rounds that are left. It has no V, and no units."""
 
     name = "paced"
-    _columns = ("weight", "delay", "energy", "failures")
-    _surveys = True
+    columns = ("weight", "delay", "energy", "failures")
+    triesAllFirst = True
 
-    def _choose(self, offer: Offer, rows: Array) -> Array:
-        weights, delays, energies, failures, queues = (self._table[name][rows] for name in (*self._columns, "queue"))
+    def choose(self, offer: Offer, rows: Array) -> Array:
+        weights, delays, energies, failures, queues = (self.table[name][rows] for name in (*self.columns, "queue"))
         usual = np.median(delays[weights > 0]) if weights.any() else offer.deadline
         repeats = np.maximum(failures - 1, 0)  # One failure is forgiven.
         known, tries = weights + repeats > 0, np.maximum(weights + repeats, _TINY)
@@ -40,8 +40,8 @@ class Paced(Policy):
             chosen = lowest(costs, offer.wanted)
         return chosen[np.argsort(delays[chosen], kind="stable")]
 
-    def _learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
-        weight, delay, energy, failures = (self._table[name] for name in self._columns)
+    def learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
+        weight, delay, energy, failures = (self.table[name] for name in self.columns)
         done = delays < offer.deadline
         failures *= _MEMORY
         failures[ran[~done]] += 1

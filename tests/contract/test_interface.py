@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from scipy import sparse
 
-from fregata_py.engine.session import is_connect
+from fregata_py.spark.session import is_connect
 from tests.frames import column, frame
 from tests.synthetic import blobs
 

@@ -7,7 +7,7 @@ from pyspark.sql import Window
 from pyspark.sql import functions as F
 from scipy import sparse
 
-from fregata_py._csr import OPEN_WIDTH
+from fregata_py.core.rows import OPEN_WIDTH
 from tests.contract.test_input import refused
 from tests.frames import frame, reordered, thinned
 from tests.synthetic import blobs

@@ -7,7 +7,7 @@ from pyspark.ml import Pipeline
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel
 
-from fregata_py.engine import store
+from fregata_py.storage import store
 from tests import processes
 from tests.contract.conftest import MEMBERS
 

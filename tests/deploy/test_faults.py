@@ -155,7 +155,9 @@ def test_fits_at_once_do_not_disturb_each_other(data):
 _SPECULATE = """
 import os, time, numpy as np
 from pyspark import TaskContext
-from tests.deploy.test_faults import ESTIMATORS, scores, tripped
+from tests.deploy.test_faults import ESTIMATORS
+from tests.deploy.test_faults import scores
+from tests.deploy.test_faults import tripped
 from tests.frames import frame
 from tests.synthetic import blobs
 data, folder = frame(spark, *blobs(1000, spread=2)), sys.argv[1]

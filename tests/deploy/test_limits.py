@@ -7,7 +7,7 @@ from pyspark.ml.linalg import Vectors
 
 from deepforest_spark import DeepForestClassifier, RandomDecisionTreesClassifier
 from fregata_py.classification import LogisticRegression
-from fregata_py.command.main import main
+from fregata_py.cli.main import main
 
 pytestmark = pytest.mark.slow
 

@@ -15,7 +15,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.classic]
 
 _LOAD = """
 import json, mlflow
-from tests.frames import column, frame
+from tests.frames import column
+from tests.frames import frame
 from tests.synthetic import blobs
 x = blobs(200, spread=3)[0]
 scores = [column(mlflow.spark.load_model(sys.argv[1], dfs_tmpdir=sys.argv[2]).transform(frame(spark, x)))]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from deepforest_spark import DeepForestClassifier
-from fregata_py.engine.session import is_connect
+from fregata_py.spark.session import is_connect
 from nodesel import PlacementError
 from tests.processes import ROOT
 

@@ -10,9 +10,9 @@ import pytest
 from pyspark.ml.linalg import Vectors
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
-from fregata_py.command.arguments import build_parser
-from fregata_py.command.main import FREGATA, main
-from fregata_py.command.session import settings
+from fregata_py.cli.arguments import build_parser
+from fregata_py.cli.main import FREGATA, main
+from fregata_py.cli.session import settings
 
 LIBSVM = "-1 0:1 2:1\n+1 1:1 2:1\n" * 20
 
@@ -104,7 +104,7 @@ def test_parquet_vectors_give_a_folder_of_predictions(spark, fregata, tmp_path):
 )
 def test_a_mistake_is_one_line_before_spark_starts(fregata, tmp_path, monkeypatch, line, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fregata_py.command.runner.session", None)
+    monkeypatch.setattr("fregata_py.cli.runner.session", None)
     for folder in ("model/metadata", "papers"):
         (tmp_path / folder).mkdir(parents=True)
     for file in ("data", "papers/thesis"):

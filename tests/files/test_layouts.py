@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fregata_py._errors import InputError
+from fregata_py.core.errors import InputError
 from fregata_py.readers.cells import to_numbers
 from fregata_py.readers.delimited import columns, split
 from fregata_py.readers.lines import BLOCK, FILE, LINE

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyspark.ml.linalg import Vectors
 
-from fregata_py._csr import OPEN_WIDTH
-from fregata_py._errors import InputError
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import OPEN_WIDTH
 from fregata_py.io import read_libsvm
 from fregata_py.readers import lines
 from fregata_py.readers.libsvm import recognise

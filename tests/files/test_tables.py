@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fregata_py._errors import InputError
+from fregata_py.core.errors import InputError
 from fregata_py.readers.encoding import Encoding
 from fregata_py.readers.files import read_like, read_training
 from fregata_py.readers.learning import Choices

@@ -12,7 +12,7 @@ import pytest
 from deepforest_spark import DeepForestClassificationModel, DeepForestClassifier
 from deepforest_spark.cascade.backup import Backup
 from deepforest_spark.cascade.trainer import Cascade
-from fregata_py.engine import session
+from fregata_py.spark import session
 from tests import processes
 from tests.frames import frame
 from tests.synthetic import checkerboard

@@ -4,15 +4,15 @@ import pytest
 from pyspark.sql import functions as F
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor
-from deepforest_spark.cascade import jobs
-from deepforest_spark.cascade.blocks import Block
-from deepforest_spark.cascade.parts import Part
+from deepforest_spark.blocks import jobs
+from deepforest_spark.blocks.block import Block
+from deepforest_spark.blocks.parts import Part
 from deepforest_spark.cascade.trainer import Cascade
-from deepforest_spark.command import main
+from deepforest_spark.cli import main
 from deepforest_spark.trees.copies import bin_hashes
-from deepforest_spark.trees.recipe import RANDOM, Recipe
+from deepforest_spark.trees.spec import RANDOM, LayerSpec
 from tests.frames import column, frame, reordered
-from tests.gsa.helpers import rows
+from tests.solver.helpers import rows
 from tests.synthetic import blobs, checkerboard
 
 
@@ -52,7 +52,7 @@ def test_a_class_vector_is_the_whole_layers_less_the_trees_that_saw_the_row_or_a
     x[:20] = x[-20:]
     stack = estimator.fit(frame(spark, x, y))._scorer
     twins = bin_hashes(stack.bins.apply(rows(x[:20])), 6)
-    trees, recipe = stack.layers[0][0].trees(), Recipe((RANDOM,), 12, 3, 2, None, 120, 3, 0)
+    trees, spec = stack.layers[0][0].trees(), LayerSpec((RANDOM,), 12, 3, 2, None, 120, 3, 0)
     numbers = [turn * 3 + block for block in range(3) for turn in range(4)]
     for index in range(3):
         bins = Block.read([part for part in inputs[-1] if part.block == index], 9, 3).bins
@@ -60,7 +60,7 @@ def test_a_class_vector_is_the_whole_layers_less_the_trees_that_saw_the_row_or_a
         copied = np.isin(keys, twins)
         sums, voters = np.zeros((len(bins), 3), np.int64), 0
         for number, tree in zip(numbers, trees, strict=True):
-            unseen = recipe.left_out(1, 0, number, keys) | ((number % 3 != index) & ~copied)
+            unseen = spec.left_out(1, 0, number, keys) | ((number % 3 != index) & ~copied)
             sums, voters = sums + tree.votes(bins, 3) * unseen[:, None], voters + unseen
         assert copied.any() and (voters[copied] == 6).all() and (voters[~copied] >= 8).all()
         assert np.array_equal(bins[:, 6:], stack.targets.class_vectors(sums, voters))

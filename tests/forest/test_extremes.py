@@ -12,7 +12,7 @@ from deepforest_spark.trees.extremes import LabelSketch, Tails
 from deepforest_spark.trees.targets import Targets
 from tests.forest.test_honesty import imbalanced, oversampled
 from tests.forest.test_trees import binned
-from tests.gsa.helpers import rows
+from tests.solver.helpers import rows
 
 seeds = st.integers(0, 2**32)
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor, RandomDecisionTreesRegressor
-from deepforest_spark.cascade import survey
+from deepforest_spark.blocks import survey
 from tests.frames import frame
 
 pytestmark = pytest.mark.slow

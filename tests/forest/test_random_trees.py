@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from deepforest_spark import RandomDecisionTreesClassifier, RandomDecisionTreesRegressor, random_trees
-from deepforest_spark.trees.counted import Frame, Sample
-from deepforest_spark.trees.grow import Rule
-from fregata_py._csr import Examples
+from deepforest_spark.counting.trees import RowSample, TreeShapes
+from deepforest_spark.trees.grow import SplitRule
+from fregata_py.core.rows import Examples
 from tests.frames import frame
-from tests.gsa.helpers import rows
+from tests.solver.helpers import rows
 from tests.synthetic import blobs
 
 
@@ -29,7 +29,7 @@ def test_a_leaf_holds_the_weighted_mean_of_its_rows(classes):
     x, y = blobs(500, 3, spread=2)
     weights, y = np.random.default_rng(0).random(500), y if classes else 1e3 * y + x[:, 0]
     examples = Examples(rows(x), y, weights)
-    trees = Frame.grown(Sample.of([examples], 100, 0), 6, classes, 5, Rule(1, False, 4), 0)
+    trees = TreeShapes.grown(RowSample.of([examples], 100, 0), 6, classes, 5, SplitRule(1, False, 4), 0)
     stack = trees.filled([trees.count([examples.slice(a, b)], 500) for a, b in ((0, 123), (123, 500))])
     wanted, expected = np.eye(3)[y.astype(int)] if classes else y[:, None], 0
     for tree in trees.trees.trees():

@@ -3,7 +3,7 @@ import pytest
 from pyspark.ml import Pipeline, PipelineModel
 
 from deepforest_spark import DeepForestClassifier, MultiGrainedScanner
-from deepforest_spark.trees.windows import Grain
+from deepforest_spark.scanning.windows import Grain
 from tests.frames import column, frame
 
 

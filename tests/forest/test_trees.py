@@ -11,9 +11,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from deepforest_spark.trees.bins import MISSING, Bins
 from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import WHOLE_VOTE, Forest
-from deepforest_spark.trees.grow import Rule, Table
-from deepforest_spark.trees.recipe import RANDOM, Recipe
-from tests.gsa.helpers import rows
+from deepforest_spark.trees.grow import BinnedRows, SplitRule
+from deepforest_spark.trees.spec import RANDOM, LayerSpec
+from tests.solver.helpers import rows
 from tests.synthetic import blobs
 
 seeds = st.integers(0, 2**32)
@@ -25,7 +25,7 @@ def binned(x):
 
 def grow(bins, y, outputs, rule, weights=None, seed=0):
     weights = np.ones(len(y)) if weights is None else weights
-    return Table(bins, y, outputs).grow(weights, rule, seed, np.zeros(bins.shape[1]))
+    return BinnedRows(bins, y, outputs).grow(weights, rule, seed, np.zeros(bins.shape[1]))
 
 
 def slow_votes(tree, row, outputs):
@@ -59,7 +59,7 @@ def test_a_tree_that_tries_every_feature_is_scikit_learns(size, classes):
     bins, weights = binned(x), np.random.default_rng(0).uniform(0.5, 2, size)
     y = np.rint(1e6 * (x[:, 0] * x[:, 1] + y + 100)) if classes == 1 else y % classes
     depth = 2 if size < 100 else 4
-    ours = grow(bins, y, classes, Rule(1000, True, depth, sample=size), weights).votes(bins, classes)
+    ours = grow(bins, y, classes, SplitRule(1000, True, depth, sample=size), weights).votes(bins, classes)
     if classes == 1:
         assert ours[:, 0] == pytest.approx(DecisionTreeRegressor(max_depth=depth).fit(bins, y, weights).predict(bins))
     else:
@@ -71,7 +71,7 @@ def test_a_tree_that_tries_every_feature_is_scikit_learns(size, classes):
 def test_a_forest_is_as_accurate_as_scikit_learns(search, peer):
     x, y = load_digits(return_X_y=True)
     bins = binned(x)
-    forest = Forest.concat([grow(bins[::2].copy(), y[::2], 10, Rule(8, search), seed=seed) for seed in range(100)])
+    forest = Forest.concat([grow(bins[::2].copy(), y[::2], 10, SplitRule(8, search), seed=seed) for seed in range(100)])
     theirs = peer(random_state=0).fit(x[::2], y[::2]).score(x[1::2], y[1::2])
     assert np.mean(forest.votes(bins[1::2].copy(), 10).argmax(axis=1) == y[1::2]) > theirs - 0.01
 
@@ -79,7 +79,7 @@ def test_a_forest_is_as_accurate_as_scikit_learns(search, peer):
 def test_a_regression_forest_is_as_accurate_as_scikit_learns():
     x, y = load_diabetes(return_X_y=True)
     bins = binned(x)
-    forest = Forest.concat([grow(bins[::2].copy(), y[::2], 1, Rule(4, True), seed=seed) for seed in range(100)])
+    forest = Forest.concat([grow(bins[::2].copy(), y[::2], 1, SplitRule(4, True), seed=seed) for seed in range(100)])
     theirs = RandomForestRegressor(random_state=0).fit(x[::2], y[::2]).predict(x[1::2])
     assert np.std(forest.votes(bins[1::2].copy(), 1)[:, 0] / 100 - y[1::2]) < 1.03 * np.std(theirs - y[1::2])
 
@@ -90,7 +90,7 @@ def test_missing_values_go_where_they_belong(like):
     y = (x[:, 0] > 0) * 1.0
     x[:100], y[:100] = np.nan, {"low": 0, "high": 1, "neither": 2}[like]
     bins = binned(x)
-    forest = Forest.concat([grow(bins, y, 3, Rule(1, True, 2), seed=seed) for seed in range(10)])
+    forest = Forest.concat([grow(bins, y, 3, SplitRule(1, True, 2), seed=seed) for seed in range(10)])
     assert np.mean(forest.votes(bins, 3).argmax(axis=1) == y) > 0.99
 
 
@@ -100,7 +100,7 @@ def test_any_tree_is_sound_in_budget_and_votes_as_it_is_written(seed, outputs, s
     size, width = rng.integers(1, 300), rng.integers(1, 6)
     bins = rng.choice([*rng.integers(0, 256, rng.integers(1, 40)), 0, 254, 255], (size, width)).astype("u1")
     y, weights = rng.integers(0, max(outputs, 1000 * (outputs == 1)), size), 10 ** rng.uniform(-9, 2, size)
-    tree = grow(bins, y, outputs, Rule(2, search, depth, 2, most_bytes, 32), weights, seed)
+    tree = grow(bins, y, outputs, SplitRule(2, search, depth, 2, most_bytes, 32), weights, seed)
     Forest.checked(tree.arrays(), width, outputs)
     assert tree.nbytes <= most_bytes
     others = rng.integers(0, 256, (30, width), np.uint8)
@@ -114,14 +114,14 @@ def test_a_full_tree_fits_distinct_rows_exactly(seed, search):
     rng = np.random.default_rng(seed)
     bins = rng.permutation(np.unique(rng.choice(np.array([0, 1, 254, 255], "u1"), (200, 5)), axis=0))
     y = rng.integers(0, 4, len(bins))
-    assert np.array_equal(grow(bins, y, 4, Rule(1, search, sample=16), seed=seed).votes(bins, 4).argmax(axis=1), y)
+    assert np.array_equal(grow(bins, y, 4, SplitRule(1, search, sample=16), seed=seed).votes(bins, 4).argmax(axis=1), y)
 
 
 @given(seeds)
 def test_a_damaged_forest_is_refused_or_safe(seed):
     x, y = blobs(60, 3, spread=3)
     bins, rng = binned(x), np.random.default_rng(seed)
-    arrays = grow(bins, y, 3, Rule(2, True, 3)).arrays()
+    arrays = grow(bins, y, 3, SplitRule(2, True, 3)).arrays()
     flat = arrays[rng.choice(list(arrays))].reshape(-1)
     flat[rng.integers(len(flat))] = rng.choice([-1, 0, 1, 50, 1 << 30, -(1 << 30), rng.integers(-9999, 9999)])
     try:
@@ -133,15 +133,17 @@ def test_a_damaged_forest_is_refused_or_safe(seed):
 
 
 def test_each_row_is_left_out_by_its_share_of_trees():
-    recipe = Recipe((RANDOM,), 24, 2, 4, None, 9, 2, 0)
-    counts = np.array([recipe.sample(1, 0, tree, Groups.apart(1000))[0] for tree in range(24)])
+    spec = LayerSpec((RANDOM,), 24, 2, 4, None, 9, 2, 0)
+    counts = np.array([spec.sample(1, 0, tree, Groups.apart(1000))[0] for tree in range(24)])
     assert ((counts == 0).sum(axis=0) == 6).all() and (abs(counts.mean(axis=1) - 0.75) < 0.05).all()
     assert len(np.unique(counts, axis=0)) == 24
 
 
 def test_copies_share_a_fold():
     bins = np.tile(binned(blobs(500)[0]), (2, 1))
-    counts = Recipe((RANDOM,), 4, 1, 4, None, 9, 2, 0).sample(1, 0, 0, Groups.of(bins, 6, np.arange(1000) // 500, 4))[0]
+    counts = LayerSpec((RANDOM,), 4, 1, 4, None, 9, 2, 0).sample(
+        1, 0, 0, Groups.of(bins, 6, np.arange(1000) // 500, 4)
+    )[0]
     assert np.array_equal(counts[:500], counts[500:]) and 0.75 < counts.mean() < 0.85
 
 
@@ -149,14 +151,14 @@ def test_copies_share_a_fold():
 def test_no_split_goes_against_a_class_vector(outputs):
     y = np.random.default_rng(0).integers(0, 2, 200)
     votes = (100 * np.column_stack([1 - y, y])[:, -outputs:]).astype("u1")
-    rule = Rule(2, True, first_vector=0)
+    rule = SplitRule(2, True, first_vector=0)
     assert [len(grow(bins, y, outputs, rule).nodes) for bins in (votes, 100 - votes)] == [3, 1]
 
 
 def test_little_bootstraps_share_a_subsample_and_weigh_as_the_block():
-    recipe = Recipe((RANDOM, RANDOM), 30, 1, 3, 0.7, 9, 2, 0)
+    spec = LayerSpec((RANDOM, RANDOM), 30, 1, 3, 0.7, 9, 2, 0)
     first, second = (
-        np.array([recipe.sample(1, forest, tree, Groups.apart(10_000))[0] for tree in range(30)]) for forest in (0, 1)
+        np.array([spec.sample(1, forest, tree, Groups.apart(10_000))[0] for tree in range(30)]) for forest in (0, 1)
     )
     assert (first.sum(axis=1) == 10_000).all()
     assert first.any(axis=0).sum() == round(10_000**0.7)

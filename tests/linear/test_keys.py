@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 
 from deepforest_spark import RandomDecisionTreesClassifier
 from fregata_py.classification import LogisticRegression, LogisticRegressionModel
-from fregata_py.engine import session
+from fregata_py.spark import jvm
 from tests.contract.test_input import refused
 from tests.contract.test_width import wide
 from tests.frames import column, frame
@@ -59,7 +59,7 @@ def test_ids_and_tokens_give_the_model_of_vectors(data, form, tmp_path):
 @pytest.mark.parametrize("packed", [True, False])
 def test_repeats_add_up_and_nulls_are_named(spark, monkeypatch, packed):
     if not packed:
-        monkeypatch.setattr(session, "packed", lambda *_: None)
+        monkeypatch.setattr(jvm, "packed", lambda *_: None)
 
     def fit(expression):
         rows = spark.range(60, numPartitions=1).selectExpr("id % 2 as label", f"{expression} as features")

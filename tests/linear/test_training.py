@@ -8,10 +8,10 @@ from pyspark.sql import functions as F
 
 from fregata_py import rdd
 from fregata_py.classification import LogisticRegression, LogisticRegressionModel
-from fregata_py.engine.source import FrameSource, Source
 from fregata_py.regression import LinearRegression
+from fregata_py.spark.source import FrameSource, Source
 from tests.frames import frame
-from tests.gsa.test_published import slow_gsa
+from tests.solver.test_published import slow_gsa
 from tests.synthetic import blobs, by_site, logistic
 
 
@@ -42,7 +42,9 @@ def test_a_pass_trusts_neither_the_order_nor_the_partitions_of_the_label_scan(sp
     order = np.argsort(y)
     mixed = LogisticRegression().fit(frame(spark, x, y)).summary
     monkeypatch.setattr(
-        Source, "census", lambda self, numeric, real=Source.census: replace(real(self, numeric), runs=0, partitions=9)
+        Source,
+        "label_counts",
+        lambda self, numeric, real=Source.label_counts: replace(real(self, numeric), runs=0, partitions=9),
     )
     summary = LogisticRegression().fit(frame(spark, x[order], y[order])).summary
     assert "labels come in runs" in summary.steps[-1].purpose and summary.logLoss < 1.01 * mixed.logLoss

@@ -6,15 +6,15 @@ import inspect
 import re
 from pathlib import Path
 
-from deepforest_spark.command import DEEP_FOREST
-from deepforest_spark.params import CascadeSummary
+from deepforest_spark.cli import DEEP_FOREST
+from deepforest_spark.estimators import CascadeSummary
 from deepforest_spark.random_trees import RandomTreesSummary
+from fregata_py import cli
 from fregata_py.audience.report import LookalikeSummary
-from fregata_py.command.arguments import build_parser
-from fregata_py.command.main import FREGATA
-from fregata_py.engine.evaluation import Evaluation, RegressionEvaluation
+from fregata_py.cli.arguments import build_parser
+from fregata_py.cli.main import FREGATA
 from fregata_py.linear.params import LinearSummary
-from nodesel import command
+from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
 
 PINNED = Path(__file__).with_name("api.txt")
 PAGE = Path(__file__).parents[2] / "docs/api.md"
@@ -80,7 +80,7 @@ def promises():
             yield from of(f"{module}.{name}", value if module != "Results" else None)
             for member, each in members(value).items() if inspect.isclass(value) else ():
                 yield from of(f"{module}.{name}.{member}", each)
-    for parser in build_parser(FREGATA), build_parser(DEEP_FOREST), command._parser():
+    for parser in build_parser(FREGATA), build_parser(DEEP_FOREST), cli._parser():
         for action in next(each.choices for each in parser._actions if each.choices).values():
             yield from (f"{action.prog} {flag}" for each in action._actions for flag in each.option_strings)
 

@@ -19,7 +19,7 @@ from pyspark.sql import functions as F
 import deepforest_spark as forests
 from deepforest_spark.cascade.backup import Backup
 from fregata_py import classification, feature, lookalike, regression
-from fregata_py.command.main import main
+from fregata_py.cli.main import main
 from nodesel import PowerModel, Scheduler
 from tests.conftest import SETTINGS
 from tests.frames import column

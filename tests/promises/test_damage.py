@@ -12,12 +12,13 @@ import shutil
 import numpy as np
 import pytest
 
-from deepforest_spark.cascade import jobs, parts
-from deepforest_spark.cascade.blocks import Block
-from fregata_py.engine import generations, persistence, store
-from tests.gsa.helpers import rows
+from deepforest_spark.blocks import jobs, parts
+from deepforest_spark.blocks.block import Block
+from fregata_py.ml import persistence
+from fregata_py.storage import generations, store
 from tests.promises import stored
 from tests.promises.test_stored import SETS, expected_in
+from tests.solver.helpers import rows
 
 TRIES = int(os.environ.get("FUZZ_TRIES", 150))
 ODD = [None, -1, 0, 1, 3, 2**31, 2**70, 0.5, float("nan"), float("inf"), "", "x", "../..", [], [[]], {}, True]

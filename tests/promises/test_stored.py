@@ -12,7 +12,7 @@ import pyspark
 import pytest
 
 from deepforest_spark import DeepForestClassifier
-from fregata_py.command.main import main
+from fregata_py.cli.main import main
 from nodesel import Scheduler
 from tests.frames import column
 from tests.promises import stored

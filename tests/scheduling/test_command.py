@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from nodesel.command import main
+from nodesel.cli import main
 
 CLEAN = "node,delay,sigma,failure,budget,power\n" + "".join(
     f"n{at},{2 + at / 2},0.15,0.01,{300.5 + at},{9.25 - at}\n" for at in range(8)

@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 from deepforest_spark import DeepForestClassifier
 from fregata_py import rdd, swarm
 from fregata_py.classification import LogisticRegression, SoftmaxRegression
+from fregata_py.spark.scheduled import ScheduledTasks, ShardQueue
 from nodesel import SchedulingError
-from nodesel.shards import Dealer, Queue
 from tests.forest.test_backup import same
 from tests.frames import frame
 from tests.synthetic import blobs, checkerboard
@@ -80,13 +80,13 @@ def test_every_row_is_learnt_from(spark, scheduler):
 def test_a_shard_is_not_sent_back_to_a_node_that_failed_it(spark, scheduler):
     def work(index, rows):
         assert os.environ["NODESEL_NODE"] == "d"
-        return [list(rows)]
+        return list(rows)
 
     rows, done = spark.sparkContext.parallelize(range(3), 3), []
-    with Dealer(scheduler(policy="random", groupSize=1), spark) as dealer:
-        queue = Queue(rows)
+    with ScheduledTasks(scheduler(policy="random", groupSize=1), spark) as tasks:
+        queue = ShardQueue(rows)
         while queue:
-            done += dealer.deal(queue, rows, work)
+            done += tasks.next_shards(queue, work).values()
     assert sorted(done) == [[0], [1], [2]]
 
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodesel import PowerModel, Usage, meters, rapl
+from nodesel import PowerModel, Usage
+from nodesel.energy import meters, rapl
 
 TOP = 262_143_328_850
 ZONES = {
@@ -30,7 +31,7 @@ def powercap(root, microjoules):
 @pytest.mark.parametrize(("before", "after"), [(5, 2_000_005), (TOP - 1_500_000, 500_000)], ids=["plain", "wrapped"])
 def test_packages_and_memory_are_counted_once(tmp_path, before, after):
     powercap(tmp_path, before)
-    with rapl.Counter(str(tmp_path)) as counter:
+    with rapl.RaplCounter(str(tmp_path)) as counter:
         powercap(tmp_path, after)
     assert counter.joules == 3 * 2.0
 
@@ -38,7 +39,7 @@ def test_packages_and_memory_are_counted_once(tmp_path, before, after):
 def test_a_long_task_sees_every_wrap(tmp_path, monkeypatch):
     monkeypatch.setattr(rapl, "SAMPLE_SECONDS", 0.002)
     powercap(tmp_path, 0)
-    with rapl.Counter(str(tmp_path)) as counter:
+    with rapl.RaplCounter(str(tmp_path)) as counter:
         for step in range(1, 6):
             powercap(tmp_path, reading := step * (TOP // 5 * 3) % TOP)
             while counter._last != [reading] * 3:
@@ -47,11 +48,11 @@ def test_a_long_task_sees_every_wrap(tmp_path, monkeypatch):
 
 
 def test_counters_that_cannot_be_read_give_no_figure(tmp_path):
-    with rapl.Counter(str(tmp_path)) as absent:
+    with rapl.RaplCounter(str(tmp_path)) as absent:
         powercap(tmp_path, 0)
-    with rapl.Counter(str(tmp_path)) as vanished:
+    with rapl.RaplCounter(str(tmp_path)) as vanished:
         (tmp_path / "intel-rapl:1/energy_uj").unlink()
-    with rapl.Counter(str(tmp_path)) as unreadable:
+    with rapl.RaplCounter(str(tmp_path)) as unreadable:
         pass
     assert absent.joules is vanished.joules is unreadable.joules is None
 

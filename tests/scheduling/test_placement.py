@@ -113,7 +113,8 @@ _CONNECT = """
 import sys, time
 from pyspark.sql import SparkSession
 from fregata_py.classification import LogisticRegression
-from nodesel import PlacementError, Scheduler
+from nodesel import PlacementError
+from nodesel import Scheduler
 from tests.cluster import wait_until
 from tests.scheduling.test_placement import whereabouts
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodesel import population
 from nodesel.history import by_round
 from nodesel.planner import POLICIES, Planner
 from nodesel.policies import CsUcbQ, Eans, Observation, Offer, Paced, Random
-from nodesel.simulator import Job, simulate
+from nodesel.simulation import population
+from nodesel.simulation.simulator import Workload, simulate
 
 
 def offer(nodes, turn, budget=1e6, rounds=50, models=1, size=1, **more):
@@ -110,17 +110,20 @@ def test_a_policy_cannot_get_past_the_guard():
 def test_paced_has_no_units():
     nodes = population.synthetic(3)
     scaled = replace(nodes, delay=nodes.delay / 64, budget=nodes.budget * 16, power=nodes.power * 1024)
-    one, other = simulate(nodes, Paced(), Job(), 0, True), simulate(scaled, Paced(), Job(deadline=12 / 64), 0, True)
+    one, other = (
+        simulate(nodes, Paced(), Workload(), 0, True),
+        simulate(scaled, Paced(), Workload(deadline=12 / 64), 0, True),
+    )
     assert [run.node for run in one.history] == [run.node for run in other.history]
 
 
 def test_paced_beats_random_within_the_budgets():
-    paced, random = (simulate(population.synthetic(0), kind(), Job(), 0, True) for kind in (Paced, Random))
+    paced, random = (simulate(population.synthetic(0), kind(), Workload(), 0, True) for kind in (Paced, Random))
     assert paced.delay < 0.9 * random.delay and paced.breaches == 0 and paced.short_rounds <= 4
 
 
 def test_a_larger_v_buys_less_delay_with_more_energy():
-    low, high = (simulate(population.synthetic(0), Eans(V), Job(), 0, False) for V in (10, 1000))
+    low, high = (simulate(population.synthetic(0), Eans(V), Workload(), 0, False) for V in (10, 1000))
     assert high.delay < low.delay and high.energy > low.energy
 
 
@@ -128,7 +131,7 @@ def test_a_larger_v_buys_less_delay_with_more_energy():
 def test_the_guard_holds_and_groups_are_apart(name, seed, models, size, share):
     nodes = population.synthetic(seed, 9)
     nodes = replace(nodes, budget=nodes.budget * share, failure=nodes.failure * 30)
-    outcome = simulate(nodes, POLICIES[name](seed=seed), Job(25, models, size), seed, guard=True)
+    outcome = simulate(nodes, POLICIES[name](seed=seed), Workload(25, models, size), seed, guard=True)
     for node, budget in zip(nodes.nodes, nodes.budget, strict=True):
         assert sum(run.energy for run in outcome.history if run.node == node) <= budget
     for turn, runs in by_round(outcome.history).items():
@@ -140,7 +143,7 @@ def test_bad_readings_and_sizes_are_named():
     with pytest.raises(ValueError, match="The energy of node 'a' is nan"):
         Paced().update(offer("ab", 1), [Observation("a", 1.0, math.nan)])
     with pytest.raises(ValueError, match=r"K = 6 .* N = 5"):
-        simulate(population.synthetic(0, 5), Paced(), Job(), 0, True)
+        simulate(population.synthetic(0, 5), Paced(), Workload(), 0, True)
 
 
 def test_nothing_but_placement_needs_pyspark():

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fregata_py.classification import LogisticRegression
-from fregata_py.engine.session import is_connect
+from fregata_py.spark.session import is_connect
 from nodesel import CustomMeter, PlacementError, PowerModel, Scheduler, ShortageError
 from nodesel.policies import Eans
 from tests.cluster import wait_until

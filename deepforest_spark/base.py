@@ -1,0 +1,80 @@
+"""What every forest's estimator and model share."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NoReturn
+
+from deepforest_spark.blocks.plan import MAX_BLOCKS
+from deepforest_spark.trees.stack import LayerStack
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import KINDS
+from fregata_py.core.rows import Array, Arrays
+from fregata_py.ml.classifier import ClassifierModel, checked_classes
+from fregata_py.ml.estimator import SparkEstimator
+from fregata_py.ml.model import FittedModel
+from fregata_py.ml.params import LearnerParams, Option, between
+from fregata_py.ml.summary import Summary
+from fregata_py.spark.progress import Progress
+from fregata_py.spark.source import Source
+from fregata_py.spark.training import TrainingData
+
+
+class BlockParams(LearnerParams):
+    """Of the forests that train on RSP blocks."""
+
+    maxDepth = Option(int, 120, "The most splits from a root to a leaf.", between(0, 10_000))
+    minInstancesToSplit = Option(
+        int, None, "A node with fewer rows is a leaf. Unset, it follows the rows and their noise.", between(2)
+    )
+    numBlocks = Option(int, None, "RSP blocks. Unset: as few as fit maxBlockMemory.", between(1, MAX_BLOCKS))
+    maxBlockMemory = Option(int, 768, "A training task's memory beyond its interpreter's, in MB.", between(16))
+    maxModelSize = Option(int, 512, "The most that the trees may take, in MB.", between(1, 1900))
+
+
+class ForestEstimator(SparkEstimator):
+    def _start(self, source: Source, progress: Progress, scheduled: Any) -> tuple[TrainingData, Any]:
+        if source.keys:
+            raise InputError(
+                f"Column {source.names.features!r} holds {KINDS[source.keys]}, but a forest needs positions. "
+                "If its items are values, cast it to array<double>. Otherwise hash them, or use a linear model."
+            )
+        data, model = super()._start(source, progress, scheduled)
+        if not data.width:
+            raise InputError(f"Column {source.names.features!r} has no features. Check what builds it.")
+        return data, model
+
+
+class ForestModel(FittedModel):
+    _takes_missing = True
+    _classes: Array
+    _summary_class: type[Summary]
+
+    def toLocal(self) -> Any:
+        """A fitted scikit-learn estimator of `deepforest_spark.local` that predicts the same, with no Spark."""
+        from deepforest_spark import local
+
+        return self._as_local(
+            local.ForestClassifier() if isinstance(self, ClassifierModel) else local.ForestRegressor()
+        )
+
+    def toMLlib(self, path: str | os.PathLike[str] | None = None) -> NoReturn:
+        """Always refused: only linear models have a twin in MLlib."""
+        raise InputError(
+            "MLlib's trees have no rule for missing values and no layers, so they cannot hold this model. "
+            "Use transform, or toLocal()."
+        )
+
+    def _stored(self) -> tuple[dict[str, Any], Arrays]:
+        facts, arrays = self._scorer.stored()
+        return facts | {"classes": getattr(self, "classes", None), "summary": self._summary._to_json()}, arrays
+
+    def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
+        stack, outputs = LayerStack.checked(facts, arrays), 1
+        if isinstance(self, ClassifierModel):
+            self._classes = checked_classes(facts["classes"])
+            outputs = len(self._classes)
+        if not stack.layers or stack.targets.outputs != outputs:
+            raise ValueError("the layers do not match the classes")
+        self._maybe_scorer, self._width = stack, stack.bins.width
+        self._summary = self._summary_class._from_json(facts["summary"])

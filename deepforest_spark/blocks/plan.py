@@ -1,0 +1,62 @@
+"""How a fit is cut into blocks and tasks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from deepforest_spark.trees.flat import MAX_WIDTH
+from fregata_py.core.errors import InputError
+
+MAX_BLOCKS = 65_536
+_FEWEST_ROWS = 1000  # Smaller blocks make poor trees, so they are not chosen unasked.
+GROWING_BYTES = 96  # For each row and thread.
+_ROWS_A_TASK, _BLIND_TASKS = 2000, 8  # Where the slots cannot be read.
+
+
+def readable(size: float) -> str:
+    return f"{size / 2**30:,.1f} GB" if size >= 2**30 else f"{size / 2**20:,.1f} MB"
+
+
+def count_blocks(rows: int, width: int, spare: int, outputs: int, threads: int, budget: int, asked: int | None) -> int:
+    """As few blocks as fit. Half of a task's budget is for its rows; the rest is for trees and buffers."""
+    row_bytes = 2 * (width + spare) + 16 * (outputs + 3) + GROWING_BYTES * threads
+    needed = math.ceil(rows * row_bytes / (budget / 2))
+    size = math.ceil(rows / asked) if asked else min(rows, _FEWEST_ROWS)
+    if width + spare > MAX_WIDTH:
+        mend = f"and the limit is {MAX_WIDTH:,} features. Hash or select fewer, or use a linear model"
+    elif size * row_bytes > budget / 2:
+        other = f"set numBlocks to {needed:,} or more" if asked and needed <= rows else "use fewer features"
+        mend = f"which is over maxBlockMemory ({readable(budget)}). Raise that, or {other}"
+    else:
+        return min(asked or needed, rows)
+    raise InputError(
+        f"With {width:,} features, a block of {size:,} rows needs about {readable(2 * size * row_bytes)}, {mend}."
+    )
+
+
+@dataclass(frozen=True)
+class BlockPlan:
+    blocks: int
+    copies: int
+    """Tasks for each block."""
+    subforests: int
+    """For each forest and block."""
+    threads: int
+
+    @staticmethod
+    def of(rows: int, blocks: int, forests: int, runs: int, slots: int | None, threads: int) -> BlockPlan:
+        """Fill the slots. `runs` is the most sub-forests that a forest's trees on one block can be cut into."""
+        copies = max(1, (slots or min(math.ceil(rows / _ROWS_A_TASK), _BLIND_TASKS)) // blocks)
+        subforests = min(copies, runs)
+        return BlockPlan(blocks, min(copies, forests * subforests), subforests, threads)
+
+    def dealt(self, copy: int, forests: int) -> list[tuple[int, int]]:
+        """The (forest, sub-forest) pairs of a block's copy."""
+        return [divmod(at, self.subforests) for at in range(copy, forests * self.subforests, self.copies)]
+
+    def share(self, count: int, subforest: int) -> list[int]:
+        """A sub-forest's run of `count` things."""
+        return np.array_split(np.arange(count), self.subforests)[subforest].tolist()

@@ -1,0 +1,1 @@
+"""Random decision trees: shapes that ignore the labels, and the tasks that count their leaves."""

@@ -1,0 +1,148 @@
+"""Random decision trees: a structure that ignores the labels, and leaves that are counted in integers.
+
+Integer sums do not depend on their order, and the sample is chosen by the rows' hashes, so neither do the trees.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from deepforest_spark.trees.bins import Bins
+from deepforest_spark.trees.extremes import LabelSketch
+from deepforest_spark.trees.flat import Forest
+from deepforest_spark.trees.grow import BinnedRows, SplitRule
+from deepforest_spark.trees.stack import LayerStack
+from deepforest_spark.trees.targets import Targets
+from fregata_py.core.hashing import mixed
+from fregata_py.core.jit import kernel
+from fregata_py.core.rows import Array, Csr, Examples, offsets
+
+_LIMB = 21  # A regressor's 42-bit targets are summed in two halves, which leaves 41 bits for the weights.
+_WHOLE = 1 << 30
+_TABLE_BYTES = 8 << 20
+_MOST_HELD = 256
+
+
+def _hashes(rows: Csr, seed: int) -> Array:
+    values = np.where(np.isnan(rows.values), np.nan, rows.values).astype(np.float64)  # NaN has many spellings.
+    words = mixed(mixed(rows.indices.astype(np.uint64)) + values.view(np.uint64))
+    return mixed(np.diff(offsets(words.view(np.int64))[rows.indptr]).view(np.uint64) + np.uint64(seed % 2**64))
+
+
+@dataclass(frozen=True)
+class RowSample:
+    """The distinct rows with the lowest hashes, how often each occurs, and a sketch of all the labels."""
+
+    hashes: Array
+    rows: Csr
+    counts: Array
+    labels: LabelSketch
+
+    @staticmethod
+    def of(batches: Iterable[Examples], size: int, seed: int) -> RowSample | None:
+        def whole(batch: Examples) -> RowSample:
+            hashes = _hashes(batch.rows, seed)
+            return RowSample(hashes, batch.rows, np.ones(len(batch), np.int64), LabelSketch.of(batch.targets, hashes))
+
+        return RowSample.merged(size, map(whole, filter(len, batches)))
+
+    @staticmethod
+    def merged(size: int, parts: Iterable[RowSample | None]) -> RowSample | None:
+        held: list[RowSample] = []
+        bar = np.iinfo(np.uint64).max
+        for part in filter(None, parts):
+            at = np.flatnonzero(part.hashes <= np.uint64(bar))
+            held.append(RowSample(part.hashes[at], part.rows.take(at), part.counts[at], part.labels))
+            if sum(len(each.hashes) for each in held) > 1.5 * size or len(held) > _MOST_HELD:
+                held = [_lowest(held, size)]
+                bar = held[0].hashes[-1] if len(held[0].hashes) == size else bar
+        return _lowest(held, size) if held else None
+
+
+def _lowest(parts: list[RowSample], size: int) -> RowSample:
+    hashes, at, owners = np.unique(np.concatenate([p.hashes for p in parts]), return_index=True, return_inverse=True)
+    counts = np.bincount(owners, np.concatenate([part.counts for part in parts]))[:size].astype(np.int64)
+    rows = Csr.concat([part.rows for part in parts]).take(at[:size])
+    return RowSample(hashes[:size], rows, counts, LabelSketch.merged(part.labels for part in parts))
+
+
+@dataclass(frozen=True)
+class TreeShapes:
+    """Trees whose leaves vote with their own numbers."""
+
+    bins: Bins
+    targets: Targets
+    trees: Forest
+
+    @staticmethod
+    def grown(sample: RowSample, width: int, classes: int, count: int, rule: SplitRule, seed: int) -> TreeShapes:
+        """`classes` is 0 for a regressor. Each distinct row is its own target, so only a lack of rows ends a branch."""
+        bins, seeds = Bins.of(sample.rows, width), np.random.default_rng(seed % 2**64)
+        # Copies count towards a split, as far as the table has room for them.
+        most = min(rule.min_split, max(2, _TABLE_BYTES // ((width + 100) * len(sample.rows))))
+        rows = np.repeat(np.arange(len(sample.rows)), np.minimum(sample.counts, most))
+        table, weights = BinnedRows(bins.apply(sample.rows)[rows], rows, 1), np.ones(len(rows))
+        grown = [table.grow(weights, rule, int(seeds.integers(1 << 63)), np.zeros(width)) for _ in range(count)]
+        trees = Forest.concat(grown)
+        trees.entries[:] = np.arange(len(trees.entries)) << 16
+        return TreeShapes(bins, Targets(classes) if classes else Targets.of_numbers(sample.labels), trees)
+
+    @property
+    def _slots(self) -> int:
+        return 3 if self.targets.outputs == 1 else self.targets.outputs
+
+    def blank(self) -> Array:
+        """For each leaf, the weight of each class; or the weight, and the two halves of the weighted targets."""
+        return np.zeros((len(self.trees.entries), self._slots), np.int64)
+
+    def count(self, batches: Iterable[Examples], all_rows: int) -> tuple[Array, Array]:
+        """The cells of `blank` that these rows fill, and their amounts. Weights must average at most 1."""
+        totals, unit, step = self.blank(), 1 << max(40 - all_rows.bit_length(), 0), 1 + _TABLE_BYTES // self.bins.width
+        for part in (
+            batch.slice(at, min(at + step, len(batch))) for batch in batches for at in range(0, len(batch), step)
+        ):
+            table, weights = self.bins.apply(part.rows), np.maximum(np.rint(part.weights * unit), 1).astype(np.int64)
+            slots, amounts = part.targets.astype(np.int64), weights[:, None]
+            if self.targets.outputs == 1:
+                steps, slots = self.targets.encode(part.targets).astype(np.int64), np.zeros(len(part), np.int64)
+                amounts = amounts * np.column_stack([np.ones_like(steps), steps >> _LIMB, steps % (1 << _LIMB)])
+            for tree in self.trees.trees():
+                _add(tree.votes(table, 1).ravel(), slots, amounts, totals)
+        cells = np.flatnonzero(totals)
+        return cells, totals.ravel()[cells]
+
+    def filled(self, counts: Iterable[tuple[Array, Array]]) -> LayerStack:
+        totals = self.blank()
+        for cells, amounts in counts:
+            totals.ravel()[cells] += amounts
+        if self.targets.outputs == 1:
+            means = totals[:, 1:] / np.maximum(totals[:, :1], 1)
+            leaves, outputs, amounts = (
+                np.arange(len(totals)),
+                np.zeros(1, int),
+                means[:, 0] * (1 << _LIMB) + means[:, 1],
+            )
+        else:
+            totals[~totals.any(axis=1)] = 1  # Only if the features changed between the two scans.
+            leaves, outputs = np.nonzero(totals)
+            amounts = _WHOLE * (totals[leaves, outputs] / totals.sum(axis=1)[leaves])
+        starts, nodes = offsets(np.bincount(leaves, minlength=len(totals))), self.trees.nodes.copy()
+        firsts = offsets(self.trees.sizes[:, 1])
+        is_leaf = nodes[:, 1] < 0
+        first = np.repeat(firsts[:-1], self.trees.sizes[:, 0])[is_leaf]
+        leaf = first + ~nodes[is_leaf, 1]
+        nodes[is_leaf] = np.column_stack([starts[leaf + 1] - starts[leaf], ~(starts[leaf] - starts[first])])
+        sizes = np.column_stack([self.trees.sizes[:, 0], np.diff(starts[firsts])])
+        return LayerStack(
+            self.bins, self.targets, [[Forest(sizes, nodes, np.rint(amounts).astype(np.int64) << 16 | outputs)]]
+        )
+
+
+@kernel
+def _add(leaves: Array, slots: Array, amounts: Array, totals: Array) -> None:
+    for row in range(len(leaves)):
+        for k in range(amounts.shape[1]):
+            totals[leaves[row], slots[row] + k] += amounts[row, k]

@@ -1,0 +1,1 @@
+"""Arrow batches to checked arrays, and back. It runs on the workers. No pyspark."""

@@ -1,0 +1,218 @@
+"""Labels and weights: checking them, and counting them before a fit reads any features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import mixed
+from fregata_py.core.moments import Moments
+from fregata_py.core.rows import LARGEST_LABEL, MAX_CLASSES, Array
+
+_COUNTED_ROWS = 1 << 16
+_RUN = 256  # The order of the rows is judged by the class counts in runs of this many.
+
+
+@dataclass(frozen=True)
+class ColumnNames:
+    """The user's column names, for messages."""
+
+    features: str
+    label: str = ""
+    weight: str = ""
+
+
+def read(batch: pa.RecordBatch, names: ColumnNames) -> tuple[Array, Array]:
+    """A batch's labels and weights, all finite."""
+    found = _finite(batch["label"], names.label)
+    if "weight" not in batch.schema.names:
+        return found, np.ones(len(found))
+    weights = _finite(batch["weight"], names.weight)
+    if (weights < 0).any():
+        raise InputError(f"Column {names.weight!r} has the weight {weights.min():g}. Weights must be 0 or more.")
+    return found, weights
+
+
+def _finite(column: pa.Array, name: str) -> Array:
+    values = column.to_numpy(zero_copy_only=False)
+    if not np.isfinite(values).all():
+        bad = values[~np.isfinite(values)][0]
+        what = "null" if column.null_count else "NaN" if np.isnan(bad) else bad
+        raise InputError(f"Column {name!r} has the value {what}. Drop those rows, or fill the value in.")
+    return values
+
+
+def positions(found: Array, classes: Array, names: ColumnNames) -> Array:
+    at = np.minimum(np.searchsorted(classes, found), len(classes) - 1)
+    unknown = found[classes[at] != found]
+    if len(unknown):
+        raise InputError(
+            f"Column {names.label!r} has the label {unknown[0]:g}, which is not among the model's classes "
+            f"({listed(classes)}). Use the labels of training."
+        )
+    return at
+
+
+def listed(classes: Iterable[float]) -> str:
+    texts = [f"{label:.0f}" for label in classes]
+    return ", ".join(texts if len(texts) <= 12 else [*texts[:10], "...", texts[-1]])
+
+
+@dataclass(frozen=True)
+class LabelCounts:
+    """What a scan of the labels shows. Labels that are numbers count as one class."""
+
+    classes: Array = field(default_factory=lambda: np.zeros(0))
+    counts: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """For each class: its rows."""
+    weights: Array = field(default_factory=lambda: np.zeros(0))
+    squared_weights: Array = field(default_factory=lambda: np.zeros(0))
+    run_squares: Array = field(default_factory=lambda: np.zeros(0))
+    """For each class, summed over the runs: its squared count by the run's length."""
+    runs: int = 0
+    partitions: int = 0
+    """Of this scan alone. Spark may cut the same rows otherwise for another query."""
+    filled_partitions: int = 0
+    moments: Moments = Moments()
+    """Of labels that are numbers."""
+    run_means: Moments = Moments()
+    """Of each run's mean label, weighing its length."""
+    within_runs: float = 0.0
+    """The labels' summed squared distances from their run's mean."""
+    checksum: int = 0
+    """The sum of a hash of each row's label and weight."""
+    width: int = 0
+    """The largest value of a `width` column, where the scan had one."""
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def shares(self) -> Array:
+        """Each class's share of the weight. Rounded, so that the order of summing leaves no trace."""
+        return (self.weights / self.weights.sum()).astype(np.float32).astype(np.float64)
+
+    @property
+    def weight_unit(self) -> float:
+        """The mean weight, by weight: dividing by it brings the rows that matter to about 1."""
+        return float(np.float32(self.squared_weights.sum() / self.weights.sum()))
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the labels vary along the rows by clearly more than chance: a chi-squared test on the runs."""
+        freedom, between = (self.runs - 1) * max(len(self.classes) - 1, 1), self.run_means.squares
+        if freedom < 1:
+            return False
+        explained = between / (between + self.within_runs) if between else (self.run_squares / self.counts).sum() - 1
+        statistic = self.rows * explained
+        return bool(statistic / freedom > 1.25 + 5 * np.sqrt(2 / freedom))
+
+
+class LabelCounter:
+    """Counts the labels of one partition, a batch at a time."""
+
+    def __init__(self, names: ColumnNames, numeric: bool) -> None:
+        self._names, self._numeric = names, numeric
+        self._total = LabelCounts(partitions=1)
+        self._held: list[Array] = []  # Spark's batches are too short to be worth a count each.
+        self._held_rows = self._width = 0
+
+    def add(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Gives the batch back."""
+        self._held.append(np.array(read(batch, self._names)))
+        self._held_rows += len(batch)
+        if batch.schema.get_field_index("width") >= 0:
+            self._width = int(batch["width"].to_numpy().max(initial=self._width))
+        if self._held_rows >= _COUNTED_ROWS:
+            self._count_held()
+        return batch
+
+    def label_counts(self) -> LabelCounts:
+        if self._held_rows:
+            self._count_held()
+        return replace(self._total, filled_partitions=int(self._total.rows > 0), width=self._width)
+
+    def _count_held(self) -> None:
+        parts = np.array_split(np.hstack(self._held), max(1, self._held_rows // _COUNTED_ROWS), axis=1)
+        self._total = add_label_counts([self._total, *(self._count(*part) for part in parts)], self._names)
+        self._held, self._held_rows = [], 0
+
+    def _count(self, found: Array, weights: Array) -> LabelCounts:
+        codes = found * (not self._numeric) + 0.0  # Adding 0 turns -0 into 0.
+        classes = np.unique(codes)
+        at = (codes == classes[-1]) * 1 if len(classes) == 2 else np.searchsorted(classes, codes)
+        odd = classes[(classes != np.round(classes)) | (np.abs(classes) >= 2**53)]
+        if len(odd):
+            raise InputError(
+                f"Column {self._names.label!r} has the label {odd[0]:g}, but classes must be whole numbers below "
+                "2**53. Round, bin or index the labels, or fit a regression (in a command, --regression)."
+            )
+        runs = np.arange(len(at)) // _RUN
+        cells, sizes = np.unique((runs * len(classes) + at).astype(np.int32), return_counts=True)
+        run_squares = np.bincount(cells % len(classes), sizes**2 / np.bincount(runs)[cells // len(classes)])
+        checksum = int(mixed(_rounded(found) << np.uint64(32) ^ _rounded(weights)).sum())
+        sums = np.bincount(at), np.bincount(at, weights), np.bincount(at, weights**2), run_squares
+        part = LabelCounts(classes, *sums, runs=-(-len(at) // _RUN), checksum=checksum)
+        return _with_moments(part, found, weights, runs, self._names) if self._numeric else part
+
+
+def _rounded(values: Array) -> Array:
+    """The leading half of each double's bits, since a column that Spark sums can differ in the last from run to run."""
+    return (values + 0.0).view(np.uint64) + np.uint64(1 << 31) >> np.uint64(32)
+
+
+def count_labels(batches: Iterable[pa.RecordBatch], names: ColumnNames, numeric: bool = False) -> LabelCounts:
+    counter = LabelCounter(names, numeric)
+    for batch in batches:
+        counter.add(batch)
+    return counter.label_counts()
+
+
+def _with_moments(
+    label_counts: LabelCounts, found: Array, weights: Array, runs: Array, names: ColumnNames
+) -> LabelCounts:
+    if np.abs(found).max(initial=0) > LARGEST_LABEL:
+        raise InputError(
+            f"Column {names.label!r} has the value {found[np.abs(found).argmax()]:g}, and the limit is "
+            f"±{LARGEST_LABEL:g}. Drop those rows, or scale the labels."
+        )
+    lengths = np.bincount(runs)
+    means = np.bincount(runs, found) / lengths
+    within = float(((found - means[runs]) ** 2).sum())
+    return replace(
+        label_counts, moments=Moments.of(found, weights), run_means=Moments.of(means, lengths), within_runs=within
+    )
+
+
+def add_label_counts(parts: Iterable[LabelCounts], names: ColumnNames) -> LabelCounts:
+    parts = [LabelCounts(), *parts]
+    classes, at = np.unique(np.concatenate([part.classes for part in parts]), return_inverse=True)
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"Column {names.label!r} has over {MAX_CLASSES:,} distinct labels, which is the limit. "
+            "Check that it is the right column, or merge rare classes."
+        )
+
+    def by_class(arrays: Iterable[Array]) -> Array:
+        return np.bincount(at, np.concatenate(list(arrays)), len(classes))
+
+    return LabelCounts(
+        classes,
+        counts=by_class(part.counts for part in parts).astype(np.int64),
+        weights=by_class(part.weights for part in parts),
+        squared_weights=by_class(part.squared_weights for part in parts),
+        run_squares=by_class(part.run_squares for part in parts),
+        runs=sum(part.runs for part in parts),
+        partitions=sum(part.partitions for part in parts),
+        filled_partitions=sum(part.filled_partitions for part in parts),
+        moments=sum((part.moments for part in parts), Moments()),
+        run_means=sum((part.run_means for part in parts), Moments()),
+        within_runs=sum(part.within_runs for part in parts),
+        checksum=sum(part.checksum for part in parts) % 2**64,
+        width=max(part.width for part in parts),
+    )

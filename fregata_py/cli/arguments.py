@@ -1,0 +1,131 @@
+"""What one command adds to the others, and the flags that they all share."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from fregata_py import __version__
+from fregata_py.core.errors import InputError
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+DECIMALS = {"point": ".", "comma": ","}
+HEADERS = {"yes": True, "no": False}
+FITTING = "train", "lookalike"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A model needs to be a `Stage` with `transform` and `evaluate`. One with `classes` is a classifier.
+
+    Import estimators inside the callables, so that a mistake in the arguments is reported at once.
+    """
+
+    name: str
+    description: str
+    add_training_flags: Callable[[ArgumentParser], None]
+    estimator: Callable[[Namespace, bool], Any]  # A regressor if told so. It reads the columns `label` and `features`.
+    model_classes: Callable[[], list[type]]
+    facts: Callable[[Any], dict[str, object]]  # What to print about a fit, from its model.
+    lookalike: Callable[[Namespace], Any] | None = None  # The estimator of that action, where there is one.
+    keep_gaps: bool = False  # Leave a missing number NaN, rather than fill in the column's mean.
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False)  # An abbreviation would break when a flag is added.
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def bounded(kind: Callable[[str], float], low: float, high: float = 2**31 - 1) -> Callable[[str], float]:
+    """An argparse type for an int or a float in a range."""
+
+    def convert(text: str) -> float:
+        try:
+            if low <= kind(text) <= high:
+                return kind(text)
+        except ValueError:
+            pass
+        raise ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number from {low} to {high}")
+
+    return convert
+
+
+def build_parser(program: Program) -> ArgumentParser:
+    parser = _Parser(prog=program.name, description=program.description)
+    parser.add_argument("--version", action="version", version=f"{program.name} {__version__}")
+    parser.set_defaults(test=None, seeds=None, output=None, overwrite=False)
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    def action(name: str, text: str) -> ArgumentParser:
+        added = actions.add_parser(name, help=text, description=text)
+        added.add_argument(
+            "file", metavar="FILE", help="LIBSVM, delimited text or Parquet: a file or a folder of parts"
+        )
+        if name in FITTING:
+            added.add_argument("--model", metavar="DIR", help="save the model here")
+        else:
+            added.add_argument("--model", metavar="DIR", required=True, help="a saved model")
+        return added
+
+    train = action("train", "Fit a model and print its metrics.")
+    train.add_argument("--test", metavar="FILE", help="measure on this file, not on the training file")
+    train.add_argument("--overwrite", action="store_true", help="replace a saved model")
+    columns = _add_column_flags(train)
+    columns.add_argument("--label", metavar="COLUMN", help="what to predict")
+    columns.add_argument("--regression", action="store_true", help="the label is a quantity, not a class")
+    columns.add_argument("--zero-based", action="store_true", help="LIBSVM indices start at 0")
+    program.add_training_flags(train)
+
+    _add_output_flags(action("predict", "Write a CSV row of predictions for each row of a file."))
+    action("evaluate", "Print a saved model's metrics on a file.")
+
+    if program.lookalike:
+        lookalike = action("lookalike", "Write the people in FILE who are most like the seeds, as CSV.")
+        lookalike.add_argument("--seeds", metavar="FILE", required=True, help="the ids of the people to look like")
+        lookalike.add_argument("--size", type=bounded(int, 1), metavar="N", required=True, help="how many to find")
+        _add_output_flags(lookalike)
+        columns = _add_column_flags(lookalike)
+        columns.add_argument("--id", metavar="COLUMN", default="id", help="the ids in FILE (default: id)")
+        columns.add_argument(
+            "--seed-id", metavar="COLUMN", help="the ids in --seeds (default: its only column, or --id)"
+        )
+        program.add_training_flags(lookalike)
+
+    for each in actions.choices.values():
+        _add_layout_flags(each)
+        _add_spark_flags(each)
+    return parser
+
+
+def _add_output_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--output", metavar="PATH", help="a file, or a folder of parts if it ends with / or is a URL")
+    parser.add_argument("--overwrite", action="store_true", help="replace what is there")
+
+
+def _add_column_flags(parser: ArgumentParser) -> Any:
+    group = parser.add_argument_group("columns", "COLUMN is a name, or a number from 1. COLUMNS is a list with commas.")
+    group.add_argument("--ignore", metavar="COLUMNS", action="append", default=[], help="leave these out")
+    group.add_argument("--categorical", metavar="COLUMNS", action="append", default=[], help="read these as categories")
+    return group
+
+
+def _add_layout_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "layout of delimited text", "Found from the first lines, unless they are unclear."
+    )
+    group.add_argument("--separator", choices=SEPARATORS, help="what is between cells")
+    group.add_argument("--header", choices=HEADERS, help="whether the first row of FILE names the columns")
+    group.add_argument("--decimal", choices=DECIMALS, help="the decimal mark")
+
+
+def _add_spark_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("Spark")
+    where = group.add_mutually_exclusive_group()
+    where.add_argument("--master", metavar="URL", help="a Spark master (default: every core of this machine)")
+    where.add_argument("--remote", metavar="URL", help="a Spark Connect server, as sc://HOST:PORT")
+    group.add_argument("--verbose", action="store_true", help="show Spark's log, and the trace of a failure")

@@ -1,0 +1,1 @@
+"""Raw columns to features. No pyspark."""

@@ -1,0 +1,25 @@
+"""The exceptions that mean a user's mistake."""
+
+from __future__ import annotations
+
+import re
+
+
+class InputError(ValueError):
+    """Bad data, a bad param or a bad file. The message is one line that names the cause and the mend."""
+
+
+class RowsChangedError(InputError):
+    """Two reads of the training data gave different rows."""
+
+    def __str__(self) -> str:
+        return (
+            "The input gave different rows when it was read again, as a limit or a sample after a shuffle can, and "
+            "caching it was refused or did not help. Write it to a table, and fit on that."
+        )
+
+
+def mistake_in(error: Exception) -> str | None:
+    """The message of an InputError that Spark has wrapped in its own trace, as it does when a lazy DataFrame fails."""
+    found = re.search(r"\bInputError: (.+)", str(error))
+    return found[1] if found else None

@@ -1,0 +1,143 @@
+"""Rows as the maths takes them, and the limits on what they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+LARGEST_VALUE = float(np.finfo(np.float32).max)
+LARGEST_LABEL = 1e140  # So that sums of squares stay finite.
+MAX_CLASSES = 10_000
+
+OPEN_WIDTH = "fregata_open_width"
+"""Column metadata which says that the width is only the highest index seen, as in a LIBSVM file."""
+
+
+class Ragged(NamedTuple):
+    """Lists of any length. Row r is `items[starts[r]:starts[r] + lengths[r]]`."""
+
+    starts: Array
+    lengths: Array
+    items: Array
+
+
+@dataclass(frozen=True)
+class Csr:
+    """Checked rows with no stored zero. Row r is `indices[indptr[r]:indptr[r + 1]]`, and `indptr[0]` is 0."""
+
+    indptr: Array
+    indices: Array
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    def slice(self, start: int, stop: int) -> Csr:
+        first, last = self.indptr[start], self.indptr[stop]
+        return Csr(self.indptr[start : stop + 1] - first, self.indices[first:last], self.values[first:last])
+
+    def take(self, rows: Array) -> Csr:
+        lengths = self.indptr[rows + 1] - self.indptr[rows]
+        indptr = offsets(lengths)
+        entries = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return Csr(indptr, self.indices[entries], self.values[entries])
+
+    def where(self, kept: Array) -> Csr:
+        """The same rows, with only the entries that are flagged."""
+        return Csr(offsets(kept)[self.indptr], self.indices[kept], self.values[kept])
+
+    @staticmethod
+    def concat(parts: Sequence[Csr]) -> Csr:
+        cells = [part.cells for part in parts if isinstance(part, Matrix)]
+        if len(cells) == len(parts) and len({each.shape[1] for each in cells}) == 1:
+            return Matrix(np.concatenate(cells))
+        return Csr(
+            offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
+            np.concatenate([part.indices for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+
+
+class Matrix(Csr):
+    """Rows that have every feature. Indices would cost more than the values, so they are made only if asked for."""
+
+    def __init__(self, cells: Array) -> None:
+        self.cells = cells
+
+    @cached_property
+    def indptr(self) -> Array:  # type: ignore[override]
+        return np.arange(len(self.cells) + 1) * self.cells.shape[1]
+
+    @cached_property
+    def indices(self) -> Array:  # type: ignore[override]
+        return np.tile(np.arange(self.cells.shape[1]), len(self.cells))
+
+    @property
+    def values(self) -> Array:  # type: ignore[override]
+        return self.cells.reshape(-1)
+
+    def slice(self, start: int, stop: int) -> Csr:
+        return Matrix(self.cells[start:stop])
+
+    def take(self, rows: Array) -> Csr:
+        return Matrix(self.cells[rows])
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows with their targets (for a classifier, positions in its classes) and weights."""
+
+    rows: Csr
+    targets: Array
+    weights: Array
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def slice(self, start: int, stop: int) -> Examples:
+        return Examples(self.rows.slice(start, stop), self.targets[start:stop], self.weights[start:stop])
+
+    def take(self, rows: Array) -> Examples:
+        return Examples(self.rows.take(rows), self.targets[rows], self.weights[rows])
+
+    @staticmethod
+    def concat(parts: Sequence[Examples]) -> Examples:
+        if len(parts) == 1:
+            return parts[0]
+        return Examples(
+            Csr.concat([part.rows for part in parts]),
+            np.concatenate([part.targets for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+        )
+
+
+def offsets(lengths: Array) -> Array:
+    result = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=result[1:])
+    return result
+
+
+def grown(array: Array, length: int) -> Array:
+    """The array, or a zero-padded copy, with room for `length` rows. Doubling keeps growth linear."""
+    if length <= len(array):
+        return array
+    result = np.zeros((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
+    result[: len(array)] = array
+    return result
+
+
+def to_plain(arrays: Arrays) -> dict[str, tuple[bytes, str, tuple[int, ...]]]:
+    """As Python's own types, whose pickle opens under any NumPy."""
+    return {name: (array.tobytes(), array.dtype.str, array.shape) for name, array in arrays.items()}
+
+
+def from_plain(plain: dict[str, tuple[bytes, str, tuple[int, ...]]]) -> Arrays:
+    return {name: np.frombuffer(data, kind).reshape(shape).copy() for name, (data, kind, shape) in plain.items()}

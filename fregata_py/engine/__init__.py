@@ -1,1 +1,0 @@
-"""Spark plumbing that knows no algorithm. Internal."""

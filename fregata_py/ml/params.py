@@ -1,0 +1,128 @@
+"""Params declared as data: each has its text, type, default and range in one place."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param.shared import HasWeightCol
+
+from fregata_py.core.errors import InputError
+
+Rule = tuple[Callable[[Any], bool], str]
+Self = TypeVar("Self", bound="Configurable")
+
+_CONVERTERS: dict[Any, Callable[[Any], Any]] = {
+    int: TypeConverters.toInt,
+    float: TypeConverters.toFloat,
+    str: TypeConverters.toString,
+    bool: TypeConverters.toBoolean,
+    list: TypeConverters.toListFloat,
+    object: TypeConverters.identity,
+}
+
+
+def between(low: float, high: float = math.inf) -> Rule:
+    text = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+    return lambda value: low <= value <= high and math.isfinite(value), text
+
+
+def one_of(*choices: str) -> Rule:
+    return lambda value: value.lower() in choices, "one of " + ", ".join(map(repr, choices))
+
+
+class Option(Param):
+    """A param, named after the class attribute that holds it. A default of None leaves it unset."""
+
+    def __init__(self, kind: Any, default: Any, doc: str, rule: Rule | None = None) -> None:
+        super().__init__(Params._dummy(), "", doc, _CONVERTERS.get(kind, kind))
+        self.default, self.rule = default, rule
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+
+def _accessors(name: str) -> dict[str, Callable[..., Any]]:
+    def getter(self: Configurable) -> Any:
+        return self._value(name)
+
+    def setter(self: Self, value: Any) -> Self:
+        return self._set(**{name: value})
+
+    getter.__doc__, setter.__doc__ = f"The value of `{name}`.", f"Set `{name}`."
+    return {verb + name[0].upper() + name[1:]: function for verb, function in (("get", getter), ("set", setter))}
+
+
+class Configurable(Params):
+    """Gives every `Option` a constructor keyword, a getter and a setter."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for option in cls._options():
+            for name, function in _accessors(option.name).items():
+                if not hasattr(cls, name):
+                    setattr(cls, name, function)
+        keywords = [
+            inspect.Parameter(o.name, inspect.Parameter.KEYWORD_ONLY, default=o.default) for o in cls._options()
+        ]
+        cls.__signature__ = inspect.Signature(keywords)
+
+    __signature__: inspect.Signature
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self._setDefault(**{option.name: option.default for option in self._options() if option.default is not None})
+        self.setParams(**params)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @classmethod
+    def _options(cls) -> list[Option]:
+        return [value for name in dir(cls) if isinstance(value := getattr(cls, name, None), Option)]
+
+    def setParams(self: Self, **params: Any) -> Self:
+        """Set params by keyword. None returns a param to its default."""
+        names = [option.name for option in self._options()]
+        for name in params.keys() - names:
+            close = difflib.get_close_matches(name, names, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else "explainParams() lists them."
+            raise TypeError(f"{type(self).__name__} has no param {name!r}. {hint}")
+        return self._set(**params)
+
+    def _set(self: Self, **params: Any) -> Self:
+        for name in [name for name, value in params.items() if value is None]:
+            self.clear(self.getParam(name))
+            del params[name]
+        return super()._set(**params)
+
+    def _value(self, name: str) -> Any:
+        return self.getOrDefault(name) if self.isDefined(name) else None
+
+    def _check_params(self) -> None:
+        for option in self._options():
+            value = self._value(option.name)
+            if option.rule and value is not None and not option.rule[0](value):
+                raise InputError(f"{option.name} is {value!r}, but must be {option.rule[1]}.")
+
+
+class LearnerParams(Configurable, HasWeightCol):
+    featuresCol = Option(
+        str, "features", "The column of features: vectors, arrays of numbers, or for linear models ids or tokens."
+    )
+    labelCol = Option(str, "label", "The column of labels.")
+    weightCol = Option(str, None, "The column of row weights. Unset, every row weighs 1.")
+    seed = Option(int, 0, "The seed of every random choice.")
+
+    def getWeightCol(self) -> str:
+        """The value of `weightCol`."""
+        return self._value("weightCol")
+
+
+class PredictorParams(LearnerParams):
+    predictionCol = Option(str, "prediction", "The output column of predictions. Empty leaves it out.")

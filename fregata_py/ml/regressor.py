@@ -1,0 +1,40 @@
+"""What every regressor shares: its output column and evaluation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from fregata_py.core.metrics import add_residuals
+from fregata_py.ml.evaluation import RegressionEvaluation
+from fregata_py.ml.model import FittedModel
+from fregata_py.ml.params import PredictorParams
+from fregata_py.ml.scoring import RegressTask
+from fregata_py.ml.transform import with_outputs
+from fregata_py.spark.columns import Features
+
+
+class RegressorModel(FittedModel, PredictorParams):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}: uid={self.uid}, numFeatures={self.numFeatures}"
+
+    def predict(self, value: Any) -> float:
+        """The prediction for one vector, without Spark."""
+        return float(self._scorer.scores(self._one_row(value))[1][0, 0])
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        features, name = Features(dataset, self.getFeaturesCol()), self.getPredictionCol()
+        fields = {"predictionCol": T.StructField(name, T.DoubleType())} if name else {}
+        if (scored := self._in_jvm(dataset, features, fields)) is not None:
+            return scored
+        task = RegressTask(self._broadcast(dataset), self._layout(features))
+        return with_outputs(dataset, features.flat(features.column), task.columns, fields, 1)
+
+    def evaluate(self, dataset: DataFrame) -> RegressionEvaluation:
+        """Score labelled rows in one scan: `rootMeanSquaredError`, `meanAbsoluteError`, `r2` and more."""
+        features = Features(dataset, self.getFeaturesCol())
+        task = RegressTask(self._broadcast(dataset), self._layout(features))
+        sums = self._measure(dataset, features, task.measure, add_residuals)
+        return RegressionEvaluation(sums, self._transform(dataset.drop(self.getPredictionCol())))

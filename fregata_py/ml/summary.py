@@ -1,0 +1,100 @@
+"""What a fit reports about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from operator import add
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
+from fregata_py.spark.progress import Step
+from fregata_py.spark.training import TrainingData
+
+if TYPE_CHECKING:
+    from nodesel import Run
+
+S = TypeVar("S", bound="Summary")
+
+
+class Spending(NamedTuple):
+    """One node's part in a scheduled fit."""
+
+    shards: int
+    failures: int
+    seconds: float
+    energy: float
+    """Joules."""
+    measured: float
+    """The part of `energy` that a meter read. The rest is modelled."""
+
+
+@dataclass
+class Summary:
+    """It also has the metrics of `evaluate`, on the training DataFrame. The first one read costs a scan."""
+
+    rows: int
+    classCounts: dict[float, int]
+    """Rows for each label. Empty for a regressor."""
+    seconds: float
+    steps: list[Step]
+    """Every Spark action of the fit, in order."""
+    runs: list[Run] = field(default_factory=list, kw_only=True)
+    """With a scheduler: each task's round, node, delay, energy and status."""
+
+    def __post_init__(self) -> None:
+        self._evaluate: Callable[[], Any] | None = None
+
+    @property
+    def scans(self) -> int:
+        """Full reads of the data, those for statistics included."""
+        return sum(step.scans for step in self.steps)
+
+    @property
+    def shuffles(self) -> int:
+        """Shuffles of the rows."""
+        return sum(step.shuffles for step in self.steps)
+
+    @property
+    def nodes(self) -> dict[str, Spending]:
+        """With a scheduler: who ran, and what each spent."""
+        totals: dict[str, Spending] = {}
+        for run in sorted(self.runs, key=lambda run: run.node):
+            done = run.status == "done"
+            more = int(done), int(not done), run.delay, run.energy, run.energy * run.measured
+            totals[run.node] = Spending(*map(add, totals.get(run.node, (0,) * len(more)), more))
+        return totals
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(Evaluation if self.classCounts else RegressionEvaluation, name):
+            raise AttributeError(f"The summary has no {name!r}.")
+        if self._evaluate is None:
+            raise AttributeError(f"{name} needs the training DataFrame, which is gone. Use model.evaluate(df).{name}.")
+        return getattr(self._evaluate(), name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_evaluate": None}
+
+    def _to_json(self) -> dict[str, Any]:
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return values | {"classCounts": list(self.classCounts.items())}
+
+    @classmethod
+    def _from_json(cls: type[S], values: dict[str, Any]) -> S:
+        steps, runs = [Step(*step) for step in values["steps"]], list(values["runs"])
+        if runs:
+            from nodesel import Run
+
+            runs = [Run(*run) for run in runs]
+        values = values | {"classCounts": dict(values["classCounts"]), "steps": steps, "runs": runs}
+        return cls(**values)
+
+
+def summarize(kind: type[S], data: TrainingData, **more: Any) -> S:
+    """The summary of a fit that has just ended. `more` are the fields that `kind` adds."""
+    counts = data.label_counts
+    by_class = {} if data.classes is None else dict(zip(counts.classes.tolist(), counts.counts.tolist(), strict=True))
+    more.setdefault("runs", data.scheduled.runs if data.scheduled else [])
+    return kind(
+        rows=counts.rows, classCounts=by_class, seconds=data.progress.seconds, steps=data.progress.steps, **more
+    )

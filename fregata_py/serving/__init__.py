@@ -1,0 +1,1 @@
+"""Fitted models behind scikit-learn's interface. No pyspark."""

@@ -1,0 +1,102 @@
+"""A linear model with what it needs to go on learning, and how it scores rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import RESERVED
+from fregata_py.core.jit import lean
+from fregata_py.core.rows import Array, Arrays, Csr
+from fregata_py.solver.vocabulary import Vocabulary
+
+INTERCEPT = RESERVED
+"""The id under which the intercept is kept, as a feature that is 1 in every row. It sorts first."""
+
+GREEDY_SUM, GREEDY_COUNT, CLOCK, BOOST = range(4)
+MIN_BOOST, FIRST_BOOST, MAX_BOOST = 0.75, 3.0, 8.0
+
+
+@dataclass(frozen=True)
+class State:
+    ids: Array
+    """The intercept and the features that occurred, ascending."""
+    weights: Array
+    """In the user's units: a row for each id; one column for a logistic model, one a class for softmax."""
+    squared_gradients: Array
+    """AdaGrad's accumulator for each id, in scaled units. It is stored as `evidence`."""
+    steps: Array
+    """The step rule's running values, at `GREEDY_SUM`, `GREEDY_COUNT`, `CLOCK` (rows seen) and `BOOST`."""
+
+    @staticmethod
+    def blank(intercept: Array) -> State:
+        return State(np.array([INTERCEPT]), intercept[None], np.zeros(1, np.float32), np.array([0, 0, 0, FIRST_BOOST]))
+
+    @staticmethod
+    def checked(arrays: Arrays) -> State:
+        """Build from stored arrays, refusing any that a kernel could not safely read."""
+        kinds = {"ids": np.int64, "weights": np.float64, "evidence": np.float32, "steps": np.float64}
+        if {name: array.dtype for name, array in arrays.items()} == kinds:
+            state = State(*(arrays[name] for name in kinds))
+            if (
+                state.weights.ndim == 2
+                and state.weights.size
+                and state.ids.shape == state.squared_gradients.shape == state.weights.shape[:1]
+                and state.steps.shape == (4,)
+                and state.ids[0] == INTERCEPT
+                and (state.ids[1:] > state.ids[:-1]).all()
+                and all(np.isfinite(array).all() for array in arrays.values())
+                and min(state.squared_gradients.min(), state.steps.min()) >= 0
+            ):
+                return state
+        raise InputError("The model's arrays are damaged: they do not describe a linear model. Restore a good copy.")
+
+    def arrays(self) -> Arrays:
+        return {"ids": self.ids, "weights": self.weights, "evidence": self.squared_gradients, "steps": self.steps}
+
+    def __getstate__(self) -> Arrays:
+        """Without the index, which is larger than the model and quick to rebuild."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def outputs(self) -> int:
+        return int(self.weights.shape[1])
+
+    def lookup(self, ids: Array) -> tuple[Array, Array]:
+        """The weights and squared gradients of some ids: zero for those that never occurred."""
+        at = np.minimum(np.searchsorted(self.ids, ids), len(self.ids) - 1)
+        found = self.ids[at] == ids
+        return self.weights[at] * found[:, None], self.squared_gradients[at] * found
+
+    def dense(self, width: int) -> Array:
+        """A row of weights for each output, where the ids are positions."""
+        result = np.zeros((self.outputs, width))
+        result[:, self.ids[1:]] = self.weights[1:].T
+        return result
+
+    @cached_property
+    def _index(self) -> Vocabulary:
+        return Vocabulary(self.ids)
+
+    def find(self, ids: Array) -> Array:
+        """Each id's row, or -1."""
+        return self._index.find(ids)
+
+    def margins(self, rows: Csr) -> Array:
+        result = np.tile(self.weights[0], (len(rows), 1))
+        values = np.require(rows.values, np.float64, ["C", "W"])
+        _add_products(rows.indptr, self.find(rows.indices), values, self.weights, result)
+        return result
+
+
+@lean
+def _add_products(indptr: Array, slots: Array, values: Array, weights: Array, margins: Array) -> None:
+    for row in range(len(margins)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            if slots[entry] >= 0:
+                slot, value = np.uint64(slots[entry]), values[entry]
+                for k in range(margins.shape[1]):
+                    margins[row, k] += value * weights[slot, k]

@@ -1,0 +1,88 @@
+"""Learning in one process: from rows that are all at hand, or from rows that keep coming."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fregata_py.core.rows import Examples
+from fregata_py.solver import merge, schedule
+from fregata_py.solver.learners import Learner, PublishedLearner, Settings
+from fregata_py.solver.passes import Pass, learn_partition
+from fregata_py.solver.state import State
+from fregata_py.solver.units import Units
+from fregata_py.solver.windows import WINDOW_ENTRIES, windows
+
+Begin = Callable[[Examples], tuple[Units, Settings, State]]
+"""From the first rows to what learning starts with. The state is in the user's units."""
+
+_FIRST_ROWS = 1000
+
+
+def _unit(examples: Examples) -> float:
+    return float((examples.weights**2).sum() / examples.weights.sum())
+
+
+def train(examples: Examples, begin: Begin, most: int | None, tolerance: float) -> schedule.Outcome:
+    units, settings, start = begin(examples)
+    examples, start = units.examples(replace(examples, weights=examples.weights / _unit(examples))), units.inward(start)
+    order = np.arange(len(examples))
+    if settings.published:
+        most = 1 if most is None else most
+    else:
+        order = np.random.default_rng(settings.seed % 2**64).permutation(order)
+
+    def batches() -> Iterator[Examples]:
+        return map(examples.take, np.array_split(order, 1 + len(examples.rows.values) // WINDOW_ENTRIES))
+
+    def run(state: State, step: Pass) -> tuple[State, merge.PassTotals]:
+        return merge.apply(state, [learn_partition(windows(batches()), state, settings, step, 0)], settings)
+
+    if len(examples) < schedule.SMALL_DATA and most != 0:
+        outcome = schedule.train_alone(batches(), start, settings, most, tolerance)
+    else:
+        outcome = schedule.train(run, start, settings, schedule.Schedule(1 if most is None else most, tolerance))
+    return replace(outcome, state=units.outward(outcome.state))
+
+
+class Stream:
+    """One pass that never ends. Scales come from the first rows, so those are held until there are enough."""
+
+    def __init__(self, begin: Begin) -> None:
+        self._begin = begin
+        self._held: list[Examples] = []
+        self._seen = 0
+
+    def learn(self, examples: Examples) -> None:
+        waiting, self._seen = self._seen < _FIRST_ROWS, self._seen + len(examples)
+        if not waiting:
+            self._feed(examples)
+            return
+        self._held.append(examples)
+        if self._seen >= _FIRST_ROWS:
+            self._open()
+            self._held = []
+
+    def _open(self) -> None:
+        first = Examples.concat(self._held)
+        self._units, self._settings, start = self._begin(first)
+        self._start, self._weight_unit = self._units.inward(start), _unit(first)
+        self._learner: Learner | PublishedLearner
+        if self._settings.published:
+            self._learner = PublishedLearner(self._start, self._settings)
+        else:
+            rng = np.random.default_rng(self._settings.seed % 2**64)
+            self._learner = Learner(self._start, self._settings, rng, fresh_rows=True)
+        self._feed(first)
+
+    def _feed(self, examples: Examples) -> None:
+        for window in windows([self._units.examples(replace(examples, weights=examples.weights / self._weight_unit))]):
+            self._learner.learn(window)
+
+    def state(self) -> State:
+        if self._held:
+            self._open()
+        term = merge.partial(self._learner.update(), merge.PassTotals(models=1), self._settings.published)
+        return self._units.outward(merge.apply(self._start, [term], self._settings)[0])

@@ -1,0 +1,175 @@
+"""The user's columns: finding them, checking their types, and flattening them for Arrow."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import IDS, TOKENS
+from fregata_py.core.rows import OPEN_WIDTH
+from fregata_py.spark.session import query_loggers
+
+_NUMBERS = T.NumericType, T.BooleanType
+
+
+def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
+    """A column by its exact name, whatever characters it has; failing that, as Spark would resolve the name."""
+    from pyspark.errors import PySparkException
+
+    exact = [field for field in frame.schema if field.name == name]
+    if len(exact) > 1:
+        raise InputError(f"There are {len(exact)} columns named {name!r}. Drop or rename all but one.")
+    if exact:
+        return F.col("`" + name.replace("`", "``") + "`"), exact[0]
+    try:
+        with _unlogged():
+            (field,) = frame.select(F.col(name)).schema
+    except (PySparkException, ValueError):
+        return None
+    return F.col(name), field
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """PySpark logs pages of JSON for a name that it cannot resolve. This drops only this thread's."""
+    thread = threading.get_ident()
+
+    def is_others(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    with ExitStack() as stack:
+        for logger in query_loggers():
+            logger.addFilter(is_others)
+            stack.callback(logger.removeFilter, is_others)
+        yield
+
+
+def find(frame: DataFrame, name: str, param: str) -> tuple[Column, T.StructField]:
+    if (found := lookup(frame, name)) is None:
+        names = ", ".join(map(repr, frame.columns[:20])) + (", ..." if len(frame.columns) > 20 else "")
+        raise InputError(f"There is no column {name!r}. Set {param} to one of: {names}.")
+    return found
+
+
+def number(frame: DataFrame, name: str, param: str) -> Column:
+    column, field = find(frame, name, param)
+    if not isinstance(field.dataType, _NUMBERS):
+        raise InputError(
+            f"Column {name!r} holds {field.dataType.simpleString()}, but {param} needs numbers or booleans. "
+            "Cast it, or turn names into numbers with StringIndexer."
+        )
+    return column.cast("double")
+
+
+def is_vector(kind: T.DataType) -> bool:
+    return type(kind).__name__ == "VectorUDT"
+
+
+def key_kind(kind: T.DataType) -> str | None:
+    """What names a column's features: `IDS`, `TOKENS`, or "" for their positions. None if it holds no features."""
+    if isinstance(kind, T.MapType) and isinstance(kind.valueType, _NUMBERS):
+        return IDS if isinstance(kind.keyType, T.IntegralType) else _tokens(kind.keyType)
+    if isinstance(kind, T.ArrayType):
+        item = kind.elementType
+        return IDS if isinstance(item, T.LongType) else "" if isinstance(item, _NUMBERS) else _tokens(item)
+    return "" if is_vector(kind) else None
+
+
+def _tokens(kind: T.DataType) -> str | None:
+    return TOKENS if isinstance(kind, T.StringType) else None
+
+
+class Features:
+    """A features column: vectors, arrays of numbers, or ids or tokens with or without values."""
+
+    def __init__(self, frame: DataFrame, name: str, param: str = "featuresCol") -> None:
+        self.column, field = find(frame, name, param)
+        self._kind = kind = field.dataType
+        self.is_vector, keys = is_vector(kind), key_kind(kind)
+        if keys is None:
+            raise InputError(
+                f"Column {name!r} holds {kind.simpleString():.80}, but {param} needs vectors, arrays of numbers, ids "
+                "or tokens. Build them with VectorAssembler or FeatureCrosser."
+            )
+        self.keys, self.is_map = keys, isinstance(kind, T.MapType)
+        self.open_width = bool(field.metadata.get(OPEN_WIDTH))
+        self._attributes = field.metadata.get("ml_attr", {})
+        self.declared_width: int | None = self._attributes.get("num_attrs")
+
+    @property
+    def names(self) -> dict[int, str]:
+        """The names that the schema gives to positions, as VectorAssembler does."""
+        groups = self._attributes.get("attrs", {}).values()
+        return {each["idx"]: each["name"] for group in groups for each in group if "name" in each}
+
+    def all_names(self, width: int) -> list[str]:
+        """One for each position, or none unless the schema names them all."""
+        names = self.names
+        return [names[at] for at in range(width)] if all(at in names for at in range(width)) else []
+
+    def flat(self, column: Column) -> dict[str, Column]:
+        """What `batches` reads."""
+        if self.is_map:
+            keys = F.map_keys(column) if self.keys == TOKENS else F.map_keys(column).cast("array<long>")
+            return {"keys": keys, "values": F.map_values(column).cast("array<double>")}
+        if self.keys:
+            return {"keys": column}
+        if not self.is_vector:
+            single = isinstance(self._kind, T.ArrayType) and isinstance(self._kind.elementType, T.FloatType)
+            return {"values": column if single else column.cast("array<double>")}
+        parts = F.unwrap_udt(column)
+        # Spark 4.3's Arrow writer takes quadratic time over a run of null lists, so dense rows get empty ones.
+        indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
+        return {"size": parts["size"], "indices": indices, "values": parts["values"]}
+
+    def structs(self, column: Column) -> dict[str, Column]:
+        """The column as `jvm.packed` takes it, or nothing where lists are the better way."""
+        if self.is_vector:
+            return {"vectors": column}
+        flat, nothing = self.flat(column), F.lit(None).cast("int")
+        if self.keys == IDS:
+            return {"keyed": F.when(column.isNotNull(), F.struct(flat["keys"], flat.get("values", nothing)))}
+        if self.keys:
+            return {}
+        return {"vectors": F.when(column.isNotNull(), F.struct(*[nothing] * 3, column.cast("array<double>")))}
+
+
+def select(frame: DataFrame, columns: dict[str, Column]) -> DataFrame:
+    return frame.select(*(column.alias(name) for name, column in columns.items()))
+
+
+def by_content(frame: DataFrame) -> tuple[Column, list[Column]]:
+    """A hash of each row, and an order in which only equal rows tie. The columns must have plain, distinct names.
+
+    The order has the columns of single values first, then the hash, which spares comparing long lists.
+    """
+    plain: list[Column] = []
+    nested: list[Column] = []
+    for field in frame.schema:
+        column, kind = F.col(field.name), field.dataType
+        if isinstance(kind, T.MapType) and _is_comparable(kind.keyType) and _is_comparable(kind.valueType):
+            nested += [F.map_keys(column), F.map_values(column)]
+        elif not _is_comparable(kind):
+            nested.append(column.cast("string"))
+        else:
+            (plain if isinstance(kind, T.AtomicType) else nested).append(column)
+    digest = F.xxhash64(F.lit(0), *plain, *nested)
+    return digest, [*plain, digest, *nested]
+
+
+def _is_comparable(kind: T.DataType) -> bool:
+    if isinstance(kind, T.UserDefinedType):
+        return _is_comparable(kind.sqlType())
+    if isinstance(kind, T.StructType):
+        return all(_is_comparable(field.dataType) for field in kind)
+    if isinstance(kind, T.ArrayType):
+        return _is_comparable(kind.elementType)
+    times = T.DateType, T.TimestampType, T.TimestampNTZType, T.DayTimeIntervalType
+    return isinstance(kind, (*_NUMBERS, *times, T.StringType, T.BinaryType))

@@ -1,0 +1,98 @@
+"""What classic Spark can do only through its JVM. Where that is out of reach, callers take a slower, public way."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from fregata_py.arrow import unsafe_rows
+from fregata_py.spark.session import is_connect, is_on
+
+_BATCH_BYTES = 2 << 20
+_BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
+_LARGE_STRINGS = "spark.sql.execution.arrow.useLargeVarTypes"
+
+
+def detached(frame: DataFrame, row_bytes: int, schema: str | None = None, even: bool = False) -> DataFrame | None:
+    """The same rows with no plan behind them, or None where the JVM is out of reach. Spark can still recompute them.
+
+    The frame gets a private copy of the session, so that its Arrow batches can be sized to the processor's cache with
+    no change to the user's settings. Rows of `even` size are counted, since weighing each costs more than sending it.
+    Under artifact isolation each copy would start Python workers of its own, which outlive it. There the user's session
+    is used as it is. `schema`, as JSON, takes the place of the frame's.
+    """
+    spark: Any = frame.sparkSession
+    if not is_connect(spark) and is_on(spark, "spark.sql.artifact.isolation.enabled"):
+        unreadable = schema is not None and is_on(spark, _LARGE_STRINGS)
+        return None if unreadable else _from_rows(frame, schema or frame.schema.json(), lambda: spark._jsparkSession)
+    return _from_rows(frame, schema or frame.schema.json(), lambda: _private_session(spark, row_bytes, even))
+
+
+def _private_session(spark: Any, row_bytes: int, even: bool) -> Any:
+    private = spark._jsparkSession.cloneSession()
+    options = private.conf()
+    counted = even or spark.version.startswith(("3.", "4.0."))
+    if counted:
+        options.set(_BATCH_ROWS, str(1 + _BATCH_BYTES // (50 + row_bytes)))
+    options.set("spark.sql.execution.arrow.maxBytesPerBatch", str(2**31 - 1 if counted else _BATCH_BYTES))
+    options.set(_LARGE_STRINGS, "false")
+    options.set("spark.sql.adaptive.enabled", "false")
+    return private
+
+
+def _from_rows(frame: Any, schema: str, jvm_session: Callable[[], Any]) -> DataFrame | None:
+    from py4j.protocol import Py4JError, Py4JJavaError
+
+    if is_connect(frame.sparkSession):
+        return None
+    try:
+        home, rows = jvm_session(), frame._jdf.queryExecution().toRdd()
+        return type(frame)(home.internalCreateDataFrame(rows, home.parseDataType(schema), False), frame.sparkSession)
+    except Py4JJavaError:
+        raise  # The user's query failed.
+    except Py4JError:
+        return None  # Some platforms allow only listed JVM methods.
+
+
+def packed(frame: DataFrame, row_bytes: int, even: bool) -> DataFrame | None:
+    """The frame with each vector or struct as its `unsafe_rows` bytes, or None where the JVM is out of reach."""
+    return detached(frame, row_bytes, json.dumps(unsafe_rows.structs_as_strings(frame.schema.jsonValue())), even)
+
+
+def arrow_rdd(frame: DataFrame, row_bytes: int) -> tuple[Any, Any]:
+    """The frame's partitions as an RDD of Arrow messages, and their schema. Classic Spark only."""
+    from pyspark import RDD
+    from pyspark.serializers import NoOpSerializer
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    # No Python runs in this session, so it costs no workers.
+    private: Any = _from_rows(frame, frame.schema.json(), lambda: _private_session(frame.sparkSession, row_bytes, True))
+    messages = private._jdf.toArrowBatchRdd().toJavaRDD()
+    return RDD(messages, frame.sparkSession.sparkContext, NoOpSerializer()), to_arrow_schema(frame.schema)
+
+
+def with_shuffle_kept(frame: DataFrame) -> DataFrame | None:
+    """The same rows with no plan behind them, in the user's session. Later queries reuse the last shuffle."""
+    spark: Any = frame.sparkSession
+    return _from_rows(frame, frame.schema.json(), lambda: spark._jsparkSession)
+
+
+def run_earlier_stages(rdd: Any) -> None:
+    """Run the shuffles before an RDD now. In the JVM, since a Python worker that leaves rows unread is not reused."""
+    rdd._jrdd.isEmpty()
+
+
+def hadoop_path(spark: Any, path: str) -> tuple[Any, Any]:
+    """Hadoop's FileSystem and Path."""
+    target = spark.sparkContext._jvm.org.apache.hadoop.fs.Path(path)
+    return target.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf()), target
+
+
+def mllib_model(kind: Any, name: str, *arguments: Any) -> Any:
+    """One of MLlib's models, from the arguments of the JVM class `name`."""
+    made = kind(kind._new_java_obj(name, *arguments))
+    made._transfer_params_from_java()
+    return made

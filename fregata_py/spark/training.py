@@ -1,0 +1,99 @@
+"""The training rows as a learner sees them: counted once, and then scanned as often as it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pyspark.sql import SparkSession
+
+from fregata_py.arrow.batches import ExampleReader
+from fregata_py.arrow.labels import LabelCounts
+from fregata_py.core.errors import RowsChangedError
+from fregata_py.core.rows import Array
+from fregata_py.spark import caching, jvm, reduce
+from fregata_py.spark.progress import Progress
+from fregata_py.spark.records import Mapper, Merger, RowCheck, ScanResult
+from fregata_py.spark.source import FirstRows, Shards, Source
+
+if TYPE_CHECKING:
+    from fregata_py.spark.scheduled import ScheduledTasks
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    source: Source
+    first_rows: FirstRows
+    row_check: RowCheck
+    progress: Progress
+    scheduled: ScheduledTasks | None = None
+    """Set if the estimator has a scheduler."""
+    classes: Array | None = None
+    """The model's, or None for a regressor."""
+
+    @staticmethod
+    def counted(source: Source, progress: Progress, numeric: bool, scheduled: ScheduledTasks | None) -> TrainingData:
+        """The first two jobs of every fit. `numeric` labels are quantities, not classes."""
+        with progress.step("read the first rows", scans=0):
+            first_rows = source.peek()
+        with progress.step("count the labels"):
+            label_counts = source.label_counts(numeric)
+        if label_counts.width > first_rows.width:
+            first_rows = replace(first_rows, width=label_counts.width, even=False)
+        return TrainingData(source, first_rows, RowCheck(label_counts, source.names, numeric), progress, scheduled)
+
+    @property
+    def spark(self) -> SparkSession:
+        return self.source.spark
+
+    @property
+    def label_counts(self) -> LabelCounts:
+        return self.row_check.expected
+
+    @property
+    def width(self) -> int:
+        """0 where features go by id or token."""
+        return self.first_rows.width
+
+    def reader(self, missing: bool = False) -> ExampleReader:
+        """What turns a mapper's batches into `Examples`. With `missing`, NaN is let through."""
+        layout = replace(self.source.layout(self.first_rows), missing=missing)
+        return ExampleReader(layout, self.classes, self.label_counts.weight_unit)
+
+    def scan(self, mapper: Mapper, merger: Merger | None = None, most_bytes: float = 0, tasks: int = 1) -> ScanResult:
+        """Map every partition and, with a merger, merge each shard in one of `tasks` tasks on the executors.
+
+        `most_bytes` bounds the result, so that one too large for a single job is fetched in turns.
+        """
+        results = self.source.map(partial(self.row_check.mapping, mapper), self.first_rows)
+        if merger:
+            results = reduce.merged(results, partial(self.row_check.merging, merger), tasks)
+        return self.row_check.confirmed(reduce.fetch(results, most_bytes))
+
+    def shuffled(self, count: int, seed: int) -> TrainingData:
+        return replace(self, source=self.source.shuffled(count, seed))
+
+    def coalesced(self, count: int) -> TrainingData:
+        return replace(self, source=self.source.coalesced(count))
+
+    def shards(self) -> Shards:
+        """The partitions, for a scheduler. Any shuffle is run now, so that no round's deadline has to cover it."""
+        shards = self.source.shards(self.first_rows)
+        jvm.run_earlier_stages(shards.rdd)
+        return shards
+
+
+def on_steady_rows(dataset: Any, fit: Callable[[Any], Result]) -> Result:
+    """Fit a DataFrame or an RDD. If its rows turn out to change between reads, start again on a cached copy."""
+    with suppress(RowsChangedError):
+        return fit(dataset)
+    own = dataset.select("*") if hasattr(dataset, "mapInArrow") else dataset.map(lambda row: row)
+    with caching.kept(own) as cached:
+        if not cached:
+            raise RowsChangedError
+        return fit(own)

@@ -1,0 +1,1 @@
+"""Arrays and metadata on any filesystem that Spark can write."""

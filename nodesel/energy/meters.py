@@ -1,0 +1,96 @@
+"""From what a task used to joules. Meters run on the driver."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nodesel.energy import rapl
+from nodesel.errors import SettingError, amount
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one task used."""
+
+    node: str
+    host: str
+    start: float
+    """By the executor's clock, in seconds since 1970."""
+    seconds: float
+    cpuSeconds: float
+    """Of the Python worker and the processes that it waited for."""
+    cores: int
+    """`spark.task.cpus`."""
+    raplJoules: float | None = None
+    """This node's share of its host's counters, where they can be read."""
+
+
+@dataclass(frozen=True)
+class PowerModel:
+    """A node draws `idleWatts` while it has a task, and `coreWatts` more for each busy core.
+
+    The defaults are round numbers for one core's share of a server, not measurements. With `rapl`, which is the folder
+    of the counters, the model is used only on hosts where they cannot be read.
+    """
+
+    idleWatts: float = 5.0
+    coreWatts: float = 10.0
+    rapl: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in "idleWatts", "coreWatts":
+            object.__setattr__(self, name, amount(name, getattr(self, name)))
+        object.__setattr__(self, "rapl", str(self.rapl) if self.rapl else None)
+
+    def _peak(self, cores: int) -> float:
+        return self.idleWatts + self.coreWatts * cores
+
+    def _read(self, usage: Usage) -> tuple[float, bool]:
+        if usage.raplJoules:  # Virtual machines can show counters that never move.
+            return usage.raplJoules, True
+        return self.idleWatts * usage.seconds + self.coreWatts * usage.cpuSeconds, False
+
+
+DEFAULT = PowerModel(rapl=rapl.ROOT)
+
+
+@dataclass(frozen=True)
+class CustomMeter:
+    """`function` gives the joules of a `Usage`. `measured` says whether it reads an instrument."""
+
+    function: Callable[[Usage], float]
+    measured: bool = False
+
+    def _read(self, usage: Usage) -> tuple[float, bool]:
+        return amount(f"The meter's reading for node {usage.node!r}", self.function(usage)), bool(self.measured)
+
+
+Meter = PowerModel | CustomMeter
+
+
+def as_meter(meter: Any) -> Meter:
+    if meter is None or isinstance(meter, Meter):
+        return meter or DEFAULT
+    if not callable(meter):
+        raise SettingError(f"meter is {meter!r}, but must be a PowerModel, a CustomMeter or a function of a Usage.")
+    return CustomMeter(meter)
+
+
+def shared(usages: Sequence[Usage]) -> list[Usage]:
+    """Split each host's reading: every joule goes in equal parts to its tasks that were still running.
+
+    A round's tasks start together, so a larger reading contains a smaller one, and the shares add up to the largest.
+    """
+    hosts, result = defaultdict(list), list(usages)
+    for at, usage in enumerate(usages):
+        if usage.raplJoules:
+            hosts[usage.host].append((usage.raplJoules, at))
+    for readings in hosts.values():
+        share = before = 0.0
+        for done, (joules, at) in enumerate(sorted(readings)):
+            share, before = share + (joules - before) / (len(readings) - done), joules
+            result[at] = replace(usages[at], raplJoules=share)
+    return result

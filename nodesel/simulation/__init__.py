@@ -1,0 +1,1 @@
+"""Policies on simulated nodes, with no Spark."""
