@@ -9,12 +9,11 @@ from deepforest_spark.blocks.plan import MAX_BLOCKS
 from deepforest_spark.trees.stack import LayerStack
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS
-from fregata_py.core.rows import Array, Arrays
-from fregata_py.ml.classifier import ClassifierModel, checked_classes
+from fregata_py.core.rows import Arrays
+from fregata_py.ml.classifier import ClassifierModel
 from fregata_py.ml.estimator import SparkEstimator
 from fregata_py.ml.model import FittedModel
 from fregata_py.ml.params import LearnerParams, Option, between
-from fregata_py.ml.summary import Summary
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.source import Source
 from fregata_py.spark.training import TrainingData
@@ -47,8 +46,6 @@ class ForestEstimator(SparkEstimator):
 
 class ForestModel(FittedModel):
     _takes_missing = True
-    _classes: Array
-    _summary_class: type[Summary]
 
     def toLocal(self) -> Any:
         """A fitted scikit-learn estimator of `deepforest_spark.local` that predicts the same, with no Spark."""
@@ -66,15 +63,10 @@ class ForestModel(FittedModel):
         )
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
-        facts, arrays = self._scorer.stored()
-        return facts | {"classes": getattr(self, "classes", None), "summary": self._summary._to_json()}, arrays
+        return self._scorer.stored()
 
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
-        stack, outputs = LayerStack.checked(facts, arrays), 1
-        if isinstance(self, ClassifierModel):
-            self._classes = checked_classes(facts["classes"])
-            outputs = len(self._classes)
+        stack, outputs = LayerStack.checked(facts, arrays), self.numClasses if isinstance(self, ClassifierModel) else 1
         if not stack.layers or stack.targets.outputs != outputs:
             raise ValueError("the layers do not match the classes")
         self._maybe_scorer, self._width = stack, stack.bins.width
-        self._summary = self._summary_class._from_json(facts["summary"])

@@ -48,7 +48,7 @@ def _facts(model: Any) -> dict[str, object]:
     }
 
 
-class _Progress(logging.Handler):
+class _LogAboveBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         tqdm.write(record.getMessage(), file=sys.stderr)  # Above the bar, where there is one.
 
@@ -65,7 +65,7 @@ DEEP_FOREST = Program(
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    log, progress = logging.getLogger("deepforest_spark"), _Progress()
+    log, progress = logging.getLogger("deepforest_spark"), _LogAboveBar()
     log.setLevel(logging.INFO)
     log.addHandler(progress)
     try:

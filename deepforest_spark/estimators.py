@@ -31,8 +31,9 @@ class CascadeSummary(Summary):
     """What a deep forest's fit did. It also has the metrics of `evaluate`, on the training DataFrame."""
 
     numBlocks: int
+    """How many RSP blocks the rows were cut into."""
     numSubForests: int
-    """For each forest and block."""
+    """The tasks that shared one forest on one block."""
     layers: list[Layer]
     """Every layer that was grown, with those past the best."""
     resumedLayers: int
@@ -156,13 +157,26 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
 class DeepForestClassifier(_DeepForest, ClassifierParams):
     """A cascade of forests, each layer fed the class vectors of the one before. It stops by itself.
 
-    Features need no scaling, and NaN is a missing value. `explainParams()` lists the params.
+    Features need no scaling, and NaN is a missing value.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("id div 100 AS label", "array(id / 10) AS features")
+    >>> DeepForestClassifier(numTrees=8, maxLayers=1).fit(rows).predict([15.0])
+    1.0
     """
 
     _model_class = DeepForestClassificationModel
 
 
 class DeepForestRegressor(_DeepForest):
-    """A cascade of regression forests, each layer fed the predictions of the one before. It stops by itself."""
+    """A cascade of regression forests, each layer fed the predictions of the one before. It stops by itself.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("2 * id + 1 AS label", "array(double(id)) AS features")
+    >>> round(DeepForestRegressor(numTrees=8, maxLayers=1).fit(rows).predict([100.0]), -1)
+    200.0
+    """
 
     _model_class = DeepForestRegressionModel

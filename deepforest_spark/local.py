@@ -12,7 +12,7 @@ from fregata_py.serving.estimators import LocalClassifier, LocalEstimator, Local
 __all__ = ["ForestClassifier", "ForestRegressor"]
 
 
-class _Forest(LocalEstimator):
+class _LocalForest(LocalEstimator):
     _takes_missing = True
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
@@ -26,9 +26,9 @@ class _Forest(LocalEstimator):
         return LayerStack.checked(facts, arrays)
 
 
-class ForestClassifier(LocalClassifier, _Forest):
-    """A deep forest or random decision trees, for classes."""
+class ForestClassifier(LocalClassifier, _LocalForest):
+    """A deep forest or random decision trees, for classes. A Spark model's `toLocal()` gives one."""
 
 
-class ForestRegressor(LocalRegressor, _Forest):
-    """A deep forest or random decision trees, for numbers."""
+class ForestRegressor(LocalRegressor, _LocalForest):
+    """A deep forest or random decision trees, for numbers. A Spark model's `toLocal()` gives one."""

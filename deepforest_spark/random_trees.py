@@ -34,8 +34,9 @@ class RandomTreesSummary(Summary):
     """What a fit did. It also has the metrics of `evaluate`, on the training DataFrame."""
 
     numPartitions: int
+    """How many tasks counted the leaves."""
     numLeaves: int
-    """In all the trees."""
+    """The leaves of all the trees."""
 
 
 class _Params(PredictorParams):
@@ -112,13 +113,26 @@ def _count_leaves(data: TrainingData, task: CountTask, shapes: TreeShapes) -> tu
 class RandomDecisionTreesClassifier(_RandomDecisionTrees, ClassifierParams):
     """Trees that split at random and count the classes in their leaves. The model does not depend on partitioning.
 
-    Features need no scaling, and NaN is a missing value. `explainParams()` lists the params.
+    Features need no scaling, and NaN is a missing value.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("id div 100 AS label", "array(id / 10) AS features")
+    >>> RandomDecisionTreesClassifier().fit(rows).predict([15.0])
+    1.0
     """
 
     _model_class = RandomDecisionTreesClassificationModel
 
 
 class RandomDecisionTreesRegressor(_RandomDecisionTrees):
-    """Trees that split at random and average the labels in their leaves. The model does not depend on partitioning."""
+    """Trees that split at random and average the labels in their leaves. The model does not depend on partitioning.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("2 * id + 1 AS label", "array(double(id)) AS features")
+    >>> round(RandomDecisionTreesRegressor().fit(rows).predict([100.0]), -1)
+    200.0
+    """
 
     _model_class = RandomDecisionTreesRegressionModel

@@ -19,6 +19,20 @@ def rsp_partition(df: DataFrame, numBlocks: int, seed: int = 0) -> DataFrame:
     read. It costs two shuffles. The first sorts the rows by their contents. Then every run of `numBlocks` rows gives
     one to each block, so blocks share out the first plain column and any copies evenly. Their sizes are within about
     √numBlocks rows of the mean.
+
+    Parameters
+    ----------
+    df
+        The rows, with columns of any type.
+    numBlocks
+        How many partitions to make.
+    seed
+        The seed of the deal.
+
+    Examples
+    --------
+    >>> rsp_partition(spark.range(1000), numBlocks=4).rdd.getNumPartitions()
+    4
     """
     for name, value in ("numBlocks", numBlocks), ("seed", seed):
         if isinstance(value, bool) or not isinstance(value, numbers.Integral):

@@ -104,7 +104,7 @@ class MultiGrainedScannerModel(FittedModel, _ScannerParams):
         for number, forest in enumerate(forest for kinds in scan.forests for folds in kinds for forest in folds):
             arrays |= forest.arrays(f"{number}.")
         facts = {"grains": list(map(astuple, scan.grains)), "outputs": scan.outputs, "folds": len(scan.forests[0][0])}
-        return facts | {"summary": self._summary._to_json()}, arrays
+        return facts, arrays
 
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
         bins, outputs, folds = (
@@ -121,7 +121,7 @@ class MultiGrainedScannerModel(FittedModel, _ScannerParams):
             for number in range(len(grains) * each)
         ]
         self._maybe_scorer = WindowForests(bins, grains, outputs, _runs(_runs(forests, folds), len(_KINDS)))
-        self._width, self._summary = self._scorer.width, Summary._from_json(facts["summary"])
+        self._width = self._scorer.width
 
 
 def _runs(items: list[Any], length: int) -> list[list[Any]]:
@@ -136,6 +136,12 @@ class MultiGrainedScanner(ForestEstimator, _ScannerParams):
     """Turns sequences or images into the class vectors of their sliding windows, for a classifier after it.
 
     Every row, in training or later, is scanned only by trees that did not train on it.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("id % 2 AS label", "array(id / 2, id % 2, 0d, 1d) AS features")
+    >>> MultiGrainedScanner(windowSizes=[2], numTrees=3).fit(rows).outputSize  # 3 windows, 2 forests, 2 classes.
+    12
     """
 
     _model_class = MultiGrainedScannerModel

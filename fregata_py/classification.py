@@ -35,7 +35,13 @@ class SoftmaxRegressionModel(LinearClassifierModel):
 class LogisticRegression(LinearClassifier, _FamilyParams):
     """Logistic regression for two classes or many, in place of `pyspark.ml.classification.LogisticRegression`.
 
-    There is no learning rate, and features need no scaling. `explainParams()` lists the params.
+    There is no learning rate, and features need no scaling.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("int(id >= 150) AS label", "array(id / 10) AS features")
+    >>> LogisticRegression().fit(rows).predict([25.0])
+    1.0
     """
 
     lowerBoundsOnCoefficients = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
@@ -53,6 +59,13 @@ class LogisticRegression(LinearClassifier, _FamilyParams):
 
 
 class SoftmaxRegression(LinearClassifier):
-    """Multinomial logistic regression, with a row of weights for each class even when there are two."""
+    """Multinomial logistic regression, with a row of weights for each class even when there are two.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("id div 100 AS label", "array(id / 10) AS features")
+    >>> SoftmaxRegression().fit(rows).predict([15.0])
+    1.0
+    """
 
     _model_class = SoftmaxRegressionModel

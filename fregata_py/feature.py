@@ -31,6 +31,12 @@ class FeatureCrosser(Stage, Transformer):
 
     A string is a category. A number is a value alone, and its range in a cross. A vector, array or map is a group of
     features. An id depends only on the columns' names and the values, and is the same in every process and release.
+
+    Examples
+    --------
+    >>> visits = spark.createDataFrame([("Oslo", "phone")], ["town", "device"])
+    >>> len(FeatureCrosser(inputCols=["town", "device"]).transform(visits).first().features)
+    3
     """
 
     inputCols = Option(TypeConverters.toListString, None, "The columns that give features of their own.")

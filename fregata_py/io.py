@@ -28,6 +28,8 @@ def read_libsvm(
 
     Parameters
     ----------
+    spark
+        The session that reads.
     path
         A file, a `.gz` file or a folder of parts. It is taken as written, never as a glob.
     numFeatures
@@ -35,6 +37,14 @@ def read_libsvm(
         column even where it is narrower or wider than their training data.
     zeroBased
         Whether the file numbers its first feature 0 rather than 1.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> path = Path("rows.libsvm").absolute()
+    >>> _ = path.write_text("1 1:0.5 3:2")
+    >>> read_libsvm(spark, path).first()
+    Row(label=1.0, features=SparseVector(3, {0: 0.5, 2: 2.0}))
     """
     if numFeatures is not None and (
         isinstance(numFeatures, bool)

@@ -200,17 +200,56 @@ class _Classifier(LocalClassifier, _Linear):
 
 
 class LogisticRegression(_Classifier):
-    """Logistic regression for two classes or many. The params are the Spark estimator's, in scikit-learn's spelling."""
+    """Logistic regression for two classes or many.
+
+    Parameters
+    ----------
+    solver
+        'gsa', or 'gsa-paper' for the rule as published.
+    max_iter
+        The most passes. None: one from 50,000 rows up, and below that as many as help.
+    tol
+        Stop when a pass lowers the loss by less than this share.
+    reg_param
+        The L2 penalty, as MLlib defines it.
+    standardization
+        Whether the penalty applies to the coefficients of standardized features.
+    fit_intercept
+        Whether to fit an intercept.
+    max_features
+        The most features to keep weights for. None keeps all.
+    random_state
+        The seed of every random choice.
+
+    Examples
+    --------
+    >>> LogisticRegression().fit([[x] for x in range(100)], ["low"] * 50 + ["high"] * 50).predict([[90]]).tolist()
+    ['high']
+    """
 
 
 class SoftmaxRegression(_Classifier):
-    """Multinomial logistic regression, with a row of weights for each class even when there are two."""
+    """Multinomial logistic regression, with a row of weights for each class even when there are two.
+
+    The parameters are those of `LogisticRegression`.
+
+    Examples
+    --------
+    >>> SoftmaxRegression().fit([[x] for x in range(90)], [x // 30 for x in range(90)]).predict([[45]]).tolist()
+    [1]
+    """
 
     _multinomial = True
 
 
 class LinearRegression(LocalRegressor, _Linear):
-    """Least squares. The params are the Spark estimator's, in scikit-learn's spelling."""
+    """Least squares. The parameters are those of `LogisticRegression`.
+
+    Examples
+    --------
+    >>> LinearRegression().fit([[x] for x in range(100)], range(1, 201, 2)).coef_.round(1).tolist()
+    [2.0]
+    """
 
     _scorer_class = NumberScorer
 

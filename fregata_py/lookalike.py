@@ -89,7 +89,12 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
 class Lookalike(LinearClassifier, _LookalikeParams):
     """Logistic regression with the seeds as positives and the rest of the population as negatives.
 
-    `Lookalike().fit(population, seeds).expand(population, n)` is the whole job. `explainParams()` lists the params.
+    Examples
+    --------
+    >>> people = spark.range(300).selectExpr("id", "array(id / 10) AS features")
+    >>> model = Lookalike().fit(people, people.where("id >= 250").select("id"))
+    >>> [row.id for row in model.expand(people, 3).collect()]
+    [249, 248, 247]
     """
 
     _model_class = LookalikeModel

@@ -26,12 +26,33 @@ class _OnRdd:
 
 
 class LogisticRegression(_OnRdd, classification.LogisticRegression):
-    """`fregata_py.classification.LogisticRegression`, fitted on an RDD."""
+    """`fregata_py.classification.LogisticRegression`, fitted on an RDD.
+
+    Examples
+    --------
+    >>> rows = spark.sparkContext.range(300).map(lambda x: (int(x >= 150), [x]))
+    >>> LogisticRegression().fit(rows).predict([250])
+    1.0
+    """
 
 
 class SoftmaxRegression(_OnRdd, classification.SoftmaxRegression):
-    """`fregata_py.classification.SoftmaxRegression`, fitted on an RDD."""
+    """`fregata_py.classification.SoftmaxRegression`, fitted on an RDD.
+
+    Examples
+    --------
+    >>> rows = spark.sparkContext.range(300).map(lambda x: (x // 100, [x]))
+    >>> SoftmaxRegression().fit(rows).predict([150])
+    1.0
+    """
 
 
 class LinearRegression(_OnRdd, regression.LinearRegression):
-    """`fregata_py.regression.LinearRegression`, fitted on an RDD."""
+    """`fregata_py.regression.LinearRegression`, fitted on an RDD.
+
+    Examples
+    --------
+    >>> rows = spark.sparkContext.range(300).map(lambda x: (2 * x + 1, [x]))
+    >>> round(LinearRegression().fit(rows).predict([100]))
+    201
+    """

@@ -67,7 +67,13 @@ class LinearRegressionModel(LinearModel, RegressorModel, _RegressionParams):
 class LinearRegression(LinearEstimator, _RegressionParams):
     """Least squares, in place of `pyspark.ml.regression.LinearRegression`.
 
-    There is no learning rate, and neither features nor labels need scaling. `explainParams()` lists the params.
+    There is no learning rate, and neither features nor labels need scaling.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("2 * id + 1 AS label", "array(double(id)) AS features")
+    >>> round(LinearRegression().fit(rows).predict([100.0]))
+    201
     """
 
     initialModel = Option(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -23,10 +24,7 @@ from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.scheduled import ScheduledTasks, ShardOutput
 from fregata_py.spark.source import FrameSource
-from nodesel import Assignment, Run, Scheduler, SchedulingError, ShortageError, Task
-from nodesel.errors import whole
-from nodesel.history import DONE
-from nodesel.scheduler import Result
+from nodesel import Assignment, Result, Run, Scheduler, SchedulingError, ShortageError, Task
 
 __all__ = ["fit"]
 
@@ -46,14 +44,27 @@ def fit(
     ----------
     scheduler
         Its `models` must be the number of jobs.
+    jobs
+        Pairs of a linear estimator and its DataFrame.
     nodeCol
         The column that names each row's node. Unset, the rows are dealt evenly to the nodes alive at the start.
     numRounds
         By default, what is left of the scheduler's `rounds`.
+
+    Examples
+    --------
+    >>> from fregata_py.classification import LogisticRegression
+    >>> from nodesel import Scheduler
+    >>> rows = spark.range(300).selectExpr("int(id >= 150) AS label", "array(id / 10) AS features")
+    >>> (model,) = fit(Scheduler(spark, budgets=5000, rounds=2), [(LogisticRegression(), rows)])
+    >>> model.summary.passes
+    2
     """
     scheduled.checked(scheduler)
     if not isinstance(jobs, Sequence) or not jobs or not all(map(_is_job, jobs)):
         raise InputError("jobs must be a list of (estimator, DataFrame) pairs, with fregata_py's regressions.")
+    if numRounds is not None and (isinstance(numRounds, bool) or not isinstance(numRounds, Integral) or numRounds < 1):
+        raise InputError(f"numRounds is {numRounds!r}, but must be a whole number of 1 or more.")
     sources = [FrameSource(frame, names_of(estimator)) for estimator, frame in jobs]
     spark = sources[0].spark
     with ScheduledTasks(scheduler, spark) as tasks, Progress(spark, "swarm", 3 * len(jobs)) as progress:
@@ -63,7 +74,7 @@ def fit(
             )
         if numRounds is None and scheduler.roundsLeft < 1:
             raise InputError("The scheduler has run all of its rounds. Give numRounds, or use a new scheduler.")
-        count = scheduler.roundsLeft if numRounds is None else whole("numRounds", numRounds)
+        count = numRounds or scheduler.roundsLeft
         nodes = list(scheduler.nodes())
         members = [_Member(*job, source, nodeCol, nodes, progress) for job, source in zip(jobs, sources, strict=True)]
         held = {node: [member.held[at] for member in members] for at, node in enumerate(nodes)}
@@ -137,7 +148,7 @@ class _Member:
         return scheduled.mapping(self.shards, mapper, self._data.row_check)
 
     def merge(self, results: list[Result]) -> None:
-        done = [result for result in results if result.run.status == DONE]
+        done = [result for result in results if result.run.status == "done"]
         outputs = {result.run.node: ShardOutput.of(result.value) for result in done}
         self._learnt |= {node: output.seen for node, output in outputs.items()}
         terms = [output.value for output in outputs.values()]

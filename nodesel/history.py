@@ -15,21 +15,25 @@ class Run(NamedTuple):
     """One node's task in one round."""
 
     round: int
+    """The round's number, from 1."""
     model: int
+    """Which of the round's groups the node is in, from 0."""
     node: str
+    """The node's label, or else its host."""
     delay: float
     """Seconds until its result was on the driver. For a task that is not done, the deadline."""
     energy: float
-    """Joules."""
+    """The joules that the node was charged."""
     measured: bool = False
     """Whether a meter read the energy. Otherwise it is modelled."""
     status: str = DONE
     """'done'; 'failed' (it raised or crashed); 'late' (cancelled); 'declined' (Spark started it elsewhere)."""
     executor: str = ""
+    """The id of the executor that was given the task."""
     queue: float = 0.0
     """The policy's queue for the node, after the round."""
     meanQueue: float = 0.0
-    """The same, averaged over the nodes alive."""
+    """The policy's queue, averaged over the nodes alive."""
 
 
 def by_round(runs: Iterable[Run]) -> dict[int, list[Run]]:

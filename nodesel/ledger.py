@@ -15,10 +15,13 @@ class Account(NamedTuple):
     """A node's energy, in joules."""
 
     budget: float
+    """What it may spend in all."""
     spent: float
+    """What it has been charged."""
     measured: float
     """The part of `spent` that a meter read. The rest is modelled."""
     tasks: int
+    """How many tasks it has been given."""
 
 
 class PerNode:

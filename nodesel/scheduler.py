@@ -34,14 +34,18 @@ class Task(NamedTuple):
     """What a scheduled function is told."""
 
     round: int
+    """The round's number, from 1."""
     model: int
+    """Which of the round's groups the node is in, from 0."""
     node: str
+    """The node's label, or else its host."""
 
 
 class Result(NamedTuple):
     """What came of one task."""
 
     run: Run
+    """Where it ran, its status and its cost."""
     value: Any
     """What the function returned, or None unless `run.status` is 'done'."""
     error: str
@@ -53,6 +57,8 @@ class Scheduler:
 
     Parameters
     ----------
+    spark
+        The session whose executors are scheduled.
     budgets
         Joules: one number for every node, or a dict by node.
     rounds
@@ -71,6 +77,12 @@ class Scheduler:
         When too few nodes are alive and can pay: 'run' with those, or 'stop' with a `ShortageError`.
     statePath
         A file on the driver that is resumed from if it exists, and is written before and after every round.
+
+    Examples
+    --------
+    >>> scheduler = Scheduler(spark, budgets=5000, rounds=20, deadline=30)
+    >>> scheduler.run(lambda task: task.round)[0].value
+    1
     """
 
     def __init__(

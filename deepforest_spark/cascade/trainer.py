@@ -36,11 +36,13 @@ class Layer(NamedTuple):
     score: float
     """Accuracy, or RMSE."""
     trees: int
+    """How many trees it has."""
     bytes: int
-    """Of the trees."""
+    """The size of its trees."""
     voteBytes: int
-    """Of the class vectors that the tasks sent."""
+    """The size of the class vectors that its tasks sent."""
     seconds: float
+    """How long it took to grow."""
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,11 @@ class TopFeature(NamedTuple):
     name: str
     """Its token, or the name that the schema gives its position. Otherwise empty."""
     weight: float
+    """Its coefficient in the model."""
     seedMean: float
+    """Its mean among the seeds."""
     otherMean: float
+    """Its mean among the others."""
     contribution: float
     """`weight * (seedMean - otherMean)`: its part of the gap between the two groups' mean log-odds."""
 
@@ -45,16 +48,17 @@ class LookalikeSummary(LinearSummary):
     seeds: int
     """Distinct seeds that are in the population."""
     unknownSeeds: int
-    """Distinct seeds that are not."""
+    """Distinct seeds that are not in the population."""
     duplicateSeeds: int
     """Rows of the seeds that repeat an id."""
     heldOutSeeds: int
+    """The seeds that were kept back to measure AUC and lift."""
     heldOutAUC: float | None
-    """None if no seed was held out."""
+    """The AUC on the people kept back. None if no seed was among them."""
     heldOutLift: dict[float, float]
     """For a share of the people, best first: the share of the held-out seeds that it reaches, over that share."""
     topFeatures: list[TopFeature]
-    """By falling contribution."""
+    """The features that set the seeds apart, by falling contribution."""
 
     def _to_json(self) -> dict[str, Any]:
         return super()._to_json() | {"heldOutLift": list(self.heldOutLift.items())}

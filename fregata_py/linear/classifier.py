@@ -17,7 +17,7 @@ from fregata_py.linear.estimator import LinearEstimator
 from fregata_py.linear.model import DENSE_WEIGHTS, LinearModel
 from fregata_py.linear.params import LogisticParams
 from fregata_py.linear.tasks import PassTask, Problem
-from fregata_py.ml.classifier import ClassifierModel, checked_classes
+from fregata_py.ml.classifier import ClassifierModel
 from fregata_py.ml.params import Option
 from fregata_py.ml.persistence import Stage
 from fregata_py.solver.losses import prior_margins
@@ -57,13 +57,8 @@ class LinearClassifierModel(LinearModel, ClassifierModel, LogisticParams):
         """MLlib's `LogisticRegressionModel` with these weights. With `path`, which Connect needs, it is saved there."""
         return mllib.classifier(self, path)
 
-    def _stored(self) -> tuple[dict[str, Any], Arrays]:
-        facts, arrays = super()._stored()
-        return facts | {"classes": self.classes}, arrays
-
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
         super()._restore(facts, arrays)
-        self._classes = checked_classes(facts["classes"])
         if max(self._state.outputs, 2) != self.numClasses:
             raise ValueError("the weights do not match the classes")
 

@@ -86,7 +86,7 @@ class LinearModel(FittedModel, LinearParams):
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         arrays = self._state.arrays()
-        return {"numFeatures": self._width, "keys": self._keys, "summary": self._summary._to_json()}, arrays
+        return {"numFeatures": self._width, "keys": self._keys}, arrays
 
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
         state = State.checked(arrays)
@@ -94,4 +94,3 @@ class LinearModel(FittedModel, LinearParams):
         if self._keys not in KINDS or not (self._keys or ((ids >= 0) & (ids < self._width)).all()):
             raise ValueError("the weights do not match the width")
         self._set_scorer(self._scorer_class(state))
-        self._summary = self._summary_class._from_json(facts["summary"])

@@ -143,7 +143,7 @@ class Trainer:
         if not plan.refine:
             return schedule.train(run, start, settings, Schedule(plan.most_passes or 0, tolerance))
 
-        from fregata_py.gsa import refine  # Few fits need it, and SciPy's optimisers are slow to import.
+        from fregata_py.solver import refine  # Few fits need it, and SciPy's optimisers are slow to import.
 
         state, tally = run(start, Pass())
         history, sums_bytes = [schedule.objective(tally)], features * (40 + 24 * start.outputs) + 24 * SAMPLE_ENTRIES

@@ -18,6 +18,7 @@ from fregata_py.core.rows import Array
 from fregata_py.ml.evaluation import Evaluation
 from fregata_py.ml.model import FittedModel
 from fregata_py.ml.params import Option, PredictorParams
+from fregata_py.ml.persistence import Description
 from fregata_py.ml.scoring import ClassifyTask
 from fregata_py.ml.transform import with_outputs
 from fregata_py.spark import columns
@@ -57,13 +58,6 @@ def infer_classes(label_counts: LabelCounts, names: ColumnNames, warn: bool = Tr
     return classes
 
 
-def checked_classes(stored: Any) -> Array:
-    classes = np.array(stored, np.float64)
-    if classes.ndim != 1 or len(classes) < 2 or not (np.diff(classes) > 0).all():
-        raise ValueError("the classes are not two or more ascending numbers")
-    return classes
-
-
 class ClassifierModel(FittedModel, ClassifierParams):
     _classes: Array = np.zeros(0)
 
@@ -92,6 +86,17 @@ class ClassifierModel(FittedModel, ClassifierParams):
     def predictProbability(self, value: Any) -> DenseVector:
         """The class probabilities for one vector."""
         return DenseVector(self._scorer.scores(self._one_row(value))[1][0])
+
+    def _described(self) -> Description:
+        found = super()._described()
+        found.ours["facts"]["classes"] = self.classes
+        return found
+
+    def _adopt(self, found: Description) -> None:
+        classes = self._classes = np.array(found.ours["facts"]["classes"], np.float64)
+        if classes.ndim != 1 or len(classes) < 2 or not (np.diff(classes) > 0).all():
+            raise ValueError("the classes are not two or more ascending numbers")
+        super()._adopt(found)
 
     def _as_local(self, estimator: Any) -> Any:
         from fregata_py.serving.estimators import with_classes

@@ -35,8 +35,9 @@ def names_of(stage: LearnerParams) -> ColumnNames:
 
 
 class FittedModel(Stage, LearnerParams, Model):
-    """A subclass gives `_stored` and `_restore`, which save its scorer and summary and read them back."""
+    """A subclass gives `_stored` and `_restore`, which save its scorer and width and read them back."""
 
+    _summary_class: type[Summary] = Summary
     _takes_missing = False
     _takes_keys = False
     _keys = ""
@@ -89,10 +90,12 @@ class FittedModel(Stage, LearnerParams, Model):
 
     def _described(self) -> Description:
         found = super()._described()
-        return found._replace(ours=found.ours | {"featureNames": self._feature_names})
+        found.ours["facts"]["summary"], found.ours["featureNames"] = self._summary._to_json(), self._feature_names
+        return found
 
     def _adopt(self, found: Description) -> None:
         super()._adopt(found)
+        self._summary = self._summary_class._from_json(found.ours["facts"]["summary"])
         self._feature_names = list(map(str, found.ours.get("featureNames", [])))  # Format 1 has none.
         if len(self._feature_names) not in (0, self._width):
             raise ValueError("the names do not match the width")

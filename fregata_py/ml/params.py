@@ -57,8 +57,14 @@ def _accessors(name: str) -> dict[str, Callable[..., Any]]:
     return {verb + name[0].upper() + name[1:]: function for verb, function in (("get", getter), ("set", setter))}
 
 
+def _with_parameters(doc: str, options: list[Option]) -> str:
+    """The section goes before the examples. Only a class that users construct has any."""
+    entries = "".join(f"{option.name} : default {option.default!r}\n    {option.doc}\n" for option in options)
+    return doc.replace("Examples\n---", f"Parameters\n----------\n{entries}\nExamples\n---")
+
+
 class Configurable(Params):
-    """Gives every `Option` a constructor keyword, a getter and a setter."""
+    """Gives every `Option` a constructor keyword, a getter, a setter and an entry in the class's docstring."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -70,6 +76,7 @@ class Configurable(Params):
             inspect.Parameter(o.name, inspect.Parameter.KEYWORD_ONLY, default=o.default) for o in cls._options()
         ]
         cls.__signature__ = inspect.Signature(keywords)
+        cls.__doc__ = cls.__doc__ and _with_parameters(inspect.cleandoc(cls.__doc__), cls._options())
 
     __signature__: inspect.Signature
 

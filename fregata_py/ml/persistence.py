@@ -64,7 +64,7 @@ class Stage(Configurable, MLWritable, MLReadable):
         nested = {name: params.pop(name) for name, value in list(params.items()) if isinstance(value, Stage)}
         defaults = {param.name: value for param, value in self._defaultParamMap.items()}
         usual = {"class": _class_name(type(self)), "uid": self.uid, "paramMap": params, "defaultParamMap": defaults}
-        return Description(usual, {"facts": facts, "attachments": self._attachments}, nested, arrays)
+        return Description(usual, {"facts": dict(facts), "attachments": self._attachments}, nested, arrays)
 
     def _adopt(self, found: Description) -> None:
         """The reverse of `_described`."""

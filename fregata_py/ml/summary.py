@@ -21,10 +21,13 @@ class Spending(NamedTuple):
     """One node's part in a scheduled fit."""
 
     shards: int
+    """Its tasks that were done."""
     failures: int
+    """Its tasks that were not."""
     seconds: float
+    """The summed delay of its tasks."""
     energy: float
-    """Joules."""
+    """The joules that it was charged."""
     measured: float
     """The part of `energy` that a meter read. The rest is modelled."""
 
@@ -34,9 +37,11 @@ class Summary:
     """It also has the metrics of `evaluate`, on the training DataFrame. The first one read costs a scan."""
 
     rows: int
+    """How many rows were learnt from."""
     classCounts: dict[float, int]
     """Rows for each label. Empty for a regressor."""
     seconds: float
+    """How long the fit took."""
     steps: list[Step]
     """Every Spark action of the fit, in order."""
     runs: list[Run] = field(default_factory=list, kw_only=True)

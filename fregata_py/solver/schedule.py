@@ -89,7 +89,7 @@ def train_alone(
         # A starting model would be forgotten, and weights that outnumber the rows would fit noise.
         suits = len(start.ids) == 1 and not settings.published and outcome.state.weights.size <= source.rows
         if suits and _is_validated(settings, schedule) and len(outcome.losses) != most:
-            from fregata_py.gsa import polish  # SciPy's optimisers are slow to import.
+            from fregata_py.solver import polish  # SciPy's optimisers are slow to import.
 
             folds = min(int(affordable / _PASSES_A_FOLD), polish.FOLDS)
             state, loss = polish.polished(outcome.state, source, settings, folds)

@@ -65,6 +65,7 @@ class Step(NamedTuple):
     """One Spark action of a fit."""
 
     purpose: str
+    """What it was for, as in the label of its jobs."""
     scans: int
     """Full reads of the training data."""
     shuffles: int
@@ -72,6 +73,7 @@ class Step(NamedTuple):
     reduces: int
     """Shuffles of partial models."""
     seconds: float
+    """How long it took."""
 
 
 class Progress:

@@ -16,29 +16,38 @@ class Usage:
     """What one task used."""
 
     node: str
+    """The node that ran the task."""
     host: str
+    """The host of its executor."""
     start: float
     """By the executor's clock, in seconds since 1970."""
     seconds: float
+    """How long the task ran."""
     cpuSeconds: float
     """Of the Python worker and the processes that it waited for."""
     cores: int
-    """`spark.task.cpus`."""
+    """The task's cores: `spark.task.cpus`."""
     raplJoules: float | None = None
     """This node's share of its host's counters, where they can be read."""
 
 
 @dataclass(frozen=True)
 class PowerModel:
-    """A node draws `idleWatts` while it has a task, and `coreWatts` more for each busy core.
+    """A task's energy, modelled from its time. The defaults are round numbers for one core's share of a server.
 
-    The defaults are round numbers for one core's share of a server, not measurements. With `rapl`, which is the folder
-    of the counters, the model is used only on hosts where they cannot be read.
+    Examples
+    --------
+    >>> from nodesel import Scheduler
+    >>> Scheduler(spark, 5000, meter=PowerModel(idleWatts=2, coreWatts=8)).run(lambda _: None)[0].run.measured
+    False
     """
 
     idleWatts: float = 5.0
+    """What a node draws while it has a task."""
     coreWatts: float = 10.0
+    """What it draws more for each busy core."""
     rapl: str | None = None
+    """The folder of the RAPL counters. If given, the model is used only on hosts where they cannot be read."""
 
     def __post_init__(self) -> None:
         for name in "idleWatts", "coreWatts":
@@ -59,10 +68,19 @@ DEFAULT = PowerModel(rapl=rapl.ROOT)
 
 @dataclass(frozen=True)
 class CustomMeter:
-    """`function` gives the joules of a `Usage`. `measured` says whether it reads an instrument."""
+    """A meter of your own. It runs on the driver, and the scheduler then needs `peakPower`.
+
+    Examples
+    --------
+    >>> from nodesel import Scheduler
+    >>> Scheduler(spark, 5000, meter=CustomMeter(lambda usage: 3), peakPower=9).run(lambda _: None)[0].run.energy
+    3.0
+    """
 
     function: Callable[[Usage], float]
+    """From a task's `Usage` to its joules."""
     measured: bool = False
+    """Whether the function reads an instrument, rather than a model."""
 
     def _read(self, usage: Usage) -> tuple[float, bool]:
         return amount(f"The meter's reading for node {usage.node!r}", self.function(usage)), bool(self.measured)

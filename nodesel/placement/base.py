@@ -38,28 +38,24 @@ class Executor:
 class Assignment:
     """What one task of `Scheduler.runRound` is to do. Rows need classic Spark.
 
-    Parameters
-    ----------
-    function
-        It is called on the executor with an iterator of rows, which is empty without `rows`.
-    rows, partition
-        An RDD, and which of its partitions is sent to the executor.
-    keepRows
-        An `ExitStack`. Until it closes the executor caches the partition, for later rounds that give it the same one.
-    keepOutput
-        An `ExitStack`. The function must give an iterable, whose items stay in Spark's cache until the stack closes.
-        The result's value is an RDD of them.
-
     Examples
     --------
-    >>> assignment = Assignment(sum, spark.sparkContext.range(100, numSlices=4), partition=3)
+    >>> from nodesel import Scheduler
+    >>> numbers = spark.sparkContext.range(8, numSlices=2)
+    >>> Scheduler(spark, 5000).runRound(lambda task: Assignment(sum, numbers, partition=1))[0].value
+    22
     """
 
     function: Callable[[Iterator[Any]], Any]
+    """It is called on the executor with an iterator of rows, which is empty without `rows`."""
     rows: Any = None
+    """An RDD, one of whose partitions is sent to the executor."""
     partition: int = 0
+    """Which one, from 0."""
     keepRows: ExitStack | None = None
+    """Until this `ExitStack` closes the executor caches the partition, for later rounds that give it the same one."""
     keepOutput: ExitStack | None = None
+    """Until this `ExitStack` closes Spark caches the items that the function yields. The value is an RDD of them."""
 
     def __post_init__(self) -> None:
         if not callable(self.function):

@@ -18,28 +18,29 @@ class Offer:
     """One round's choice. Each array has a row for each of `nodes`, which are those alive now."""
 
     nodes: tuple[str, ...]
+    """The names of the nodes alive now."""
     budgets: Array
-    """Joules, for all rounds."""
+    """Each node's joules, for all rounds."""
     spendable: Array
     """Joules left, less what the guard holds back."""
     allowed: Array
     """Whether the node may be chosen."""
     round: int
-    """From 1."""
+    """The round's number, from 1."""
     rounds: int
-    """T: how many the budgets are meant to last."""
+    """How many rounds the budgets are meant to last (the paper's T)."""
     models: int
-    """J."""
+    """How many groups to choose (the paper's J)."""
     groupSize: int
-    """k."""
+    """The nodes in a group (the paper's k)."""
     deadline: float
-    """Dmax, in seconds."""
+    """The seconds that a task may take (the paper's Dmax)."""
     data: Array | None = None
     """How much each node holds for each model."""
 
     @property
     def wanted(self) -> int:
-        """K."""
+        """How many nodes to choose in all (the paper's K)."""
         return self.models * self.groupSize
 
 
@@ -47,12 +48,34 @@ class Observation(NamedTuple):
     """What a chosen node did. One that failed has the deadline as its delay."""
 
     node: str
+    """The node's label, or else its host."""
     delay: float
+    """The seconds until its result arrived."""
     energy: float
+    """The joules that it was charged."""
 
 
 class Policy(ABC):
-    """`seed` breaks ties."""
+    """Chooses a round's nodes, and learns from what they did. A subclass gives `choose`, and perhaps `learn`.
+
+    `table[column]` is an array with a row for each node that has been seen. `count` is how often the node has run.
+
+    Parameters
+    ----------
+    seed
+        The seed that breaks ties.
+
+    Examples
+    --------
+    >>> class LeastUsed(Policy):
+    ...     name = "least-used"
+    ...
+    ...     def choose(self, offer, rows):
+    ...         return self.table["count"][rows].argsort()[: offer.wanted]
+    >>> from nodesel import Scheduler
+    >>> Scheduler(spark, 5000, policy=LeastUsed()).run(lambda _: None)[0].run.status
+    'done'
+    """
 
     name: ClassVar[str] = "custom"
     """What a saved state and a history call the policy."""

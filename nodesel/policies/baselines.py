@@ -12,7 +12,18 @@ from nodesel.table import Array
 
 
 class Random(Policy):
-    """Any K nodes."""
+    """Takes any of the nodes that can pay.
+
+    Parameters
+    ----------
+    seed
+        The seed of its choices.
+
+    Examples
+    --------
+    >>> from nodesel import Scheduler
+    >>> scheduler = Scheduler(spark, budgets=5000, policy=Random(seed=1))
+    """
 
     name = "random"
 
@@ -23,7 +34,19 @@ class Random(Policy):
 class CsUcbQ(Policy):
     """Upper confidence bounds on speed, with a queue that gives each node its turns (Xia and others, 2020).
 
-    `beta` is the queue's weight, and each node is owed `fairness` times an equal share of the turns.
+    Parameters
+    ----------
+    beta
+        The queue's weight, from 0 to 1.
+    fairness
+        Each node is owed this share of an equal part of the turns.
+    seed
+        The seed that breaks ties.
+
+    Examples
+    --------
+    >>> from nodesel import Scheduler
+    >>> scheduler = Scheduler(spark, budgets=5000, policy=CsUcbQ(beta=0.2))
     """
 
     name = "cs-ucb-q"

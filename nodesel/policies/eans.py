@@ -12,9 +12,19 @@ from nodesel.table import Array
 
 
 class Eans(Policy):
-    """Takes the lowest confidence bounds of V * delay + queue * energy. A larger V buys less delay with more energy.
+    """Takes the lowest confidence bounds of V * delay + queue * energy.
 
-    V is in joules squared a second, so a good value depends on the job.
+    Parameters
+    ----------
+    V
+        A larger one buys less delay with more energy. It is in joules squared a second, so it depends on the job.
+    seed
+        The seed that breaks ties.
+
+    Examples
+    --------
+    >>> from nodesel import Scheduler
+    >>> scheduler = Scheduler(spark, budgets=5000, policy=Eans(V=50))
     """
 
     name = "eans"

@@ -16,7 +16,18 @@ _TINY = 1e-9
 
 
 class Paced(Policy):
-    """Spreads what is left of each budget over the rounds that are left. It has no V, and no units."""
+    """Spreads what is left of each budget over the rounds that are left. It has no V, and no units.
+
+    Parameters
+    ----------
+    seed
+        The seed that breaks ties.
+
+    Examples
+    --------
+    >>> from nodesel import Scheduler
+    >>> scheduler = Scheduler(spark, budgets=5000, policy=Paced(seed=1))
+    """
 
     name = "paced"
     columns = ("weight", "delay", "energy", "failures")

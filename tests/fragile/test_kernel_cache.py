@@ -2,7 +2,9 @@
 
 import shutil
 
+import numba
 import pytest
+from numba.core import caching, compiler
 
 from tests import processes
 
@@ -44,6 +46,13 @@ def install(folder, factor, offset):
 
 def run(path, **variables):
     return processes.run(_RUN, path, master=None, env={"NUMBA_CACHE_DIR": ""} | variables).split()
+
+
+def test_numba_has_the_private_parts_that_the_cache_uses():
+    mend = f"numba {numba.__version__} has changed. Update fregata_py/core/kernel_cache.py."
+    assert isinstance(getattr(numba.njit(lambda: 0), "_cache", None), caching.NullCache), mend
+    assert {"load_overload", "save_overload"} <= set(vars(caching.NullCache)), mend
+    assert {"_reduce", "_rebuild"} <= set(vars(compiler.CompileResult)), mend
 
 
 def test_an_upgrade_of_a_helper_or_a_constant_runs_and_the_old_kernels_go(tmp_path):

@@ -1,20 +1,25 @@
 """The public names, from the code. `python -m tests.promises.api` rewrites docs/api.md, and pins what is new."""
 
+import ast
 import dataclasses
 import importlib
 import inspect
 import re
+from itertools import pairwise
 from pathlib import Path
 
+from deepforest_spark.cascade.trainer import Layer
 from deepforest_spark.cli import DEEP_FOREST
 from deepforest_spark.estimators import CascadeSummary
 from deepforest_spark.random_trees import RandomTreesSummary
-from fregata_py import cli
-from fregata_py.audience.report import LookalikeSummary
+from fregata_py.audience.report import LookalikeSummary, TopFeature
 from fregata_py.cli.arguments import build_parser
 from fregata_py.cli.main import FREGATA
 from fregata_py.linear.params import LinearSummary
 from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
+from fregata_py.ml.summary import Spending
+from fregata_py.spark.progress import Step
+from nodesel import cli
 
 PINNED = Path(__file__).with_name("api.txt")
 PAGE = Path(__file__).parents[2] / "docs/api.md"
@@ -27,6 +32,7 @@ MODULES = [
     *("deepforest_spark", "deepforest_spark.local", "nodesel", "nodesel.policies"),
 ]
 RESULTS = LinearSummary, LookalikeSummary, CascadeSummary, RandomTreesSummary, Evaluation, RegressionEvaluation
+RESULTS += Step, Spending, Layer, TopFeature
 """What calls give back. Their members are public, but not the modules that they are in."""
 
 
@@ -96,7 +102,34 @@ def _text(value):
     )
     if re.match(r"\w+\(|Alias for field", text):
         return ""
-    return re.sub(r"(?m)^(\w[\w, ]*)\n    ", r"- `\1`: ", re.sub(r"(?m)^\w+\n-+\n", "", text)).replace("\n    ", "\n  ")
+    text, _, example = text.partition("\n\nExamples\n--------\n")
+    if options(value):  # They are in its table.
+        text = text.partition("\n\nParameters\n")[0]
+    text = re.sub(r"(?m)^(\w[\w, ]*)\n    ", r"- `\1`: ", re.sub(r"(?m)^\w+\n-+\n", "", text)).replace("\n    ", "\n  ")
+    return text + f"\n\n```pycon\n{example}\n```" * bool(example)
+
+
+def _field_texts(kind):
+    """The strings that follow the annotated attributes of a class and its bases."""
+    return {
+        field.target.id: text.value.value
+        for base in reversed(kind.__mro__)
+        if base.__module__.startswith(OURS)
+        for field, text in pairwise(ast.parse(inspect.getsource(base)).body[0].body)
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
+
+
+def entries(kind):
+    """What the reference says of each member of a class."""
+    fields = _field_texts(kind)
+
+    def text(name):
+        """A method that overrides another may leave the docstring to it."""
+        found = (_text(vars(base)[name]) for base in kind.__mro__ if name in vars(base))
+        return " ".join(next(filter(None, found), fields.get(name, "")).split())
+
+    return {name: text(name) for name in members(kind)}
 
 
 def _call(name, value):
@@ -107,14 +140,16 @@ def _call(name, value):
 def _rows(kind):
     """A table's rows for a class's params, and for its members."""
     params = [f"| `{o.name}` | {'' if o.default is None else f'`{o.default!r}`'} | {o.doc} |" for o in options(kind)]
-    source = "".join(inspect.getsource(base) for base in kind.__mro__ if base.__module__.startswith(OURS))
-    fields = dict(re.findall(r'(?m)^    (\w+): .+\n    """([^"]+)"""', source))
-    texts = {name: " ".join((_text(each) or fields.get(name, "")).split()) for name, each in members(kind).items()}
+    texts = entries(kind)
     return params, [f"| {_call(name, each)} | | {texts[name]} |" for name, each in members(kind).items()]
 
 
 def page():
-    lines = ["# API reference", "", "Made from the docstrings. Every param also has a getter and a setter."]
+    lines = [
+        "# API reference",
+        "",
+        "Made from the docstrings. Every param also has a getter and a setter. In the examples, `spark` is a session.",
+    ]
     shown = {}
     for module, names in exported():
         lines += ["", f"## {module}"]

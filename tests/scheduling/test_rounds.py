@@ -1,0 +1,79 @@
+"""`Scheduler.runRound`, and a policy written from the public hooks alone."""
+
+import os
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from nodesel import Assignment, Scheduler, ShortageError
+from nodesel.policies import Policy
+from nodesel.simulation.population import synthetic
+from nodesel.simulation.simulator import Workload, simulate
+
+
+class Quickest(Policy):
+    name, columns = "quickest", ("delay",)
+
+    def choose(self, offer, rows):
+        return np.argsort(self.table["delay"][rows])[: offer.wanted]
+
+    def learn(self, offer, alive, ran, delays, energies):
+        self.table["delay"][ran] = delays
+
+
+def test_a_policy_of_ones_own_finds_the_quick_nodes():
+    nodes = synthetic(0)
+    last = simulate(nodes, Quickest(), Workload(30, 1, 2), seed=0, guard=False).history[-2:]
+    assert {run.node for run in last} <= {nodes.nodes[at] for at in np.argsort(nodes.delay)[:5]}
+
+
+@pytest.fixture
+def own(spark):
+    return Scheduler(spark, 1e6, rounds=5, policy=Quickest())
+
+
+@pytest.mark.classic
+def test_what_a_policy_of_ones_own_learnt_is_saved(spark, own, tmp_path):
+    (result,) = own.run(lambda _: None)
+    own.save(tmp_path / "state.json")
+    loaded = Scheduler.load(spark, tmp_path / "state.json", policy=(policy := Quickest()))
+    assert policy.table["delay"].tolist() == [result.run.delay] and loaded.roundsLeft == 4
+
+
+@pytest.mark.classic
+def test_rows_are_fetched_once_and_output_stays_until_the_stack_closes(spark, own, tmp_path):
+    def noted(rows):
+        (tmp_path / os.urandom(4).hex()).touch()
+        return rows
+
+    numbers, context = spark.sparkContext.range(8, numSlices=2).mapPartitions(noted), spark.sparkContext._jsc
+    before = set(context.getPersistentRDDs())
+    with ExitStack() as stack:
+        assert own.runRound(lambda _: Assignment(sum, numbers, 1, keepRows=stack))[0].value == 22
+        (made,) = own.runRound(lambda _: Assignment(lambda rows: [max(rows)], numbers, 1, stack, stack))
+        assert made.value.collect() == [7] and len(list(tmp_path.iterdir())) == 1
+        (failed,) = own.runRound(lambda _: Assignment(lambda rows: 1 / 0, numbers, keepOutput=stack))
+        assert failed.value is None and "ZeroDivisionError" in failed.error
+        assert len(set(context.getPersistentRDDs()) - before) == 2
+    assert set(context.getPersistentRDDs()) <= before
+
+
+@pytest.mark.classic
+def test_a_round_that_cannot_start_is_named_and_costs_nothing(spark, own):
+    numbers = spark.sparkContext.range(8, numSlices=2)
+    for assign, options, words in [
+        (None, {}, "needs a function"),
+        (lambda _: sum, {}, "must give an Assignment"),
+        (lambda _: Assignment(3), {}, "needs a function of rows"),
+        (lambda _: Assignment(sum, [1]), {}, "must be an RDD"),
+        (lambda _: Assignment(sum, numbers, 2), {}, "the RDD has 2"),
+        (lambda _: Assignment(sum, keepOutput=ExitStack()), {}, "need rows"),
+        (lambda _: Assignment(sum), {"tasks": 0}, "tasks is 0"),
+        (lambda _: Assignment(sum), {"avoid": "a"}, "list of nodes"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            own.runRound(assign, **options)
+    with pytest.raises(ShortageError, match="0 are alive"):
+        own.runRound(lambda _: Assignment(sum), among=["elsewhere"])
+    assert own.roundsLeft == 5 and not any(account.spent for account in own.accounts.values())
