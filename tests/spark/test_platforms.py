@@ -52,6 +52,6 @@ def test_a_plan_on_connect_does_not_grow_with_its_models(spark):
         names = {f"{name}Col": f"{name}{turn}" for name in ("prediction", "probability", "rawPrediction")}
         data = model.copy().setParams(**names).transform(data)
     plan = data._plan.to_proto(spark.client).SerializeToString()
-    assert len(plan) < 100_000 and plan.count(b"fregata_py.engine.outputs") == 3
+    assert len(plan) < 100_000 and plan.count(b"fregata_py.ml.scoring") == 3
     found = np.array(sorted(data.select("id", "prediction0", "prediction2").collect()))
     assert np.array_equal(found[:, 1], model.toLocal().predict(x)) and np.array_equal(found[:, 1], found[:, 2])
