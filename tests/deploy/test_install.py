@@ -1,4 +1,4 @@
-"""A clean environment outside the checkout, and spark-submit on a standalone cluster. The tests build on each other."""
+"""A clean environment outside the checkout, and spark-submit on a standalone cluster."""
 
 import os
 import re
@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -16,33 +18,66 @@ PACKAGES = "fregata_py", "deepforest_spark", "nodesel"
 LOOPBACK = "--conf", "spark.driver.host=127.0.0.1", "--conf", "spark.ui.enabled=false"
 
 
+@dataclass(frozen=True)
+class Shell:
+    env: Path
+    folder: Path
+
+    def run(self, *command, code=0, **variables):
+        kept = {key: value for key, value in os.environ.items() if not re.match("PYSPARK|PYTHON|SPARK_HOME", key)}
+        variables = kept | {"PATH": f"{self.env / 'bin'}{os.pathsep}{os.environ['PATH']}"} | variables
+        done = subprocess.run(list(map(str, command)), cwd=self.folder, env=variables, capture_output=True, text=True)
+        assert done.returncode == code, done.stdout[-3000:] + done.stderr[-3000:]
+        return done.stdout + done.stderr
+
+    def submit(self, *options, **more):
+        examples = ROOT / "docs/examples"
+        job = examples / "job.py", self.folder / "out"
+        return self.run(examples / "standalone.sh", "spark-submit", *LOOPBACK, *options, *job, **more)
+
+
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
+def builder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
-    (folder / "data.csv").write_text("size,town,label\n" + "".join(f"{at},t{at % 3},{at > 30}\n" for at in range(60)))
-    return folder
+    return Shell(folder / "env", folder)
 
 
-def run(home, *command, code=0, **variables):
-    environment = {key: value for key, value in os.environ.items() if not re.match("PYSPARK|PYTHON|SPARK_HOME", key)}
-    environment |= {"PATH": f"{home / 'env/bin'}{os.pathsep}{os.environ['PATH']}"} | variables
-    done = subprocess.run(list(map(str, command)), cwd=home, env=environment, capture_output=True, text=True)
-    assert done.returncode == code, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout + done.stderr
+def copy_package(source, target):
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))  # Other suites are writing there.
 
 
-def commands_work(home):
-    assert "training accuracy: 1.0000" in run(home, "deepforest-spark", "train", "data.csv", "--layers", 1)
-    assert "training AUC: 1.0000" in run(home, "fregata", "train", "data.csv")
-    assert "paced" in run(home, "nodesel", "simulate", "--rounds", 10)
+@pytest.fixture(scope="module")
+def wheel(builder):
+    (builder.folder / "source").mkdir()
+    for name in *PACKAGES, "setup.cfg", "pyproject.toml", "README.md":
+        (copy_package if name in PACKAGES else shutil.copy)(ROOT / name, builder.folder / "source" / name)
+    builder.run("pip", "wheel", "--no-deps", "./source")
+    (built,) = builder.folder.glob("*.whl")
+    return built
 
 
-def submit(home, *options, **more):
-    examples = ROOT / "docs/examples"
-    return run(
-        home, examples / "standalone.sh", "spark-submit", *LOOPBACK, *options, examples / "job.py", home / "out", **more
-    )
+@pytest.fixture(scope="module")
+def dependencies(builder, wheel):
+    """An environment with only what the wheel asks for. That is slow to install, so the tests share it."""
+    builder.run("pip", "install", wheel)
+    builder.run("pip", "uninstall", "-y", "fregata-py")
+    return builder.env
+
+
+@pytest.fixture
+def shell(dependencies, tmp_path):
+    """Each test starts in a folder of its own, with the package not installed."""
+    (tmp_path / "data.csv").write_text("size,town,label\n" + "".join(f"{at},t{at % 3},{at > 30}\n" for at in range(60)))
+    own = Shell(dependencies, tmp_path)
+    yield own
+    own.run("pip", "uninstall", "-y", "fregata-py")
+
+
+def commands_work(shell):
+    assert "training accuracy: 1.0000" in shell.run("deepforest-spark", "train", "data.csv", "--layers", 1)
+    assert "training AUC: 1.0000" in shell.run("fregata", "train", "data.csv")
+    assert "paced" in shell.run("nodesel", "simulate", "--rounds", 10)
 
 
 def job_works(output):
@@ -50,40 +85,38 @@ def job_works(output):
     assert "scheduled: ['done'" in output
 
 
-def copy_package(source, target):
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))  # Other suites are writing there.
-
-
-def test_a_wheel(home):
-    for name in *PACKAGES, "setup.cfg", "pyproject.toml", "README.md":
-        (home / "source").mkdir(exist_ok=True)
-        (copy_package if name in PACKAGES else shutil.copy)(ROOT / name, home / "source" / name)
-    run(home, "pip", "wheel", "--no-deps", "./source")
-    (wheel,) = home.glob("*.whl")
+def test_a_wheel(shell, wheel):
     assert {f"{name}/py.typed" for name in PACKAGES} <= set(zipfile.ZipFile(wheel).namelist())
-    run(home, "pip", "install", wheel)
-    commands_work(home)
+    shell.run("pip", "install", wheel)
+    commands_work(shell)
 
 
-def test_spark_submit_with_the_package_installed(home):
-    job_works(submit(home))
+def test_spark_submit_with_the_package_installed(shell, wheel):
+    shell.run("pip", "install", wheel)
+    job_works(shell.submit())
 
 
-def test_a_git_url(home):
-    run(home, "pip", "install", "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
-    commands_work(home)
+def test_a_git_url(shell):
+    shell.run("pip", "install", "--no-deps", f"git+{ROOT.as_uri()}")
+    commands_work(shell)
 
 
-def test_spark_submit_with_py_files_and_no_home(home):
-    run(home, "pip", "uninstall", "-y", "fregata-py")
-    shutil.copy(next(home.glob("*.whl")), home / "fregata.zip")
-    nowhere = str(home / "data.csv/home")  # No folder can be made under a file, even by root.
-    job_works(submit(home, "--py-files", "fregata.zip", HOME=nowhere, XDG_CACHE_HOME=nowhere))
+def test_spark_submit_with_py_files_and_no_home(shell, wheel):
+    shutil.copy(wheel, shell.folder / "fregata.zip")
+    nowhere = str(shell.folder / "data.csv/home")  # No folder can be made under a file, even by root.
+    job_works(shell.submit("--py-files", "fregata.zip", HOME=nowhere, XDG_CACHE_HOME=nowhere))
 
 
-def test_a_worker_that_lacks_a_dependency_names_it(home):
-    run(home, "pip", "uninstall", "-y", "numba")
-    pythons = {"PYSPARK_DRIVER_PYTHON": sys.executable, "PYSPARK_PYTHON": str(home / "env/bin/python")}
-    assert "ImportError: A Spark worker cannot import numba" in submit(
-        home, "--py-files", "fregata.zip", code=1, **pythons
-    )
+@pytest.fixture
+def without_numba(dependencies):
+    (installed,) = dependencies.glob("lib/*/site-packages/numba")
+    aside = installed.rename(dependencies / "numba")
+    yield
+    aside.rename(installed)
+
+
+def test_a_worker_that_lacks_a_dependency_names_it(shell, wheel, without_numba):
+    shutil.copy(wheel, shell.folder / "fregata.zip")
+    pythons = {"PYSPARK_DRIVER_PYTHON": sys.executable, "PYSPARK_PYTHON": str(shell.env / "bin/python")}
+    output = shell.submit("--py-files", "fregata.zip", code=1, **pythons)
+    assert "ImportError: A Spark worker cannot import numba" in output

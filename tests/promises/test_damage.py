@@ -1,19 +1,25 @@
-"""Seeded damage to what is stored. `FUZZ_TRIES=5000 NUMBA_BOUNDSCHECK=1` with a new `NUMBA_CACHE_DIR` goes deeper."""
+"""Seeded damage to what is stored, with numba's bounds checks on. `FUZZ_TRIES=5000` goes deeper."""
 
 import copy
 import io
 import json
+import multiprocessing
 import os
 import pickle
 import pydoc
 import random
 import shutil
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from deepforest_spark.blocks import jobs, parts
 from deepforest_spark.blocks.block import Block
+from deepforest_spark.trees.flat import Forest
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import TOKENS, keyed_rows
 from fregata_py.ml import persistence
 from fregata_py.storage import generations, store
 from tests.promises import stored
@@ -22,6 +28,8 @@ from tests.solver.helpers import rows
 
 TRIES = int(os.environ.get("FUZZ_TRIES", 150))
 ODD = [None, -1, 0, 1, 3, 2**31, 2**70, 0.5, float("nan"), float("inf"), "", "x", "../..", [], [[]], {}, True]
+# numba's words, which are not NumPy's. A loader that is saved by this error would read stray memory without the checks.
+OUT_OF_BOUNDS = "index is out of bounds"
 
 
 def spoil_json(value, rng):
@@ -53,51 +61,137 @@ def spoil_arrays(arrays, rng):
         )
 
 
-@pytest.mark.parametrize("name", [name for name in stored.stages() if name != "crosser"])
-def test_a_damaged_model_is_refused_in_one_line_or_is_safe_to_score(spark, name, monkeypatch):
-    folder, kind = SETS[-1] / name, pydoc.locate(expected_in(SETS[-1])[name]["class"])
+@pytest.fixture(scope="module")
+def checked():
+    """Calls a function in a process that has bounds checks and no Spark. numba reads the setting as it compiles."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("NUMBA_BOUNDSCHECK", "1")
+            pool.submit(int).result()  # The first call starts the process.
+        yield lambda function, *args: pool.submit(function, *args).result()
+
+
+def vote_on_feature(feature):
+    """A tree that splits on it is given a row of two. The memory after the row is ours, should nothing check."""
+    nodes = np.array([[feature << 9, 1], [0, ~0], [0, ~1]], np.int32)
+    tree = Forest(np.array([[3, 0]]), nodes, np.zeros(0, np.int64))
+    return tree.votes(np.ones((2, 2), np.uint8)[:1], 2).argmax()
+
+
+def test_the_kernels_check_their_bounds_here(checked):
+    assert checked(vote_on_feature, 1) == 1
+    with pytest.raises(IndexError, match=OUT_OF_BOUNDS):
+        checked(vote_on_feature, 2)
+
+
+class Saved(NamedTuple):
+    """What the store reads from a model's folder."""
+
+    kind: type
+    metadata: dict
+    arrays: dict
+
+    def load(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(store, "has_mark", lambda *_: False)
+            patch.setattr(store, "read_json", lambda *_: {"": self.metadata})
+            patch.setattr(store, "read_arrays", lambda *_: self.arrays)
+            return persistence.load_any(None, "saved", [self.kind])
+
+    def damaged(self, rng):
+        metadata, arrays = copy.deepcopy(self.metadata), dict(self.arrays)
+        spoil_json(metadata, rng) if rng.random() < 0.4 else spoil_arrays(arrays, rng)
+        if isinstance(metadata.get("fregata"), dict):  # As if it had been written so.
+            metadata["fregata"] = generations.sealed(metadata["fregata"])
+        return Saved(self.kind, metadata, arrays)
+
+
+@pytest.fixture(scope="module", params=[name for name in stored.stages() if name != "crosser"])
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def saved(spark, name):
+    folder = SETS[-1] / name
     metadata = json.loads(next(folder.glob("metadata/part-*")).read_text())
-    arrays = store.read_arrays(
-        spark, str(folder / metadata["fregata"]["folder"] / "arrays"), metadata["fregata"]["manifest"]
-    )
-    rng, refusals = random.Random(0), 0
-    monkeypatch.setattr(store, "has_mark", lambda *_: False)
+    ours = metadata["fregata"]
+    arrays = store.read_arrays(spark, str(folder / ours["folder"] / "arrays"), ours["manifest"])
+    return Saved(pydoc.locate(expected_in(SETS[-1])[name]["class"]), metadata, arrays)
+
+
+@pytest.fixture(scope="module")
+def recorded(spark):
+    """The features and the tokens of the rows whose predictions are recorded."""
+    features, tokens = zip(*stored.rows(spark).where("id < 8").select("features", "tokens").collect(), strict=True)
+    return np.array(features), tokens
+
+
+def outputs(model, features, tokens):
+    """A row for each: its probabilities, its prediction or its scanned vector. It must be as wide as the model says."""
+    some = keyed_rows(tokens, TOKENS) if model._keys == TOKENS else rows(features[:, : model.numFeatures])
+    if hasattr(model, "outputSize"):
+        found, width = [model._scorer.vectors(some)], model.outputSize
+    else:
+        found, width = model._scorer.scores(some), getattr(model, "numClasses", 1)
+    assert {each.shape for each in found} == {(len(features), width)}, (found, width)
+    return found[-1]
+
+
+def outputs_of_saved(saved, recorded):
+    return outputs(saved.load(), *recorded)
+
+
+def test_an_undamaged_model_gives_the_recorded_predictions(checked, name, saved, recorded):
+    expected = np.reshape(expected_in(SETS[-1])[name]["values"], (8, -1))
+    np.testing.assert_allclose(checked(outputs_of_saved, saved, recorded), expected, atol=1e-12)
+
+
+def refusals_of_models(saved, recorded):
+    features, tokens = np.vstack([recorded[0], [[0, 9, 1, 2], [4, 0, 0, 9]]]), [*recorded[1], [], ["unseen"]]
+    rng, refusals = random.Random(0), []
     for _ in range(TRIES):
-        bad_metadata, bad_arrays = copy.deepcopy(metadata), dict(arrays)
-        spoil_json(bad_metadata, rng) if rng.random() < 0.4 else spoil_arrays(bad_arrays, rng)
-        if isinstance(bad_metadata.get("fregata"), dict):  # As if it had been written so.
-            bad_metadata["fregata"] = generations.sealed(bad_metadata["fregata"])
-        monkeypatch.setattr(store, "read_json", lambda *_, found=bad_metadata: {"": found})
-        monkeypatch.setattr(store, "read_arrays", lambda *_, found=bad_arrays: found)
         try:
-            model = persistence.load_any(spark, "saved", [kind])
-        except ValueError as error:
-            assert type(error).__name__ == "InputError" and "\n" not in str(error), error
-            refusals += 1
-            continue
-        some = rows(np.array([[0, 9, 1, 2], [4, 0, 0, 9.0]])[:, : model.numFeatures])
-        found = model._scorer.vectors(some) if name == "scanner" else model._scorer.scores(some)[1]
-        assert len(found) == 2
-    assert TRIES / 5 < refusals < TRIES
+            model = saved.damaged(rng).load()
+        except InputError as error:
+            refusals.append(str(error))
+        else:
+            outputs(model, features, tokens)
+    return refusals
 
 
-def test_a_backups_damaged_parts_are_refused_or_safe(spark):
-    found = [parts.Part(*row) for row in spark.read.parquet(*map(str, SETS[-1].glob("backup/*/[bl]*"))).collect()]
-    found = [part for part in found if part.kind in (parts.ROWS, parts.TREES)]
-    rng, refusals = random.Random(0), 0
+def test_a_damaged_model_is_refused_in_one_line_or_is_safe_to_score(checked, saved, recorded):
+    refusals = checked(refusals_of_models, saved, recorded)
+    assert TRIES / 5 < len(refusals) < TRIES
+    assert not [each for each in refusals if "\n" in each or OUT_OF_BOUNDS in each]
+
+
+def refusals_of_parts(found):
+    """Only the reading may refuse. What it lets through must be safe to use."""
+    rng, refusals = random.Random(0), []
     for _ in range(TRIES):
         part = rng.choice(found)
         spoil_arrays(arrays := part.arrays(), rng)
         part = part._replace(payload=parts.Part.of(0, "", arrays).payload)
         try:
-            if part.kind == parts.ROWS:
-                assert set(Block.read([part], 4, 2).targets.astype(int)) <= {0, 1}
-            else:
-                forest = jobs.forests([part], 4, 12, 2)[0][part.forest][0]
-                assert forest.votes(np.arange(24, dtype=np.uint8).reshape(2, 12), 2).shape == (2, 2)
-        except (ValueError, IndexError, TypeError):
-            refusals += 1
-    assert 0 < refusals < TRIES
+            read = Block.read([part], 4, 2) if part.kind == parts.ROWS else jobs.forests([part], 4, 12, 2)[0]
+        except (ValueError, IndexError, TypeError) as error:
+            refusals.append(str(error))
+            continue
+        if part.kind == parts.ROWS:
+            assert set(read.targets.astype(int)) <= {0, 1}, read.targets
+            assert read.bins.shape == (len(read.targets), 4), read.bins.shape
+        else:
+            votes = read[part.forest][0].votes(np.arange(24, dtype=np.uint8).reshape(2, 12), 2)
+            assert votes.shape == (2, 2), votes.shape
+    return refusals
+
+
+def test_a_backups_damaged_parts_are_refused_or_safe(spark, checked):
+    found = [parts.Part(*row) for row in spark.read.parquet(*map(str, SETS[-1].glob("backup/*/[bl]*"))).collect()]
+    refusals = checked(refusals_of_parts, sorted(part for part in found if part.kind in (parts.ROWS, parts.TREES)))
+    assert 0 < len(refusals) < TRIES
+    assert not [each for each in refusals if OUT_OF_BOUNDS in each]
 
 
 class _Trap:

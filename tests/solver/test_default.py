@@ -87,7 +87,8 @@ def test_the_last_newton_step_helps_a_timid_model_and_costs_a_good_one_little(cl
             patch.setattr(polish, "polished", lambda state, *_: (state, 0.0))
             rough = schedule.train_alone([examples(x, y)], blank(y), Settings(), None, 1e-3)
         assert polished.losses[:-1] == rough.losses[:-1]
-        assert polished.losses[-1] > rough.losses[-1] == 0  # The step's own scan is the last entry.
+        # The last entry is the step's own scan, which measures the model that the passes left.
+        assert polished.losses[-1] == pytest.approx(loss(rough.state, x, y), rel=1e-5)
         ratios.append(loss(polished.state, *test) / loss(rough.state, *test))
     assert np.mean(ratios) < most
 
