@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DATA ?= ../shared/data
+DATA ?= data
 export SPARK_LOCAL_IP := 127.0.0.1
 
 .PHONY: demo test test-cluster test-versions test-deploy test-everything lint bench bench-full setup java

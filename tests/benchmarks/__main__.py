@@ -6,6 +6,9 @@ import time
 import warnings
 from pathlib import Path
 
+from tests.benchmarks.datasets import skipped
+from tests.benchmarks.sources import instructions
+
 BENCHMARKS = [
     "linear_quality",
     "mllib_search",
@@ -15,6 +18,7 @@ BENCHMARKS = [
     "linear_memory",
     "audience",
     "toolbox",
+    "tables",
     "forest_quality",
     "forest_speed",
     "forest_blocks",
@@ -28,16 +32,25 @@ BENCHMARKS = [
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(BENCHMARKS)}")
-parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="the folder of data sets")
+parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR", help="the folder of public data sets")
 parser.add_argument("--full", action="store_true", help="add the slow peers and the large sizes")
 args = parser.parse_args()
-if not args.data.is_dir():
-    parser.error(f"{args.data} is not a folder. docs/benchmarks.md says what it must hold; name it with DATA=DIR.")
+if args.data.is_file():
+    parser.error(f"{args.data} is a file. Name the folder of data sets, with DATA=DIR.")
 if unknown := set(args.names) - set(BENCHMARKS):
     parser.error(f"there is no benchmark {unknown.pop()}")
 
 warnings.simplefilter("ignore")
+missing = set()
 for name in args.names or BENCHMARKS:
     began = time.perf_counter()
     importlib.import_module(f"tests.benchmarks.{name}").run(args.data, args.full)
-    print(f"\n({name} took {time.perf_counter() - began:.0f} s)", flush=True)
+    without = f", and skipped what needs {', '.join(sorted(skipped))}" if skipped else ""
+    print(f"\n({name} took {time.perf_counter() - began:.0f} s{without})", flush=True)
+    missing |= skipped
+    skipped.clear()
+
+if missing:
+    print("\n## Missing data\n\nTo run what was skipped, get these sets, or name a folder that has them with DATA=DIR.")
+    for source in sorted(missing):
+        print(f"\n{instructions(args.data, source)}")

@@ -1,20 +1,18 @@
-"""The benchmarks' data, read in place from the folder given as `--data`."""
+"""The benchmarks' data by name: synthetic workloads, and public sets read from the folder given as `--data`."""
 
 import gzip
-import runpy
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.datasets import load_svmlight_files
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import train_test_split
 
-FASHION = Path("/usr/share/datasets/fashion-mnist")
+from tests.benchmarks import workloads
+from tests.benchmarks.sources import find, paths
 
 
 @dataclass(frozen=True)
@@ -29,9 +27,26 @@ class Split:
         return len(np.unique(self.y)) == 2
 
 
-def tool(data, name):
-    """The names that a workload's script defines. The scripts are in `tools`, beside the data folder."""
-    return runpy.run_path(str(data.resolve().parent / "tools" / name))
+@dataclass(frozen=True)
+class Task:
+    """A table before any encoding. Its frames hold the features and `label`, in the order of the file's rows."""
+
+    train: pd.DataFrame
+    test: pd.DataFrame
+    categories: list[str]
+    """The columns of strings, and those of numbers that are only codes."""
+
+    @property
+    def numbers(self):
+        return [name for name in self.train if name not in (*self.categories, "label")]
+
+    @property
+    def binary(self):
+        return self.train["label"].nunique() == 2
+
+
+def _cut(x, y, training_rows):
+    return Split(x[:training_rows], y[:training_rows], x[training_rows:], y[training_rows:])
 
 
 def _libsvm(train, test):
@@ -40,65 +55,39 @@ def _libsvm(train, test):
     return Split(x, np.searchsorted(classes, y) * 1.0, test_x, np.searchsorted(classes, test_y) * 1.0)
 
 
-def _images(folder):
-    def read(name, header):
-        return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header)
+def _images(*files):
+    def read(path, header):
+        return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
 
-    parts = [
-        (read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784) / 255, read(f"{part}-labels-idx1-ubyte.gz", 8) * 1.0)
-        for part in ("train", "t10k")
-    ]
-    return Split(*parts[0], *parts[1])
+    x, test_x = (read(path, 16).reshape(-1, 784) / 255 for path in files[::2])
+    y, test_y = (read(path, 8) * 1.0 for path in files[1::2])
+    return Split(x, y, test_x, test_y)
 
 
-def adult_tables(data):
-    """The training and test rows, with their strings, and `label`."""
-    for name, junk in ("adult.data", 0), ("adult.test", 1):
-        table = pd.read_csv(data / "adult" / name, header=None, skipinitialspace=True, skiprows=junk).add_prefix("c")
+def _adult_strings(*files):
+    for path, junk in zip(files, (0, 1), strict=True):
+        table = pd.read_csv(path, header=None, skipinitialspace=True, skiprows=junk).add_prefix("c")
         table["label"] = table.pop("c14").str.startswith(">") * 1.0
         yield table
 
 
-def _adult(data):
-    train, test = adult_tables(data)
+def _adult(*files):
+    train, test = _adult_strings(*files)
     both = pd.concat([train, test])
     y = both.pop("label").to_numpy()
-    x = pd.get_dummies(both).to_numpy(float)
-    return Split(x[: len(train)], y[: len(train)], x[len(train) :], y[len(train) :])
+    return _cut(pd.get_dummies(both).to_numpy(float), y, len(train))
 
 
-def _news20(data):
-    counts = _libsvm(data / "news20/train.libsvm.gz", data / "news20/test.libsvm.gz")
+def _news20(train, test):
+    counts = _libsvm(train, test)
     tfidf = TfidfTransformer(sublinear_tf=True).fit(counts.x)
     return Split(tfidf.transform(counts.x), counts.y, tfidf.transform(counts.test_x), counts.test_y)
 
 
-def _lookalike(data):
-    workload = tool(data, "lookalike_data.py")
-    indices, y = workload["lookalike"]()
-
-    def matrix(rows):
-        starts = np.arange(len(rows) + 1) * rows.shape[1]
-        return sparse.csr_matrix((np.ones(rows.size), rows.ravel(), starts), (len(rows), workload["NUM_FEATURES"]))
-
-    return Split(matrix(indices[:2_000_000]), y[:2_000_000], matrix(indices[2_000_000:]), y[2_000_000:])
-
-
-def _dense(data):
-    """Shaped like the epsilon set: 2,000 correlated columns, rows of length 1, and two even classes."""
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((120_000, 2_000), np.float32)
-    x += rng.standard_normal((len(x), 50), np.float32) @ (rng.standard_normal((50, 2_000), np.float32) / 7)
-    x /= np.linalg.norm(x, axis=1, keepdims=True)
-    margins = x @ rng.standard_normal(2_000, np.float32)
-    y = (5 * margins / margins.std() > rng.logistic(size=len(x))) * 1.0
-    return Split(x[:100_000], y[:100_000], x[100_000:], y[100_000:])
-
-
-def _letter(data):
-    table = pd.read_csv(data / "letter/letter-recognition.data", header=None)
+def _letter(path):
+    table = pd.read_csv(path, header=None)
     x, y = table.iloc[:, 1:].to_numpy(float), pd.factorize(table[0], sort=True)[0] * 1.0
-    return Split(x[:16_000], y[:16_000], x[16_000:], y[16_000:])
+    return _cut(x, y, 16_000)
 
 
 def random_split(x, y, test_share, seed):
@@ -106,13 +95,13 @@ def random_split(x, y, test_share, seed):
     return Split(x, y, test_x, test_y)
 
 
-def _yeast(data, seed):
-    table = pd.read_csv(data / "yeast/yeast.data", header=None, sep=r"\s+")
+def _yeast(path, seed):
+    table = pd.read_csv(path, header=None, sep=r"\s+")
     return random_split(table.iloc[:, 1:9].to_numpy(float), pd.factorize(table[9], sort=True)[0] * 1.0, 0.3, seed)
 
 
-def _housing(data):
-    table = pd.read_csv(data / "california-housing/housing.csv")
+def _housing(path):
+    table = pd.read_csv(path)
     y = table.pop("median_house_value").to_numpy(float)
     return random_split(pd.get_dummies(table).to_numpy(float), y, 0.2, 0)
 
@@ -121,25 +110,91 @@ def _first(split, rows):
     return replace(split, x=split.x[:rows], y=split.y[:rows])
 
 
-LOADERS = {
-    "a9a": lambda data: _libsvm(data / "a9a/a9a", data / "a9a/a9a.t"),
-    "Adult raw": _adult,
-    "w8a": lambda data: _libsvm(data / "w8a/w8a.train", data / "w8a/w8a.test"),
-    "Lookalike": _lookalike,
-    "dense": _dense,
-    "MNIST": lambda data: _images(data / "mnist"),
-    "Fashion-MNIST": lambda data: _images(FASHION),
-    "news20": _news20,
-    "LETTER": _letter,
-    "MNIST, 10,000 rows": lambda data: _first(load(data, "MNIST"), 10_000),
-    "California housing": _housing,
-    **{f"Yeast {seed}": partial(_yeast, seed=seed) for seed in range(5)},
+def _task(features, label, codes=()):
+    """About a fifth of the rows, drawn at random, are for testing."""
+    categories = [name for name in features if name in codes or not pd.api.types.is_numeric_dtype(features[name])]
+    rows = features.assign(label=label * 1.0)
+    testing = np.random.default_rng(0).random(len(rows)) >= 0.8
+    return Task(rows[~testing], rows[testing], categories)
+
+
+def _arrivals(path):
+    flights = pd.read_parquet(path)
+    return flights[flights["arr_delay"].notna()]
+
+
+def _late_flights(path):
+    """Will a flight land over 15 minutes late? Only its schedule and its plane are known: many rare categories."""
+    flights = _arrivals(path).assign(
+        route=lambda t: t["origin"] + t["dest"], date=lambda t: 100 * t["month"] + t["day"]
+    )
+    features = flights[["distance", "carrier", "route", "date", "hour", "tailnum", "flight"]]
+    return _task(features, flights["arr_delay"] > 15, codes={"date", "hour", "flight"})
+
+
+def _flight_delays(path):
+    """How many minutes late? Air time nearly repeats distance, and the hour nearly repeats the scheduled time."""
+    flights, numbers = _arrivals(path), ["dep_delay", "air_time", "distance", "sched_dep_time", "hour"]
+    return _task(flights[[*numbers, "carrier", "origin", "dest", "month"]], flights["arr_delay"], codes={"month"})
+
+
+def _claims(path):
+    """Does a motor policy have a claim? One in twenty does, and the features say little."""
+    policies = pd.read_parquet(path).drop(columns="IDpol")
+    claims = policies.pop("ClaimNb")
+    return _task(policies, claims > 0)
+
+
+def _intrusions(path):
+    """Is a connection an attack? Repeated rows are dropped. Attacks come in runs, and byte counts reach 7e8."""
+    connections = pd.read_csv(path, names=[f"c{at}" for at in range(42)]).drop_duplicates()
+    kind = connections.pop("c41")
+    return _task(connections, kind != "normal.")
+
+
+SYNTHETIC = {
+    "Lookalike": lambda: _cut(*workloads.lookalike(), 2_000_000),
+    "dense": lambda: _cut(*workloads.dense(), 100_000),
 }
+TABLES = {
+    "late flights": ("flights", _late_flights),
+    "flight delays": ("flights", _flight_delays),
+    "claims": ("fremtpl2", _claims),
+    "intrusions": ("kddcup99", _intrusions),
+}
+PUBLIC = {
+    "a9a": ("a9a", _libsvm),
+    "Adult raw": ("adult", _adult),
+    "Adult strings": ("adult", lambda *files: list(_adult_strings(*files))),
+    "w8a": ("w8a", _libsvm),
+    "MNIST": ("mnist", _images),
+    "MNIST, 10,000 rows": ("mnist", lambda *files: _first(_images(*files), 10_000)),
+    "Fashion-MNIST": ("fashion-mnist", _images),
+    "news20": ("news20", _news20),
+    "LETTER": ("letter", _letter),
+    "California housing": ("california-housing", _housing),
+    **{f"Yeast {seed}": ("yeast", partial(_yeast, seed=seed)) for seed in range(5)},
+    **TABLES,
+}
+"""Each name's source, and what reads that source's files."""
+
+skipped = set()
+"""The sources that `available` has not found, for the run to report."""
+
+
+def available(data, *names):
+    """Those of the names that can be loaded."""
+    absent = {name for name in names if name not in SYNTHETIC and not find(data, PUBLIC[name][0])}
+    skipped.update(PUBLIC[name][0] for name in absent)
+    return [name for name in names if name not in absent]
 
 
 @cache
 def load(data, name):
-    return LOADERS[name](data)
+    if name in SYNTHETIC:
+        return SYNTHETIC[name]()
+    source, read = PUBLIC[name]
+    return read(*paths(data, source))
 
 
 def without_empty_columns(split):

@@ -5,7 +5,7 @@ import tempfile
 from deepforest_spark import DeepForestClassifier
 from fregata_py.classification import LogisticRegression
 from tests import cluster
-from tests.benchmarks.datasets import load
+from tests.benchmarks.datasets import available, load
 from tests.benchmarks.harness import Table, at_least, cached, interleaved, on_core, session
 from tests.benchmarks.linear_speed import bare_scan
 
@@ -21,8 +21,8 @@ def times(data, count):
                 running.add(str(core), memory="3g")
         wait = {"spark.cores.max": count, "spark.scheduler.minRegisteredResourcesRatio": 1}
         with session(running.url, **cluster.EXECUTORS | wait | {"spark.executor.memory": "3g"}) as spark:
-            for name, fit in JOBS.items():
-                split = load(data, name)
+            for name in available(data, *JOBS):
+                fit, split = JOBS[name], load(data, name)
                 with cached(spark, split.x, split.y) as train:
                     actions = {name: lambda fit=fit: fit(train)}
                     if name == "Lookalike":

@@ -2,13 +2,14 @@
 
 import contextlib
 import tempfile
+from dataclasses import replace
 from unittest.mock import patch
 
 from pyspark.sql import functions as F
 
 from deepforest_spark import DeepForestClassifier
 from deepforest_spark.cascade.backup import Backup
-from tests.benchmarks.datasets import load
+from tests.benchmarks.datasets import available, load
 from tests.benchmarks.forest_quality import accuracy, fit
 from tests.benchmarks.harness import Table, at_least, at_most, session, worker_peak
 
@@ -20,6 +21,8 @@ def by_blocks(spark, data, full):
     for name, count in (
         [("LETTER", 1), ("LETTER", 2), ("LETTER", 8), ("LETTER", 32), ("MNIST", 8)] if full else [("LETTER", 8)]
     ):
+        if not available(data, name):
+            continue
         split = load(data, name)
         seconds, model = fit(spark, split, DeepForestClassifier(numBlocks=count))
         score, single = accuracy(spark, model, split), ""
@@ -73,11 +76,13 @@ def memory(megabytes=64, rows=1_100_000, width=256):
 
 
 def run(data, full):
-    with session() as spark:
-        fit(spark, load(data, "Yeast 0"))
-        by_blocks(spark, data, full)
-        if full:
-            traffic(spark, load(data, "LETTER"))
-            recovery(spark, load(data, "LETTER"))
+    if names := available(data, "LETTER", *["MNIST"] * full):
+        with session() as spark:
+            first = load(data, names[0])
+            fit(spark, replace(first, x=first.x[:1000], y=first.y[:1000]))  # This warms the JVM and the workers.
+            by_blocks(spark, data, full)
+            if full and "LETTER" in names:
+                traffic(spark, load(data, "LETTER"))
+                recovery(spark, load(data, "LETTER"))
     if full:
         memory()

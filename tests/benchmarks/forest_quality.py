@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import ensemble
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor
-from tests.benchmarks.datasets import load
+from tests.benchmarks.datasets import available, load
 from tests.benchmarks.harness import Table, at_least, at_most, cached, session, timed, worker_peak
 from tests.frames import column, frame
 
@@ -37,13 +37,11 @@ def costs(spark, model, split):
     return f"{size / 2**20:.0f}", f"{len(split.test_y) / seconds:,.0f}", f"{worker_peak():.0f}"
 
 
-def small_tables(spark, data):
-    table = Table("Deep forest, beside scikit-learn", "data", "deep forest", "random forest", "extra trees")
+def yeast(spark, data, table):
     splits = [load(data, f"Yeast {seed}") for seed in range(5)]
     ours = np.mean([accuracy(spark, fit(spark, split)[1], split) for split in splits])
     random, extra = np.mean([forests(split, 500) for split in splits], axis=0)
     table.row("Yeast", at_least(ours, round(max(random, extra - 0.3), 2), 2), f"{random:.2f}", f"{extra:.2f}")
-    return table
 
 
 def housing(spark, data, table):
@@ -56,11 +54,18 @@ def housing(spark, data, table):
 
 
 def run(data, full):
-    cost_rows = []
+    names = available(data, "Yeast 0", *(name for name in TARGETS if full or name != "MNIST"), "California housing")
+    if not names:
+        return
+    table, cost_rows = (
+        Table("Deep forest, beside scikit-learn", "data", "deep forest", "random forest", "extra trees"),
+        [],
+    )
     with session() as spark:
-        table = small_tables(spark, data)  # These warm the JVM and the workers too.
+        if "Yeast 0" in names:
+            yeast(spark, data, table)  # These fits warm the JVM and the workers too.
         for name, target in TARGETS.items():
-            if name == "MNIST" and not full:
+            if name not in names:
                 continue
             split = load(data, name)
             seconds, model = fit(spark, split)
@@ -68,7 +73,8 @@ def run(data, full):
             table.row(name, at_least(score, round(max(target, peers.max() - 0.3), 2), 2), *np.round(peers, 2))
             layers = f"{model.numLayers} of {len(model.summary.layers)}"
             cost_rows.append([name, f"{seconds:.1f}", layers, *costs(spark, model, split)])
-        housing(spark, data, table)
+        if "California housing" in names:
+            housing(spark, data, table)
 
     table = Table(
         "Deep forest, costs",

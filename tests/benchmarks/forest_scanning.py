@@ -1,13 +1,13 @@
 """MNIST through multi-grained scanning and the cascade. In a full run only."""
 
 from deepforest_spark import DeepForestClassifier, MultiGrainedScanner
-from tests.benchmarks.datasets import load
+from tests.benchmarks.datasets import available, load
 from tests.benchmarks.harness import Table, at_least, at_most, cached, session, timed
 from tests.frames import frame
 
 
 def run(data, full):
-    if not full:
+    if not full or not available(data, "MNIST"):
         return
     split = load(data, "MNIST")
     with session() as spark, cached(spark, split.x, split.y) as train:

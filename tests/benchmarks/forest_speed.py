@@ -15,7 +15,7 @@ from deepforest_spark.trees import layers, recipe
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.grow import Table as Binned
-from tests.benchmarks.datasets import load
+from tests.benchmarks.datasets import available, load
 from tests.benchmarks.forest_quality import accuracy, fit
 from tests.benchmarks.harness import Table, at_least, cached, interleaved, on_core, session
 from tests.benchmarks.linear_kernel import rows_of
@@ -41,7 +41,7 @@ def grow(split, rows, kind):
 def trees(data):
     header = "data", "kind", "our accuracy", "scikit-learn's", "our s", "its s", "its time / ours"
     table = Table(f"{TREES} trees on one core", *header)
-    for name in "LETTER", "Adult raw", "MNIST":
+    for name in available(data, "LETTER", "Adult raw", "MNIST"):
         split = load(data, name)
         rows, x = rows_of(split.x), split.x.astype(np.float32)
         for kind, peer in (recipe.RANDOM, RandomForestClassifier), (recipe.EXTRA, ExtraTreesClassifier):
@@ -75,13 +75,15 @@ def run(data, full):
     if not full:
         return
     trees(data)
+    if not available(data, "LETTER"):
+        return
     with session() as spark:
         letter = load(data, "LETTER")
         fit(spark, letter)  # This warms the JVM and the workers.
         if "DF21_PYTHON" in os.environ:
             pairs = "accuracy", "DF21's", "fit, s", "DF21's", "scoring, s", "DF21's", "its fit / ours", "its scoring"
             table = Table("The cascade beside DF21", "data", *pairs)
-            for name in "LETTER", "Adult raw", "MNIST, 10,000 rows":
+            for name in available(data, "LETTER", "Adult raw", "MNIST, 10,000 rows"):
                 table.row(name, *race(spark, load(data, name)))
         table = Table("LETTER, beside MLlib's random forest of 100 trees", "", "accuracy", "s")
         for name, estimator in ("deep forest", None), ("MLlib", MLlibForest(numTrees=100, maxDepth=30)):

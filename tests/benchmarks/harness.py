@@ -113,16 +113,19 @@ def at_most(value, target, digits=2):
     return f"{value:.{digits}f} ({'meets' if value <= target else 'MISSES'} {target:g})"
 
 
+def _line(cells):
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
 class Table:
-    """Markdown, printed a row at a time."""
+    """Markdown, printed a row at a time. A table that gets no row, for want of data, prints nothing."""
 
     def __init__(self, title, *header):
-        print(f"\n## {title}\n")
-        self.row(*header)
-        self.row(*["---"] * len(header))
+        self._unprinted = [f"\n## {title}\n", _line(header), _line(["---"] * len(header))]
 
     def row(self, *cells):
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+        print(*self._unprinted, _line(cells), sep="\n", flush=True)
+        self._unprinted = []
 
 
 def measure(model, split):

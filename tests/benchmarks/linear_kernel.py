@@ -16,7 +16,7 @@ from fregata_py.gsa import losses, merge, passes
 from fregata_py.gsa.learners import Settings
 from fregata_py.gsa.state import State
 from fregata_py.gsa.windows import windows
-from tests.benchmarks.datasets import load
+from tests.benchmarks.datasets import available, load
 from tests.benchmarks.harness import Table, at_least, interleaved, on_core
 
 
@@ -94,7 +94,7 @@ def run(data, full):
     if not full:
         return
     table = Table("One pass on one core", "data", "learner", "score", "s", "its time / ours")
-    for name in "MNIST", "Lookalike":
+    for name in available(data, "MNIST", "Lookalike"):
         split = load(data, name)
         with tempfile.TemporaryDirectory() as folder, on_core(0):
             learners = {"fregata-py": ours(split), "scikit-learn's SGD": scikit_learn(split)}

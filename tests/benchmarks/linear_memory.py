@@ -15,7 +15,7 @@ def state_megabytes(model):
 def run(data, full):
     header = "data", "rows in the partition", "peak", "interpreter", "model's state", "the rest"
     table = Table("A worker's memory in a linear fit, MB", *header)
-    for name in "MNIST", "Lookalike":
+    for name in datasets.available(data, "MNIST", "Lookalike"):
         split = datasets.load(data, name)
         with session() as spark:
             train = frame(spark, split.x, split.y)

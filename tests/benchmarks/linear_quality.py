@@ -39,11 +39,8 @@ def tuned_loss(split):
 def run(data, full):
     defaults, curves = [], []
     with session() as spark:
-        for name, target in TARGETS.items():
-            if name == "Fashion-MNIST" and not datasets.FASHION.is_dir():
-                print("Fashion-MNIST is left out: install Debian's package dataset-fashion-mnist.")
-                continue
-            split = datasets.load(data, name)
+        for name in datasets.available(data, *TARGETS):
+            split, target = datasets.load(data, name), TARGETS[name]
             digits = 4 if split.binary else 2
             with cached(spark, split.x, split.y) as train:
                 model = LogisticRegression().fit(train)

@@ -77,7 +77,7 @@ def run(data, full):
     header = "data", "score", "fit, s", "from Parquet, s", "bare scan, s", "fit / scan", "MLlib", "MLlib / fit"
     with session() as spark:
         table, scorings = Table("Linear models, warm", *header), []
-        for name in TARGETS if full else ["MNIST", "Lookalike"]:
+        for name in datasets.available(data, *(TARGETS if full else ["MNIST", "Lookalike"])):
             fit, scored = compare(spark, name, datasets.load(data, name), full)
             table.row(*fit)
             scorings.append(scored)
@@ -85,6 +85,8 @@ def run(data, full):
     for row in filter(None, scorings):
         table.row(*row)
 
+    if not datasets.available(data, "MNIST"):
+        return
     table = Table("The first fit of new workers", "data", "nothing compiled, s", "kernels on disk, s")
     split, times = datasets.load(data, "MNIST"), []
     with cold_session() as new_session:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fregata_py.classification import LogisticRegression
-from tests.benchmarks.datasets import load
+from tests.benchmarks.datasets import available, load
 from tests.benchmarks.harness import Table, at_least, cached, measure, session
 
 COUNTS = 1, 4, 16, 64, 256
@@ -31,8 +31,8 @@ def run(data, full):
         return
     table, curves = Table("By numPartitions", "data", *COUNTS, "64 with maxIter=2, less 1"), {}
     with session() as spark:
-        for name, allowed in ALLOWED.items():
-            split = load(data, name)
+        for name in available(data, *ALLOWED):
+            split, allowed = load(data, name), ALLOWED[name]
             with cached(spark, split.x, split.y) as train:
 
                 def score(count, passes=None, split=split):
@@ -41,4 +41,5 @@ def run(data, full):
                 curves[name] = [[score(count, passes) for count in COUNTS] for passes in (None, 1)]
                 gap = at_least(score(64, 2) - curves[name][0][0], -allowed, 4)
             table.row(name, *(f"{a:.4g} ({b:.4g})" for a, b in zip(*curves[name], strict=True)), gap)
-    draw(curves)
+    if len(curves) == len(ALLOWED):  # The published picture has every set.
+        draw(curves)

@@ -5,7 +5,7 @@ from pyspark.ml.classification import LogisticRegression
 from scipy import sparse
 
 from fregata_py import classification
-from tests.benchmarks.datasets import load, without_empty_columns
+from tests.benchmarks.datasets import available, load, without_empty_columns
 from tests.benchmarks.harness import Table, cached, measure, session
 from tests.benchmarks.linear_speed import PEERS
 
@@ -43,7 +43,7 @@ def run(data, full):
         return
     with session() as spark:
         table = Table("MLlib's quickest way to our score", "data", "ours", "params", "MLlib's")
-        for name in PEERS:
+        for name in available(data, *PEERS):
             split = load(data, name)
             with cached(spark, split.x, split.y) as train:
                 ours = measure(classification.LogisticRegression().fit(train), split)[0]

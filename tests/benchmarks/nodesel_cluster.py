@@ -9,7 +9,7 @@ from fregata_py import swarm
 from fregata_py.classification import SoftmaxRegression
 from nodesel import Scheduler
 from tests import cluster
-from tests.benchmarks.datasets import load
+from tests.benchmarks.datasets import available, load
 from tests.benchmarks.harness import Table, at_least, at_most, cached, measure, session, timed
 
 
@@ -57,4 +57,5 @@ def run(data, full):
     ):
         cluster.wait_until(lambda: len(Scheduler(spark, 1).nodes()) == 4)
         placement(spark)
-        swarms(spark, nodes, load(data, "MNIST"))
+        if available(data, "MNIST"):
+            swarms(spark, nodes, load(data, "MNIST"))

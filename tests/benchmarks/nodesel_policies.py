@@ -1,4 +1,4 @@
-"""The policies on the synthetic populations of `node_populations.py`. No Spark, and every figure is modelled."""
+"""The policies on the synthetic populations. No Spark, and every figure is modelled."""
 
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -10,36 +10,26 @@ import numpy as np
 from nodesel.history import Run
 from nodesel.planner import Planner
 from nodesel.policies import CsUcbQ, Eans, Paced, Random
-from nodesel.population import COLUMNS, Population
 from nodesel.simulator import Job, simulate
-from tests.benchmarks.datasets import tool
 from tests.benchmarks.harness import Table, at_most, timed
+from tests.benchmarks.workloads import KINDS, LOADS, delay_bound, population
 
 WEIGHTS = 10, 50, 200, 1000
 PAPER = {10: (0.455, 1.44), 200: (0.546, 1.19)}
 """Its energy and delay over CS-UCB-Q's, on a population that it does not give."""
 
 
-def population(script, *which):
-    nodes = script["population"](*which)
-    return Population(tuple(nodes["node"]), *(nodes[name].to_numpy() for name in COLUMNS[1:])), nodes
-
-
-def guarded(data, kinds, which):
-    script = tool(data, "node_populations.py")
-    nodes, table = population(script, *which)
-    bound, outcomes = (
-        script["delay_bound"](table),
-        [simulate(nodes, k(seed=which[2]), Job(), which[2], True) for k in kinds],
-    )
+def guarded(kinds, which):
+    nodes, seed = population(*which), which[2]
+    bound, outcomes = delay_bound(nodes), [simulate(nodes, kind(seed=seed), Job(), seed, True) for kind in kinds]
     return [(each.delay / bound, each.breaches, 100 * each.short_rounds / Job.rounds) for each in outcomes]
 
 
-def default_policy(data, script, full):
+def default_policy(full):
     kinds, seeds = ([Paced, Random], range(20)) if full else ([Paced], range(2))
-    cases = list(product(script["KINDS"], script["LOADS"], seeds))
+    cases = list(product(KINDS, LOADS, seeds))
     with ProcessPoolExecutor(2) as pool:
-        results = np.array(list(pool.map(partial(guarded, data, kinds), cases))).reshape(-1, len(seeds), len(kinds), 3)
+        results = np.array(list(pool.map(partial(guarded, kinds), cases))).reshape(-1, len(seeds), len(kinds), 3)
     header = "policy", "delay / bound", "worst population and load", "budgets exceeded", "% of rounds short, worst"
     table = Table(f"Under the guard, on 5 populations x 3 loads x {len(seeds)} seeds", *header)
     for at, kind in enumerate(kinds):
@@ -53,11 +43,11 @@ def default_policy(data, script, full):
         table.row(kind.name, *(cell if kind is Paced else cell.split()[0] for cell in cells))
 
 
-def published(script, full):
+def published(full):
     def means(kind, policy, rounds=Job.rounds):
         rows = []
         for seed in range(5 if full else 1):
-            nodes = population(script, kind, 0.7, seed)[0]
+            nodes = population(kind, 0.7, seed)
             nodes = replace(nodes, budget=nodes.budget * rounds / Job.rounds)
             outcome = simulate(nodes, policy(seed=seed), Job(rounds), seed, False)
             quarters = np.array_split([run.meanQueue for run in outcome.history], 4)
@@ -66,12 +56,12 @@ def published(script, full):
 
     header = [f"V = {weight}" for weight in WEIGHTS]
     table = Table("Published EANS at load 0.7: energy and delay over CS-UCB-Q's", "population", *header)
-    for kind in script["KINDS"]:
+    for kind in KINDS:
         peer = means(kind, CsUcbQ)[:2]
         table.row(kind, *("{:.3f}, {:.3f}".format(*means(kind, partial(Eans, V))[:2] / peer) for V in WEIGHTS))
     table.row("the paper", *("{}, {}".format(*PAPER[V]) if V in PAPER else "" for V in WEIGHTS))
     table = Table("Its mean queue over 2,000 rounds, in joules: second quarter, last quarter", "population", *header)
-    for kind in script["KINDS"] if full else ["fast-but-hungry"]:
+    for kind in KINDS if full else ["fast-but-hungry"]:
         table.row(kind, *("{:.0f}, {:.0f}".format(*means(kind, partial(Eans, V), 2000)[2:]) for V in WEIGHTS))
 
 
@@ -91,7 +81,6 @@ def selection(count=10_000):
 
 
 def run(data, full):
-    script = tool(data, "node_populations.py")
-    default_policy(data, script, full)
-    published(script, full)
+    default_policy(full)
+    published(full)
     selection()

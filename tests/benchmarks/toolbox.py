@@ -20,8 +20,10 @@ def crosses(spark, data):
     table = Table("Crosses of every pair of columns, test AUC", "data", "plain", "crossed")
     bits = [(F.rand(seed) * 4).cast("int").cast("string").alias(f"c{seed}") for seed in range(4)]
     xor = spark.range(40_000).select("id", *bits).withColumn("label", F.expr("(int(c0) + int(c1)) % 2"))
-    adult = [spark.createDataFrame(part) for part in datasets.adult_tables(data)]
-    for name, (train, test) in ("XOR", (xor.where("id < 30000"), xor.where("id >= 30000"))), ("Adult", adult):
+    sets = {"XOR": (xor.where("id < 30000"), xor.where("id >= 30000"))}
+    if datasets.available(data, "Adult strings"):
+        sets["Adult"] = [spark.createDataFrame(part) for part in datasets.load(data, "Adult strings")]
+    for name, (train, test) in sets.items():
         names, scores = [each for each in train.columns if each not in ("id", "label")], []
         for crosser in FeatureCrosser(inputCols=names, crosses=[]), FeatureCrosser(inputCols=names):
             scores.append(
@@ -33,7 +35,8 @@ def crosses(spark, data):
 def regression(spark, data):
     table = Table("LinearRegression on unscaled data: RMSE over exact least squares'", "data", "training", "test")
     diabetes = datasets.random_split(*load_diabetes(return_X_y=True, scaled=False), 0.2, 0)
-    for name, split in ("California housing", datasets.load(data, "California housing")), ("diabetes", diabetes):
+    splits = {name: datasets.load(data, name) for name in datasets.available(data, "California housing")}
+    for name, split in (splits | {"diabetes": diabetes}).items():
         means = np.nanmean(split.x, axis=0)
         parts = [(np.where(np.isnan(x), means, x), y) for x, y in ((split.x, split.y), (split.test_x, split.test_y))]
         model = LinearRegression().fit(frame(spark, *parts[0]))
@@ -44,6 +47,8 @@ def regression(spark, data):
 
 
 def random_trees(spark, data, full):
+    if not datasets.available(data, "LETTER"):
+        return
     split, fitted = datasets.load(data, "LETTER"), {}
     kinds = {"random decision trees": RandomDecisionTreesClassifier()}
     if full:
@@ -68,6 +73,8 @@ def export(spark, data):
         ("LETTER", RandomDecisionTreesClassifier()),
         ("LETTER", DeepForestClassifier()),
     ]:
+        if not datasets.available(data, name):
+            continue
         split = datasets.load(data, name)
         x = split.test_x[:2000].toarray() if name == "a9a" else split.test_x[:2000]
         model, rows = estimator.fit(frame(spark, split.x, split.y)), frame(spark, x)
