@@ -5,7 +5,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from nodesel.simulator import Job
+from nodesel.simulation.simulator import Workload
 from tests.benchmarks import convert, datasets, sources, workloads
 
 
@@ -36,7 +36,7 @@ def test_a_seed_fixes_a_workload(draw):
 
 
 def test_a_population_is_sized_for_the_simulators_job_and_keeps_its_bound():
-    assert Job() == Job(workloads.ROUNDS, workloads.MODELS, workloads.GROUP_SIZE, workloads.DEADLINE)
+    assert Workload() == Workload(workloads.ROUNDS, workloads.MODELS, workloads.GROUP_SIZE, workloads.DEADLINE)
     nodes = workloads.population("independent", 0.7, 0)
     assert len(nodes.nodes) == 20
     assert workloads.delay_bound(nodes) == pytest.approx(3.680518)

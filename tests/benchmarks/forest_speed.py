@@ -11,10 +11,10 @@ import numpy as np
 from pyspark.ml.classification import RandomForestClassifier as MLlibForest
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
-from deepforest_spark.trees import layers, recipe
+from deepforest_spark.trees import layers, spec
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.copies import Groups
-from deepforest_spark.trees.grow import Table as Binned
+from deepforest_spark.trees.grow import BinnedRows
 from tests.benchmarks.datasets import available, load
 from tests.benchmarks.forest_quality import accuracy, fit
 from tests.benchmarks.harness import Table, at_least, cached, interleaved, on_core, session
@@ -28,8 +28,8 @@ def grow(split, rows, kind):
     width, outputs = split.x.shape[1], int(split.y.max()) + 1
     bins = Bins.of(rows.slice(0, min(len(rows), (1 << 22) // width)), width)
     design, table = (
-        recipe.Recipe((kind,), TREES, 1, 4, None, 120, outputs, 0),
-        Binned(bins.apply(rows), split.y, outputs),
+        spec.LayerSpec((kind,), TREES, 1, 4, None, 120, outputs, 0),
+        BinnedRows(bins.apply(rows), split.y, outputs),
     )
     rule = design.rule(0, width, 2, 1 << 33)
     forest = layers.grow_subforest(
@@ -44,7 +44,7 @@ def trees(data):
     for name in available(data, "LETTER", "Adult raw", "MNIST"):
         split = load(data, name)
         rows, x = rows_of(split.x), split.x.astype(np.float32)
-        for kind, peer in (recipe.RANDOM, RandomForestClassifier), (recipe.EXTRA, ExtraTreesClassifier):
+        for kind, peer in (spec.RANDOM, RandomForestClassifier), (spec.EXTRA, ExtraTreesClassifier):
             model, made = peer(TREES, random_state=0), []
             actions = {"ours": lambda: made.append(grow(split, rows, kind)), "peer": lambda: model.fit(x, split.y)}  # noqa: B023
             with on_core(0):

@@ -10,7 +10,7 @@ import numpy as np
 from nodesel.history import Run
 from nodesel.planner import Planner
 from nodesel.policies import CsUcbQ, Eans, Paced, Random
-from nodesel.simulator import Job, simulate
+from nodesel.simulation.simulator import Workload, simulate
 from tests.benchmarks.harness import Table, at_most, timed
 from tests.benchmarks.workloads import KINDS, LOADS, delay_bound, population
 
@@ -21,8 +21,8 @@ PAPER = {10: (0.455, 1.44), 200: (0.546, 1.19)}
 
 def guarded(kinds, which):
     nodes, seed = population(*which), which[2]
-    bound, outcomes = delay_bound(nodes), [simulate(nodes, kind(seed=seed), Job(), seed, True) for kind in kinds]
-    return [(each.delay / bound, each.breaches, 100 * each.short_rounds / Job.rounds) for each in outcomes]
+    bound, outcomes = delay_bound(nodes), [simulate(nodes, kind(seed=seed), Workload(), seed, True) for kind in kinds]
+    return [(each.delay / bound, each.breaches, 100 * each.short_rounds / Workload.rounds) for each in outcomes]
 
 
 def default_policy(full):
@@ -44,12 +44,12 @@ def default_policy(full):
 
 
 def published(full):
-    def means(kind, policy, rounds=Job.rounds):
+    def means(kind, policy, rounds=Workload.rounds):
         rows = []
         for seed in range(5 if full else 1):
             nodes = population(kind, 0.7, seed)
-            nodes = replace(nodes, budget=nodes.budget * rounds / Job.rounds)
-            outcome = simulate(nodes, policy(seed=seed), Job(rounds), seed, False)
+            nodes = replace(nodes, budget=nodes.budget * rounds / Workload.rounds)
+            outcome = simulate(nodes, policy(seed=seed), Workload(rounds), seed, False)
             quarters = np.array_split([run.meanQueue for run in outcome.history], 4)
             rows.append([outcome.energy, outcome.delay, quarters[1].mean(), quarters[3].mean()])
         return np.mean(rows, axis=0)

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy import optimize, sparse
 
-from nodesel.population import Population
+from nodesel.simulation.population import Population
 
 FIELDS = 32
 _SCATTER = 2_654_435_761  # Odd, so multiplying by it permutes the numbers below a power of two.
