@@ -11,8 +11,9 @@ demo: setup
 
 # Tests share their cores with Spark, where BLAS's threads only wait for each other.
 test test-cluster test-versions test-deploy: export OMP_NUM_THREADS := 1
+# A test of a small fit keeps one core busy, so two run at once. Files stay whole, since they share fitted models.
 test: setup
-	$(BIN)/pytest -q -m "not slow"
+	$(BIN)/pytest -q -m "not slow" -n 2 --dist loadfile
 
 # The rest of what CI runs. `make -j2` runs two suites at once.
 test-cluster: on-local on-cluster on-connect on-serverless on-nodes on-defaults
@@ -20,7 +21,7 @@ PYTEST := $(BIN)/pytest -q -p no:cacheprovider
 on-local: setup
 	$(PYTEST) -m slow tests/contract tests/spark tests/forest tests/files tests/deploy/test_notebooks.py
 on-cluster: setup
-	$(PYTEST) --spark cluster -k "not zip and not new_process and not platforms" tests/contract tests/spark tests/deploy/test_faults.py tests/scheduling/test_scheduler.py
+	$(PYTEST) --spark cluster -k "not zip and not new_process and not platforms" tests/contract tests/spark tests/deploy/test_faults.py tests/scheduling/test_scheduler.py tests/scheduling/test_rounds.py
 on-connect: setup
 	$(PYTEST) --spark connect tests/contract tests/spark tests/linear tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files/test_command.py
 on-serverless: setup

@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 from fregata_py.cli.arguments import build_parser
 from fregata_py.cli.main import FREGATA, main
 from fregata_py.cli.session import settings
+from fregata_py.readers.files import read_ids
 
 LIBSVM = "-1 0:1 2:1\n+1 1:1 2:1\n" * 20
 
@@ -169,23 +170,26 @@ def test_ids_past_a_vectors_width_are_learnt_and_pruned(spark, fregata, tmp_path
     assert fregata("predict", narrow, "--model", model).splitlines()[1].startswith("0,")
 
 
+SEEDS = [f"u{at}" for at in [*range(0, 400, 4), 0, 9999]]
+
+
 @pytest.mark.parametrize(
-    ("header", "line", "flags"),
-    [
-        ("", "{}\r\n", []),
-        ("\ufeffOur buyers, May\n\nUSER\n", "{}\n", []),
-        ("shop;buyer\n", "a;{}\n", ["--seed-id", "buyer"]),
-    ],
+    ("header", "line", "column"),
+    [("", "{}\r\n", None), ("\ufeffOur buyers, May\n\nUSER\n", "{}\n", None), ("shop;buyer\n", "a;{}\n", "buyer")],
 )
-def test_lookalike_writes_the_people_most_like_the_seeds(spark, fregata, tmp_path, header, line, flags):
+def test_a_file_of_seeds_gives_them_all_however_it_is_laid_out(spark, tmp_path, header, line, column):
+    (tmp_path / "seeds.txt").write_text(header + "".join(map(line.format, SEEDS)), encoding="utf-8")
+    assert [row.id for row in read_ids(spark, str(tmp_path / "seeds.txt"), column, "user", print).collect()] == SEEDS
+
+
+def test_lookalike_writes_the_people_most_like_the_seeds(spark, fregata, tmp_path):
     people, seeds, output = (tmp_path / name for name in ("people.csv", "seeds.txt", "audience.csv"))
     people.write_text(
         "user,age,pet\n" + "".join(f"u{at},{at % 50},{'cat' if at % 4 else 'dog'}\n" for at in range(800))
     )
-    seeds.write_text(header + "".join(line.format(f"u{at}") for at in [*range(0, 400, 4), 0, 9999]), encoding="utf-8")
-    told = facts(
-        fregata("lookalike", people, "--seeds", seeds, "--id", "user", "--size", 100, "--output", output, *flags)
-    )
+    seeds.write_text("shop;buyer\n" + "".join(f"a;{seed}\n" for seed in SEEDS))
+    flags = "--seeds", seeds, "--seed-id", "buyer", "--id", "user", "--size", 100, "--output", output
+    told = facts(fregata("lookalike", people, *flags))
     assert (told["seeds"], told["unknown seeds"], told["duplicate seeds"]) == ("100", "1", "1")
     assert "'pet=dog'" in told["top features"] and float(told["held-out AUC"]) > 0.8
     first, *rows = csv.reader(output.read_text().splitlines())

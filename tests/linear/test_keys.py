@@ -19,6 +19,7 @@ FORMS = {
     "map": "map_from_arrays(transform(at, i -> shiftleft(bigint(i), 40)), transform(at, i -> 1f))",
     "tokens": "transform(at, i -> repeat(concat('é', i), 1 + i % 13))",
 }
+MERGED, PLAIN = LogisticRegression(numPartitions=2, solver="gsa-paper"), LogisticRegression(maxIter=1)
 
 
 def keyed(data, form):
@@ -32,19 +33,24 @@ def data(spark):
     return frame(spark, x, np.where(np.arange(600) % 7, y, 1 - y))
 
 
+@pytest.fixture(scope="module")
+def on_vectors(data):
+    """The scores of a merged model and of a plain one, and the plain one's number of features."""
+    merged, plain = MERGED.fit(data), PLAIN.fit(data)
+    return column(merged.transform(data)), column(plain.transform(data)), len(plain.featureIds)
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.versions
-def test_ids_and_tokens_give_the_model_of_vectors(data, form, tmp_path):
+def test_ids_and_tokens_give_the_model_of_vectors(data, on_vectors, form, tmp_path):
     """Where rows are not shuffled, which goes by their contents."""
-    rows, merged = keyed(data, form), LogisticRegression(numPartitions=2, solver="gsa-paper")
-    np.testing.assert_allclose(*(column(merged.fit(each).transform(each)) for each in (rows, data)), atol=1e-5)
-    estimator = LogisticRegression(maxIter=1)
-    plain = estimator.fit(data)
-    estimator.fit(rows).save(str(tmp_path / "model"))
+    rows, (merged, plain, count) = keyed(data, form), on_vectors
+    np.testing.assert_allclose(column(MERGED.fit(rows).transform(rows)), merged, atol=1e-5)
+    PLAIN.fit(rows).save(str(tmp_path / "model"))
     model = LogisticRegressionModel.load(str(tmp_path / "model"))
     scores = column(model.transform(rows))
-    np.testing.assert_allclose(scores, column(plain.transform(data)), atol=1e-5)
-    assert model.numFeatures == len(model.featureIds) == len(plain.featureIds)
+    np.testing.assert_allclose(scores, plain, atol=1e-5)
+    assert model.numFeatures == len(model.featureIds) == count
     first = [row.features for row in rows.orderBy("id").take(5)]
     np.testing.assert_allclose(model.toLocal().predict_proba(first), scores[:5])
     np.testing.assert_allclose(model.predictProbability(first[0]), scores[0])

@@ -31,6 +31,11 @@ def model(people, seeds):
     return Lookalike(holdoutFraction=0.3).fit(people, seeds)
 
 
+@pytest.fixture(scope="module")
+def scores(model, people):
+    return column(model.transform(people))[:, 1]
+
+
 def test_the_summary_counts_the_seeds_and_measures_those_held_out(model):
     summary = model.summary
     assert (summary.seeds, summary.unknownSeeds, summary.duplicateSeeds, summary.rows) == (Y.sum(), 2, 3, len(Y))
@@ -44,9 +49,8 @@ def test_the_summary_counts_the_seeds_and_measures_those_held_out(model):
 
 
 @pytest.mark.parametrize(("n", "few"), [(1, 100_000), (700, 100_000), (700, 5), (10**6, 5)])
-def test_expand_gives_exactly_the_best_non_seeds(model, people, monkeypatch, n, few):
+def test_expand_gives_exactly_the_best_non_seeds(model, people, scores, monkeypatch, n, few):
     monkeypatch.setattr(selection, "_FEW", few)
-    scores = column(model.transform(people))[:, 1]
     best = [at for at in np.argsort(-scores) if not Y[at]][:n]
     audience = model.expand(people.union(people.where("id % 3 = 0")), n).collect()
     assert [row.id for row in audience] == best

@@ -19,28 +19,32 @@ def weights(model):
     return np.vstack([model.interceptVector.toArray(), model.coefficientMatrix.toArray().T])
 
 
-def test_large_data_takes_one_pass_and_the_summary_tells_all(spark):
-    x, y, _ = logistic(60_000)
-    summary = LogisticRegression().fit(frame(spark, x, y)).summary
+@pytest.fixture(scope="module")
+def mixed(spark):
+    """The summary of a fit on large data in no order."""
+    return LogisticRegression().fit(frame(spark, *logistic(60_000)[:2])).summary
+
+
+def test_large_data_takes_one_pass_and_the_summary_tells_all(mixed):
+    y, summary = logistic(60_000)[1], mixed
     assert (summary.rows, summary.classCounts) == (60_000, {0: (y == 0).sum(), 1: y.sum()})
     assert (summary.passes, summary.numPartitions, summary.scans, summary.shuffles) == (1, 2, 2, 0)
     assert summary.logLoss < summary.progressiveLoss < 1.03 * summary.logLoss
     assert summary.seconds >= sum(step.seconds for step in summary.steps) > 0
 
 
-def test_large_sorted_data_is_noticed_and_mixed(spark):
+def test_large_sorted_data_is_noticed_and_mixed(spark, mixed):
     x, y, _ = logistic(60_000)
     order = np.argsort(y)
     model = LogisticRegression().fit(frame(spark, x[order], y[order]))
     assert (model.summary.passes, model.summary.shuffles) == (1, 1)
-    assert model.summary.logLoss < 1.01 * LogisticRegression().fit(frame(spark, x, y)).summary.logLoss
+    assert model.summary.logLoss < 1.01 * mixed.logLoss
 
 
-def test_a_pass_trusts_neither_the_order_nor_the_partitions_of_the_label_scan(spark, monkeypatch):
+def test_a_pass_trusts_neither_the_order_nor_the_partitions_of_the_label_scan(spark, mixed, monkeypatch):
     """Spark can plan the two scans apart, as when only the labels are small enough to broadcast."""
     x, y, _ = logistic(60_000)
     order = np.argsort(y)
-    mixed = LogisticRegression().fit(frame(spark, x, y)).summary
     monkeypatch.setattr(
         Source,
         "label_counts",

@@ -147,5 +147,5 @@ def test_bad_readings_and_sizes_are_named():
 
 
 def test_nothing_but_placement_needs_pyspark():
-    code = "import sys; sys.modules['pyspark'] = None; import nodesel.command, nodesel.policies"
+    code = "import sys; sys.modules['pyspark'] = None; import nodesel.cli, nodesel.policies"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

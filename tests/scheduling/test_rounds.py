@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nodesel import Assignment, Scheduler, ShortageError
-from nodesel.policies import Policy
+from nodesel.policies import Policy, Random
 from nodesel.simulation.population import synthetic
 from nodesel.simulation.simulator import Workload, simulate
 
@@ -23,9 +23,10 @@ class Quickest(Policy):
 
 
 def test_a_policy_of_ones_own_finds_the_quick_nodes():
-    nodes = synthetic(0)
-    last = simulate(nodes, Quickest(), Workload(30, 1, 2), seed=0, guard=False).history[-2:]
-    assert {run.node for run in last} <= {nodes.nodes[at] for at in np.argsort(nodes.delay)[:5]}
+    ours, chance = (simulate(synthetic(0), kind(), Workload(100, 1, 2), 0, guard=False) for kind in (Quickest, Random))
+    latest = {run.node: run.delay for run in ours.history[:-2]}
+    assert {run.node for run in ours.history[-2:]} == set(sorted(latest, key=latest.get)[:2])
+    assert ours.delay < 0.8 * chance.delay
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from fregata_py.classification import LogisticRegression
 from fregata_py.spark.session import is_connect
 from nodesel import CustomMeter, PlacementError, PowerModel, Scheduler, ShortageError
+from nodesel.errors import SettingError
 from nodesel.policies import Eans
 from tests.cluster import wait_until
 from tests.scheduling.test_meters import powercap
@@ -180,6 +181,6 @@ def test_a_damaged_state_loads_or_is_refused_in_one_line(spark, saved, data):
     try:
         accounts = Scheduler.load(spark, path).accounts
     except ValueError as error:
-        assert type(error).__name__ == "InputError" and "\n" not in str(error)
+        assert isinstance(error, SettingError) and "\n" not in str(error)
     else:
         assert [each.spent for each in accounts.values()] == json.loads(saved.read_text())["ledger"]["spent"]

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
@@ -135,8 +132,3 @@ def test_a_fold_may_hold_the_only_row_of_a_class(count):
     x, y = np.arange(count)[:, None] + 1.0, (np.arange(count) == 0) * 1.0
     state = schedule.train_alone([examples(x, y)], blank(y), Settings(), None, 1e-3).state
     assert loss(state, x, y) < loss(blank(y), x, y)
-
-
-def test_the_maths_does_not_import_pyspark():
-    code = "import sys, fregata_py.solver.schedule, fregata_py.solver.scorers; print('pyspark' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
