@@ -23,7 +23,7 @@ from nodesel.ledger import Account
 from nodesel.placement import placement_for
 from nodesel.placement.base import Assignment, Executor, JobResult, Prepared
 from nodesel.placement.worker import PlacedTask, TaskReport, Used, call
-from nodesel.planner import Planner, policy_named
+from nodesel.planner import POLICIES, Planner, policy_named
 from nodesel.policies import Policy
 from nodesel.table import Array
 
@@ -241,7 +241,7 @@ class Scheduler:
 
     @classmethod
     def load(cls, spark: Any, path: str | os.PathLike[str], **changes: Any) -> Scheduler:
-        """Go on from a saved state. `changes` replace saved settings; a meter of your own must be given again.
+        """Go on from a saved state. `changes` replace saved settings; your own meter or policy must be given again.
 
         A file that was a `statePath` goes on being one.
         """
@@ -252,7 +252,9 @@ class Scheduler:
             settings["meter"] = settings["meter"] and meters.PowerModel(**settings["meter"])
             settings["statePath"] = path if settings["statePath"] else None
             if "policy" not in changes:
-                settings["policy"] = policy_named(stored["policy"]["name"], **stored["policy"]["params"])
+                if (name := stored["policy"]["name"]) not in POLICIES:
+                    raise SettingError(f"{path} was saved with your own policy {name!r}. Pass it to load, as policy=.")
+                settings["policy"] = policy_named(name, **stored["policy"]["params"])
         scheduler = cls(spark, **settings | changes)
         if not scheduler._planner.round:  # Otherwise it has resumed from its statePath.
             with state.reading(state.local(path)) as stored:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from nodesel.errors import SettingError, whole
-from nodesel.planner import Planner
+from nodesel.planner import POLICIES, Planner
 
 FORMAT_VERSION = 1
 _FORMAT = "nodesel-state"
@@ -76,4 +76,5 @@ def resume(planner: Planner, stored: dict[str, Any]) -> None:
     planner.round = whole("The state's round", stored["round"], 0)
     planner.ledger.table.restore(stored["ledger"])
     if stored["policy"]["name"] == planner.policy.name:
-        planner.policy.table.restore(stored["policy"]["nodes"])
+        # What our own policies keep is never negative. A user's may keep any number.
+        planner.policy.table.restore(stored["policy"]["nodes"], signed=type(planner.policy) not in POLICIES.values())

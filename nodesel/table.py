@@ -42,14 +42,13 @@ class NodeTable:
     def to_json(self) -> dict[str, list[Any]]:
         return {"node": self.nodes} | {name: column.tolist() for name, column in self._columns.items()}
 
-    def restore(self, stored: dict[str, list[Any]]) -> None:
-        """Fill an empty table. Raises ValueError, KeyError or TypeError for anything that `to_json` cannot give."""
+    def restore(self, stored: dict[str, list[Any]], signed: bool = False) -> None:
+        """Fill an empty table. Damage raises ValueError, KeyError or TypeError. Unless `signed`, so does a negative."""
         nodes = stored["node"]
         self.rows(list(nodes))
         for name in self._columns:
             column = self._columns[name] = np.array(stored[name], np.float64)
-            if (
-                not column.shape == (len(nodes),) == (len(self._rows),)
-                or not (np.isfinite(column) & (column >= 0)).all()
-            ):
-                raise ValueError(f"{name} is not a number of 0 or more for each node")
+            if not column.shape == (len(nodes),) == (len(self._rows),) or not np.isfinite(column).all():
+                raise ValueError(f"{name} is not a number for each node")
+            if not signed and (column < 0).any():
+                raise ValueError(f"{name} is negative for a node")

@@ -80,7 +80,7 @@ class Policy(ABC):
     name: ClassVar[str] = "custom"
     """What a saved state and a history call the policy."""
     columns: ClassVar[tuple[str, ...]] = ()
-    """What `table` keeps for each node beside `count` and `queue`: numbers of 0 or more, which start at 0."""
+    """What `table` keeps for each node beside `count` and `queue`: finite numbers, which start at 0."""
     triesAllFirst: ClassVar[bool] = False
     """Whether round 1 runs every node."""
 
@@ -133,11 +133,15 @@ class Policy(ABC):
 
     @abstractmethod
     def choose(self, offer: Offer, rows: Array) -> Array:
-        """Pick at most `offer.wanted` of the shuffled candidates, as positions in `rows`, which are rows of `table`."""
+        """Pick at most `offer.wanted` of the shuffled candidates, as positions in `rows`, which are rows of `table`.
+
+        The offer's arrays are in the order of `offer.nodes`, whose rows are `table.rows(offer.nodes)`.
+        """
 
     def learn(self, offer: Offer, alive: Array, ran: Array, delays: Array, energies: Array) -> None:
-        """Update `table` after a round. `alive` and `ran` are its rows; `delays` and `energies` go with `ran`.
+        """Update `table` after a round. `alive` and `ran` are its rows, for `offer.nodes` and for those that ran.
 
+        `delays` and `energies` go with `ran`. A task that failed has the deadline as its delay.
         By default it steps each node's deficit queue: up by the energy spent, and down by its budget for a round.
         """
         self._serve(alive, ran, energies, offer.budgets / offer.rounds)

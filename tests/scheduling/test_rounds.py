@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nodesel import Assignment, Scheduler, ShortageError
+from nodesel.errors import SettingError
 from nodesel.policies import Policy, Random
 from nodesel.simulation.population import synthetic
 from nodesel.simulation.simulator import Workload, simulate
@@ -27,6 +28,21 @@ def test_a_policy_of_ones_own_finds_the_quick_nodes():
     latest = {run.node: run.delay for run in ours.history[:-2]}
     assert {run.node for run in ours.history[-2:]} == set(sorted(latest, key=latest.get)[:2])
     assert ours.delay < 0.8 * chance.delay
+
+
+def test_a_policy_that_keeps_negative_numbers_loads_with_them(spark, tmp_path):
+    class Rewarded(Quickest):
+        def learn(self, offer, alive, ran, delays, energies):
+            self.table["delay"][ran] = -delays
+
+    saved, loaded = Rewarded(), Rewarded()
+    scheduler = Scheduler(spark, 1e6, policy=saved)
+    scheduler.run(lambda _: None)
+    scheduler.save(tmp_path / "state.json")
+    with pytest.raises(SettingError, match=r"your own policy 'quickest'.*as policy="):
+        Scheduler.load(spark, tmp_path / "state.json")
+    Scheduler.load(spark, tmp_path / "state.json", policy=loaded)
+    assert saved.table["delay"].min() < 0 and loaded.table.to_json() == saved.table.to_json()
 
 
 @pytest.fixture
