@@ -21,7 +21,7 @@ class Scorer(Protocol):
     """The part of a model that goes to the workers."""
 
     def scores(self, rows: Csr) -> tuple[Array, Array]:
-        """Raw predictions and probabilities, with a column for each class. A regressor gives its one column twice."""
+        """Raw predictions and probabilities, each of shape (rows, classes). A regressor gives one (rows, 1) twice."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""The training loops. Rows come as CSR arrays whose indices are slots; slot 0 is the intercept."""
+"""The training loops. Rows come as CSR arrays whose indices are slots; slot 0 is the intercept.
+
+Read `greedy_step` and `learn_published` first: they are the paper's rule. `_learn` is the default rule, and
+`docs/gsa.md` gives each way in which it differs.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +43,10 @@ def mass(clock: float) -> float:
 
 @lean
 def greedy_step(margins: Array, target: int) -> tuple[float, float]:
-    """Overwrite margins with the gradient. Returns the true class's p, and the greedy step times |x|²."""
+    """Overwrite margins with the gradient. Returns the true class's p, and the greedy step times |x|².
+
+    That is (p - q) / (q (1 - tilt) + p (1 - exp(1 - p))), where tilt = Σ p_j exp(p_j) over the classes.
+    """
     if len(margins) == 1:
         positive = 1 / (1 + math.exp(-margins[0]))
         p = positive if target else 1 - positive
@@ -82,6 +89,7 @@ def learn_published(
             continue
         steps[GREEDY_SUM] += greedy / norm
         steps[GREEDY_COUNT] += 1
+        # One margin stands for the difference of two classes' margins, so it moves twice as far.
         step = steps[GREEDY_SUM] / steps[GREEDY_COUNT] * (2 if outputs == 1 else 1)
         for k in range(outputs):
             weights[0, k] -= step * gradient[k] * bias
@@ -178,7 +186,10 @@ def _learn(
     regression: bool, active: Array, scaled: Array, directions: Array, sums: Array, change: Array, gradient: Array,
     wide: int, wide_squares: Array, wide_weights: Array, wide_lags: Array,
 ) -> None:  # fmt: skip
-    """Conditionals stand in for `min` and `max`, each use of which numba would compile apart."""
+    """The loop of `learn`, which explains the arguments up to `regression`. The rest are scratch space.
+
+    Conditionals stand in for `min` and `max`, each use of which numba would compile apart.
+    """
     outputs, lanes, head = len(gradient), len(sums), len(absent)
     for i in range(len(starts)):
         if i + 3 < len(starts) and len(slots):
@@ -189,6 +200,8 @@ def _learn(
             if table.size > _CACHED_FLOATS:
                 for entry in range(starts[i + 1], stops[i + 1]):
                     prefetch(table, slots[entry] * lanes)
+
+        # Gather the row: its slots (`active`), its centred and scaled values, and AdaGrad's direction for each.
         for j in range(head):
             scaled[j] = absent[j]
         for j in range(wide, head):
@@ -213,6 +226,7 @@ def _learn(
             directions[j] = wide_squares[j]
         norm = divide_by_roots(scaled, directions, count)
 
+        # Its margins, under the current weights and under their running mean.
         if outputs == 1:
             margin, lag = dot(scaled, wide_weights, wide), dot(scaled, wide_lags, wide)
             for at in range(np.uint64(wide), np.uint64(count)):
@@ -232,6 +246,7 @@ def _learn(
         if norm == 0:
             continue
 
+        # The GSA step: this row's greedy step joins the running mean, which is the learning rate.
         weight = row_weights[i]
         if regression:
             gradient[0] -= targets[i]
@@ -251,19 +266,23 @@ def _learn(
         # An outlier's step is cut hard, and its squared gradient too, which would otherwise freeze its features.
         cut = 4 * step / wanted if 4 * step < wanted else 1.0
         step *= 2 if outputs == 1 and not regression else 1
-        surprise = 0.0
+
+        # Update the weights, their lags and AdaGrad's accumulators.
+        squared_residual = 0.0
         for k in range(outputs):
-            surprise += gradient[k] * gradient[k]
+            squared_residual += gradient[k] * gradient[k]
             change[WEIGHTS + k] = -step * gradient[k]
             change[WEIGHTS + outputs + k] = -step * gradient[k] * earlier
         if regression:
-            surprise = 1.0  # Residuals vanish on clean labels, and a merge would then take the models for new.
-        gain, to_weight, to_lag = np.float32(surprise * weight * cut * cut), change[WEIGHTS], change[WEIGHTS + 1]
-        for j in range(wide if surprise > _NEGLIGIBLE else 0):
+            # Residuals vanish on clean labels, and a merge would then take the models for new.
+            squared_residual = 1.0
+        gain = np.float32(squared_residual * weight * cut * cut)
+        to_weight, to_lag = change[WEIGHTS], change[WEIGHTS + 1]
+        for j in range(wide if squared_residual > _NEGLIGIBLE else 0):
             wide_squares[j] += gain * scaled[j] * scaled[j]
             wide_weights[j] += directions[j] * to_weight
             wide_lags[j] += directions[j] * to_lag
-        for at in range(np.uint64(wide), np.uint64(count if surprise > _NEGLIGIBLE else 0)):
+        for at in range(np.uint64(wide), np.uint64(count if squared_residual > _NEGLIGIBLE else 0)):
             own, direction = active[at], directions[at]
             squared_gradients = table[own, SQUARED_GRADIENTS] + gain * scaled[at] * scaled[at]
             if outputs == 1:
@@ -273,6 +292,8 @@ def _learn(
                 for lane in range(0, lanes, LANES):
                     add_scaled(table, own * lanes + lane, direction, change, lane)
             table[own, SQUARED_GRADIENTS] = squared_gradients
+
+        # The L2 penalty, on the row's own features.
         for j in range(count if len(penalties) else 0):
             own = active[j]
             decay = step * penalties[own] / math.sqrt(1 + table[own, SQUARED_GRADIENTS])

@@ -1,4 +1,8 @@
-"""Averaging the partitions' models. Everything here is a sum, so it can be cut into shards by feature id."""
+"""Averaging the partitions' models. Everything here is a sum, so it can be cut into shards by feature id.
+
+A weight changes by Σ (4 + gᵢ) changeᵢ / (4 + Σ gᵢ), where gᵢ is its feature's summed squared gradients in partition i.
+`partial` gives the terms, `add` sums them and `apply` divides. The paper's rule takes the plain mean of the changes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The stopping rule: how many passes to take, and how each scales the step."""
+"""The stopping rule: how many passes to take, and how each scales the step. `docs/gsa.md` gives the reasons."""
 
 from __future__ import annotations
 
@@ -102,7 +102,8 @@ def _train_validated(run: RunPass, start: State, schedule: Schedule) -> Outcome:
 
     A pass scores the model that it starts from, which saves a scan.
     """
-    states, recent, plan = [start] * schedule.trials, {0: start}, [Pass()]
+    states, plan = [start] * schedule.trials, [Pass()]
+    recent = {0: start}  # The model after each of the passes that a stop could go back to.
     history: list[PassTotals] = []
     scores: list[float] = []
     for number in range(1, schedule.most):
@@ -116,10 +117,12 @@ def _train_validated(run: RunPass, start: State, schedule: Schedule) -> Outcome:
             underfitting = sum(t.held_slope for t in tallies) > 3 * sum(t.held_variance for t in tallies) ** 0.5
             scores.append(sum(t.held_loss for t in tallies) / max(sum(t.held_weight for t in tallies), 1e-300))
             if _stalled(scores, schedule):
+                # Go back to the best pass, by dropping those after it.
                 del plan[max(len(scores) - schedule.patience, 1 + int(np.argmin(scores))) :]
                 break
         plan.append(Pass(number + 1, pace(number + 1, underfitting)))
         recent.pop(number - schedule.patience - 2, None)
+    # Take the plan's last pass again, or all of them, with no rows held out.
     done = 0 if schedule.afresh else len(plan) - 1
     state, history = recent[done] if done else start, history[:done]
     for step in plan[done:]:

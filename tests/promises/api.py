@@ -144,6 +144,12 @@ def _rows(kind):
     return params, [f"| {_call(name, each)} | | {texts[name]} |" for name, each in members(kind).items()]
 
 
+def _place(pair):
+    """An abstract base comes first and models last, so that each entry can refer to an earlier one."""
+    name, value = pair
+    return name.endswith("Model"), not inspect.isabstract(value), name
+
+
 def page():
     lines = [
         "# API reference",
@@ -153,7 +159,7 @@ def page():
     shown = {}
     for module, names in exported():
         lines += ["", f"## {module}"]
-        for name, value in sorted(names.items(), key=lambda pair: (pair[0].endswith("Model"), pair[0])):
+        for name, value in sorted(names.items(), key=_place):
             lines += ["", f"### {name}", ""]
             if module != "Results" and not options(value) and arguments(value):
                 lines += [_call(name, value), ""]
