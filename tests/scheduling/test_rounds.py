@@ -59,7 +59,7 @@ def test_what_a_policy_of_ones_own_learnt_is_saved(spark, own, tmp_path):
 
 
 @pytest.mark.classic
-def test_rows_are_fetched_once_and_output_stays_until_the_stack_closes(spark, own, tmp_path):
+def test_an_executor_fetches_rows_once_and_output_stays_until_the_stack_closes(spark, own, tmp_path):
     def noted(rows):
         (tmp_path / os.urandom(4).hex()).touch()
         return rows
@@ -67,12 +67,14 @@ def test_rows_are_fetched_once_and_output_stays_until_the_stack_closes(spark, ow
     numbers, context = spark.sparkContext.range(8, numSlices=2).mapPartitions(noted), spark.sparkContext._jsc
     before = set(context.getPersistentRDDs())
     with ExitStack() as stack:
-        assert own.runRound(lambda _: Assignment(sum, numbers, 1, keepRows=stack))[0].value == 22
+        for _ in range(2):  # With the next round, that is more than a node has executors.
+            assert own.runRound(lambda _: Assignment(sum, numbers, 1, keepRows=stack))[0].value == 22
         (made,) = own.runRound(lambda _: Assignment(lambda rows: [max(rows)], numbers, 1, stack, stack))
-        assert made.value.collect() == [7] and len(list(tmp_path.iterdir())) == 1
+        executors = len({run.executor for run in own.history})
+        assert made.value.collect() == [7] and len(list(tmp_path.iterdir())) == executors < 3
         (failed,) = own.runRound(lambda _: Assignment(lambda rows: 1 / 0, numbers, keepOutput=stack))
         assert failed.value is None and "ZeroDivisionError" in failed.error
-        assert len(set(context.getPersistentRDDs()) - before) == 2
+        assert len(set(context.getPersistentRDDs()) - before) == executors + 1
     assert set(context.getPersistentRDDs()) <= before
 
 
