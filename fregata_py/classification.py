@@ -1,18 +1,23 @@
-"""Logistic and softmax regression for DataFrames: MLlib's interface, trained by Greedy Step Averaging."""
+"""Logistic and softmax regression for DataFrames, with MLlib's interface. `OneVsRest` is MLlib's own."""
 
 from __future__ import annotations
+
+from pyspark.ml.classification import OneVsRest, OneVsRestModel
+from pyspark.ml.param import TypeConverters
 
 from fregata_py.core.errors import InputError
 from fregata_py.linear.classifier import LinearClassifier, LinearClassifierModel
 from fregata_py.linear.params import LogisticParams
-from fregata_py.ml.params import Option, Rule, one_of
+from fregata_py.ml.params import Option, one_of
 
-__all__ = ["LogisticRegression", "LogisticRegressionModel", "SoftmaxRegression", "SoftmaxRegressionModel"]
-
-_NO_BOUNDS: Rule = (
-    lambda _: False,
-    "unset: bounds cannot be enforced here. Use pyspark.ml.classification.LogisticRegression for a bounded fit",
-)
+__all__ = [
+    "LogisticRegression",
+    "LogisticRegressionModel",
+    "OneVsRest",
+    "OneVsRestModel",
+    "SoftmaxRegression",
+    "SoftmaxRegressionModel",
+]
 
 
 class _FamilyParams(LogisticParams):
@@ -22,6 +27,10 @@ class _FamilyParams(LogisticParams):
         "'binomial', 'multinomial', or 'auto', which is binomial for two classes.",
         one_of("auto", "binomial", "multinomial"),
     )
+    lowerBoundsOnCoefficients = Option(TypeConverters.toMatrix, None, "A matrix of the shape of `coefficientMatrix`.")
+    upperBoundsOnCoefficients = Option(TypeConverters.toMatrix, None, "A matrix of the shape of `coefficientMatrix`.")
+    lowerBoundsOnIntercepts = Option(TypeConverters.toVector, None, "A vector of the size of `interceptVector`.")
+    upperBoundsOnIntercepts = Option(TypeConverters.toVector, None, "A vector of the size of `interceptVector`.")
 
 
 class LogisticRegressionModel(LinearClassifierModel, _FamilyParams):
@@ -43,11 +52,6 @@ class LogisticRegression(LinearClassifier, _FamilyParams):
     >>> LogisticRegression().fit(rows).predict([25.0])
     1.0
     """
-
-    lowerBoundsOnCoefficients = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
-    upperBoundsOnCoefficients = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
-    lowerBoundsOnIntercepts = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
-    upperBoundsOnIntercepts = Option(object, None, "MLlib's; refused.", _NO_BOUNDS)
 
     _model_class = LogisticRegressionModel
 

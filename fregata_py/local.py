@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -14,59 +15,84 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS, keyed_rows
-from fregata_py.core.moments import Moments
 from fregata_py.core.rows import LARGEST_LABEL, LARGEST_VALUE, MAX_CLASSES, Array, Arrays, Examples
 from fregata_py.serving.estimators import LocalClassifier, LocalEstimator, LocalRegressor, as_rows
-from fregata_py.solver import stream, units
+from fregata_py.solver import fit, stream, units
+from fregata_py.solver.families import Classes, Family, Huber, Squares
+from fregata_py.solver.glm import Glm
+from fregata_py.solver.goal import Goal, checked_bounds
+from fregata_py.solver.gram import MOST_WIDTH
 from fregata_py.solver.learners import Settings
 from fregata_py.solver.losses import prior_margins
-from fregata_py.solver.scorers import ClassScorer, NumberScorer
+from fregata_py.solver.scorers import ClassScorer, GlmScorer, NumberScorer
 from fregata_py.solver.state import State
 
-__all__ = ["LinearRegression", "LogisticRegression", "SoftmaxRegression"]
+__all__ = ["GeneralizedLinearRegression", "LinearRegression", "LogisticRegression", "SoftmaxRegression"]
 
 _DENSE_WEIGHTS = 1 << 25
-_RANGES: dict[str, tuple[Any, int, bool]] = {
-    "max_iter": (Integral, 0, True),
-    "max_features": (Integral, 1, True),
-    "tol": (Real, 0, False),
-    "reg_param": (Real, 0, False),
+_RANGES: dict[str, tuple[Any, int, float, bool]] = {
+    "max_iter": (Integral, 0, math.inf, True),
+    "max_features": (Integral, 1, math.inf, True),
+    "tol": (Real, 0, math.inf, True),
+    "reg_param": (Real, 0, math.inf, True),
+    "elastic_net_param": (Real, 0, 1, False),
 }
-"""Each number's type, its least value, and whether it may be None."""
+"""Each number's type, its least and greatest value, and whether it may be None."""
 
 
 class _Linear(LocalEstimator):
     _scorer_class: Any
     _stream_params: dict[str, Any]
-
-    def __init__(
-        self,
-        *,
-        solver: str = "gsa",
-        max_iter: int | None = None,
-        tol: float = 1e-3,
-        reg_param: float = 0.0,
-        standardization: bool = True,
-        fit_intercept: bool = True,
-        max_features: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.solver, self.max_iter, self.tol, self.reg_param = solver, max_iter, tol, reg_param
-        self.standardization, self.fit_intercept = standardization, fit_intercept
-        self.max_features, self.random_state = max_features, random_state
+    max_iter: int | None
+    tol: float | None
+    reg_param: float | None
+    fit_intercept: bool
+    # For an estimator, or an older pickle, that does not have them:
+    solver, elastic_net_param, standardization = "gsa", 0.0, True
+    max_features: int | None = None
+    random_state: Any = 0
+    bounds: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Learn afresh: one pass from 50,000 rows up, and below that as many as help."""
+        """Learn afresh, on to the optimum."""
+        return self._fit(X, y, sample_weight, None)
+
+    def _fit(self, x: Any, y: Any, weights: Any, offset: Any) -> Any:
         settings = self._settings()
         for name in "_fitted", "_stream", "_keys", "_names", "_thresholds", "classes_":
             self.__dict__.pop(name, None)
-        examples = self._examples(X, y, sample_weight, None)
-        outcome = stream.train(examples, partial(self._begin, settings, None), self.max_iter, self.tol)
-        self._fitted, self.n_iter_ = self._scorer_class(outcome.state), len(outcome.losses)
+        examples = self._examples(x, y, weights, None, offset)
+        scaled, settings, start = self._begin(settings, None, examples)
+        goal, width = self._goal(), self.n_features_in_
+        if self.bounds is not None:
+            if not isinstance(self.bounds, tuple | list) or len(self.bounds) != 4:
+                raise InputError("bounds must have four items: lower and upper on coef_, and then on intercept_.")
+            given = {f"bounds[{at}]": each for at, each in enumerate(self.bounds)}
+            goal = replace(goal, bounds=checked_bounds(given, width, start.outputs, goal.fit_intercept))
+        if not isinstance(goal.family, Classes):
+            goal = fit.in_units(goal, scaled, stream.label_moments(examples), width <= MOST_WIDTH)
+        recipe = fit.Recipe.of(goal, settings, self.solver, self.max_iter, width, resumes=False)
+        outcome = stream.train(scaled.examples(examples), recipe, scaled.inward(start))
+        self._fitted, self.n_iter_ = self._new_scorer(scaled.outward(outcome.state)), len(outcome.losses)
+        self.converged_, self.prior_ = bool(outcome.converged), outcome.prior
+        if not isinstance(goal.family, Classes | Glm):
+            self.scale_ = outcome.scale * scaled.scale if outcome.scale else 1.0
         return self
+
+    def _family(self) -> Family:
+        raise NotImplementedError
+
+    def _new_scorer(self, state: State) -> Any:
+        return self._scorer_class(state)
+
+    def _goal(self) -> Goal:
+        penalty = self.reg_param, float(self.elastic_net_param), bool(self.standardization)
+        return Goal(self._family(), bool(self.fit_intercept), *penalty, tolerance=self.tol)
 
     def _learn_more(self, x: Any, y: Any, weights: Any, classes: Any) -> Any:
         settings = self._settings()
+        if self.bounds is not None or not self._goal().suits_gsa:
+            raise InputError("partial_fit learns by GSA alone, so it has no L1, bounds or Huber loss. Use fit.")
         examples = self._examples(x, y, weights, classes)
         if "_stream" not in vars(self) or self._stream_params != self.get_params():
             earlier = self._scorer.state if self.__sklearn_is_fitted__() else None
@@ -78,6 +104,7 @@ class _Linear(LocalEstimator):
             )
         self._stream.learn(examples)
         self._fitted, self.n_iter_ = _Lazy(self._stream, self._scorer_class), 1
+        self.converged_, self.prior_ = False, None
         return self
 
     @property
@@ -86,20 +113,22 @@ class _Linear(LocalEstimator):
         return scorer.get() if isinstance(scorer, _Lazy) else scorer
 
     def _settings(self) -> Settings:
-        for name, (kind, least, optional) in _RANGES.items():
+        for name, (kind, least, most, optional) in _RANGES.items():
             value = getattr(self, name)
-            if not (value is None and optional) and not (isinstance(value, kind) and least <= float(value) < math.inf):
-                raise InputError(f"{name} is {value!r}, but must be a {'whole ' * optional}number of {least} or more.")
+            is_valid = isinstance(value, kind) and least <= float(value) <= most and math.isfinite(value)
+            if not (is_valid or (value is None and optional)):
+                span = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+                raise InputError(f"{name} is {value!r}, but must be a {'whole ' * (kind is Integral)}number {span}.")
         if self.solver not in ("gsa", "gsa-paper"):
             raise InputError(f"solver is {self.solver!r}, but must be 'gsa' or 'gsa-paper'.")
         published, seed = self.solver == "gsa-paper", self.random_state
         if published and (self.reg_param or self.max_features):
             raise InputError("solver='gsa-paper' has no penalty and no max_features. Use solver='gsa'.")
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(1 << 31))
-        rule = published, bool(self.fit_intercept), float(self.reg_param), bool(self.standardization)
+        rule = published, bool(self.fit_intercept), float(self.reg_param or 0), bool(self.standardization)
         return Settings(*rule, seed, budget=self.max_features or 0)
 
-    def _examples(self, x: Any, y: Any, weights: Any, classes: Any) -> Examples:
+    def _examples(self, x: Any, y: Any, weights: Any, classes: Any, offset: Any = None) -> Examples:
         if self._keys:
             rows, y = keyed_rows(x, self._keys), column_or_1d(y)
         else:
@@ -113,7 +142,10 @@ class _Linear(LocalEstimator):
             raise InputError("sample_weight must be a number of 0 or more for each row, and not all weights zero.")
         if np.abs(rows.values).max(initial=0) > LARGEST_VALUE:
             raise InputError(f"X has a value beyond ±{LARGEST_VALUE:.1e}, which is the limit. Scale that feature.")
-        examples = Examples(rows, self._targets(y, classes), weights)
+        targets = self._targets(y, classes)
+        examples = Examples(
+            rows, targets if offset is None else np.column_stack([targets, _offsets(offset, y)]), weights
+        )
         return examples if weights.all() else examples.take(np.flatnonzero(weights))
 
     def _targets(self, y: Array, classes: Any) -> Array:
@@ -137,6 +169,17 @@ class _Linear(LocalEstimator):
     def _restored(self, facts: dict[str, Any], arrays: Arrays) -> Any:
         return self._scorer_class(State.checked(arrays))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state["formatVersion"] == 1:  # It stored the defaults as numbers.
+            self.reg_param, self.tol = self.reg_param or None, None if self.tol == fit.PASS_TOLERANCE else self.tol
+
+
+def _offsets(offset: Any, like: Any) -> Array:
+    offset = column_or_1d(check_array(offset, ensure_2d=False, dtype=np.float64))
+    check_consistent_length(offset, like)
+    return offset
+
 
 class _Lazy:
     """A stream's model, worked out when it is first needed, so that `partial_fit` costs only its own rows."""
@@ -152,6 +195,27 @@ class _Lazy:
 class _Classifier(LocalClassifier, _Linear):
     _scorer_class = ClassScorer
     _multinomial = False
+
+    def __init__(
+        self,
+        *,
+        solver: str = "gsa",
+        max_iter: int | None = None,
+        tol: float | None = None,
+        reg_param: float | None = None,
+        elastic_net_param: float = 0.0,
+        standardization: bool = True,
+        fit_intercept: bool = True,
+        max_features: int | None = None,
+        random_state: Any = 0,
+        bounds: Any = None,
+    ) -> None:
+        self.solver, self.max_iter, self.tol, self.reg_param = solver, max_iter, tol, reg_param
+        self.elastic_net_param, self.standardization, self.bounds = elastic_net_param, standardization, bounds
+        self.fit_intercept, self.max_features, self.random_state = fit_intercept, max_features, random_state
+
+    def _family(self) -> Family:
+        return Classes()
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
         """Go on with one pass over these rows. The first call needs `classes`: every label that will occur."""
@@ -207,11 +271,13 @@ class LogisticRegression(_Classifier):
     solver
         'gsa', or 'gsa-paper' for the rule as published.
     max_iter
-        The most passes. None: one from 50,000 rows up, and below that as many as help.
+        The most passes and steps. 1 is a pass of GSA alone. None goes on to the optimum.
     tol
-        Stop when a pass lowers the loss by less than this share.
+        Stop when less than this share of the objective is left to gain. None is the usual test.
     reg_param
-        The L2 penalty, as MLlib defines it.
+        The penalty, as MLlib defines it. With None, the rows choose a prior.
+    elastic_net_param
+        The share of the penalty that is L1. The rest is L2.
     standardization
         Whether the penalty applies to the coefficients of standardized features.
     fit_intercept
@@ -220,6 +286,8 @@ class LogisticRegression(_Classifier):
         The most features to keep weights for. None keeps all.
     random_state
         The seed of every random choice.
+    bounds
+        The lower and upper bounds on `coef_`, and then on `intercept_`: four items, each of that shape or None.
 
     Examples
     --------
@@ -242,30 +310,12 @@ class SoftmaxRegression(_Classifier):
     _multinomial = True
 
 
-class LinearRegression(LocalRegressor, _Linear):
-    """Least squares. The parameters are those of `LogisticRegression`.
-
-    Examples
-    --------
-    >>> LinearRegression().fit([[x] for x in range(100)], range(1, 201, 2)).coef_.round(1).tolist()
-    [2.0]
-    """
-
-    _scorer_class = NumberScorer
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Go on with one pass over these rows."""
-        return self._learn_more(X, y, sample_weight, None)
-
+class _Regressor(LocalRegressor, _Linear):
     def _targets(self, y: Array, classes: Any) -> Array:
         y = y.astype(np.float64)
         if not (np.abs(y) <= LARGEST_LABEL).all():
             raise InputError(f"y has NaN or a value beyond ±{LARGEST_LABEL:g}. Drop those rows, or scale the labels.")
         return y
-
-    def _begin(self, settings: Settings, earlier: State | None, first: Examples) -> tuple[units.Units, Settings, State]:
-        scaled, settings, blank = units.for_labels(Moments.of(first.targets, first.weights), settings)
-        return scaled, settings, earlier or blank
 
     @property
     def coef_(self) -> Any:
@@ -276,3 +326,108 @@ class LinearRegression(LocalRegressor, _Linear):
     def intercept_(self) -> float:
         """The intercept."""
         return float(self._scorer.state.weights[0, 0])
+
+
+class LinearRegression(_Regressor):
+    """Least squares, or with `loss="huber"`, Huber's loss, which is linear past `epsilon` times the fitted `scale_`.
+
+    The other parameters are those of `LogisticRegression`, without `bounds`.
+
+    Examples
+    --------
+    >>> LinearRegression().fit([[x] for x in range(100)], range(1, 201, 2)).coef_.round(1).tolist()
+    [2.0]
+    """
+
+    _scorer_class = NumberScorer
+    loss, epsilon = "squared_error", 1.35
+
+    def __init__(
+        self,
+        *,
+        solver: str = "gsa",
+        max_iter: int | None = None,
+        tol: float | None = None,
+        reg_param: float | None = None,
+        elastic_net_param: float = 0.0,
+        standardization: bool = True,
+        fit_intercept: bool = True,
+        max_features: int | None = None,
+        random_state: Any = 0,
+        loss: str = "squared_error",
+        epsilon: float = 1.35,
+    ) -> None:
+        self.solver, self.max_iter, self.tol, self.reg_param = solver, max_iter, tol, reg_param
+        self.elastic_net_param, self.standardization = elastic_net_param, standardization
+        self.fit_intercept, self.max_features, self.random_state = fit_intercept, max_features, random_state
+        self.loss, self.epsilon = loss, epsilon
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Go on with one pass over these rows."""
+        return self._learn_more(X, y, sample_weight, None)
+
+    def _family(self) -> Family:
+        if self.loss not in ("squared_error", "huber"):
+            raise InputError(f"loss is {self.loss!r}, but must be 'squared_error' or 'huber'.")
+        if not (isinstance(self.epsilon, Real) and 1 < float(self.epsilon) < math.inf):
+            raise InputError(f"epsilon is {self.epsilon!r}, but must be a number over 1.")
+        return Huber(self.epsilon) if self.loss == "huber" else Squares()
+
+    def _begin(self, settings: Settings, earlier: State | None, first: Examples) -> tuple[units.Units, Settings, State]:
+        scaled, settings, blank = units.for_labels(stream.label_moments(first), settings)
+        return scaled, settings, earlier or blank
+
+
+class GeneralizedLinearRegression(_Regressor):
+    """A generalized linear model. The parameters are those of `fregata_py.regression.GeneralizedLinearRegression`.
+
+    Examples
+    --------
+    >>> model = GeneralizedLinearRegression(family="poisson").fit([[x] for x in range(9)], [2**x for x in range(9)])
+    >>> model.predict([[10]]).round().tolist()
+    [1024.0]
+    """
+
+    def __init__(
+        self,
+        *,
+        family: str = "gaussian",
+        link: str | None = None,
+        variance_power: float = 0.0,
+        link_power: float | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        reg_param: float | None = None,
+        fit_intercept: bool = True,
+    ) -> None:
+        self.family, self.link, self.variance_power, self.link_power = family, link, variance_power, link_power
+        self.max_iter, self.tol, self.reg_param, self.fit_intercept = max_iter, tol, reg_param, fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Any:
+        """`offset` is added to each row's linear predictor."""
+        self._fit(X, y, sample_weight, offset)
+        self.needs_offset_ = offset is not None
+        return self
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """Each row's mean. A model that was fitted with offsets needs them here too."""
+        scorer = self._scorer
+        if offset is None and self.needs_offset_:
+            raise InputError("The model was fitted with an offset. Pass one for each row, or zeros for none.")
+        margins = self._apply(X, scorer.state.margins)[:, 0]
+        return scorer.glm.mean(margins if offset is None else margins + _offsets(offset, margins))
+
+    def _family(self) -> Glm:
+        return Glm.named(self.family, self.link, self.variance_power, self.link_power)
+
+    def _new_scorer(self, state: State) -> GlmScorer:
+        return GlmScorer(state, self._family())
+
+    def _begin(self, settings: Settings, earlier: State | None, first: Examples) -> tuple[units.Units, Settings, State]:
+        return units.Units(), settings, State.zero()
+
+    def _stored(self) -> tuple[dict[str, Any], Arrays]:
+        return {"glm": self._scorer.glm.facts()}, super()._stored()[1]
+
+    def _restored(self, facts: dict[str, Any], arrays: Arrays) -> Any:
+        return GlmScorer(State.checked(arrays), Glm.checked(facts["glm"]))

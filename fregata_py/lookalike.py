@@ -99,7 +99,7 @@ class Lookalike(LinearClassifier, _LookalikeParams):
 
     _model_class = LookalikeModel
     _expected_steps = 6
-    _swarms = False
+    _is_plain = False
     _seed_frame: DataFrame | None = None
 
     def setSeeds(self: Self, seeds: DataFrame | None) -> Self:
@@ -139,6 +139,7 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         plain = {each.name: getattr(model.summary, each.name) for each in fields(model.summary)}
         plain |= {
             "seconds": progress.seconds,
+            "_inference": plain["_inference"] and plain["_inference"].known(),  # The seeds' index is gone.
             "classCounts": dict(zip(classes, plain["classCounts"].values(), strict=True)),
         }
         found |= {"seeds": len(met), "unknownSeeds": len(keys) - len(met), "duplicateSeeds": seed_rows - len(keys)}

@@ -13,7 +13,7 @@ from fregata_py.core.errors import InputError
 from fregata_py.spark.rdd_source import RddSource
 from fregata_py.spark.source import Source
 
-__all__ = ["LinearRegression", "LogisticRegression", "SoftmaxRegression"]
+__all__ = ["GeneralizedLinearRegression", "LinearRegression", "LogisticRegression", "SoftmaxRegression"]
 
 
 class _OnRdd:
@@ -22,6 +22,8 @@ class _OnRdd:
             raise InputError(
                 f"fit needs an RDD, not a {type(dataset).__name__}. Use fregata_py.classification or .regression."
             )
+        if self._given("offsetCol"):  # type: ignore[attr-defined]
+            raise InputError("An RDD's rows have no offset. Use a DataFrame, with fregata_py.regression.")
         return RddSource(dataset)
 
 
@@ -55,4 +57,15 @@ class LinearRegression(_OnRdd, regression.LinearRegression):
     >>> rows = spark.sparkContext.range(300).map(lambda x: (2 * x + 1, [x]))
     >>> round(LinearRegression().fit(rows).predict([100]))
     201
+    """
+
+
+class GeneralizedLinearRegression(_OnRdd, regression.GeneralizedLinearRegression):
+    """`fregata_py.regression.GeneralizedLinearRegression`, fitted on an RDD, with no offset.
+
+    Examples
+    --------
+    >>> rows = spark.sparkContext.range(10).map(lambda x: (2**x, [x]))
+    >>> round(GeneralizedLinearRegression(family="poisson").fit(rows).predict([10]))
+    1024
     """

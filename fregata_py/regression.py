@@ -1,41 +1,64 @@
-"""Least squares for DataFrames: MLlib's interface, trained by Greedy Step Averaging."""
+"""Least squares, Huber's loss and generalized linear models for DataFrames, with MLlib's interface."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+from pyspark.ml.util import MLWriter
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from fregata_py.core.rows import Arrays
 from fregata_py.linear import mllib
 from fregata_py.linear.estimator import LinearEstimator
+from fregata_py.linear.generalized import GlmEvaluation, GlmTask, add_sums
 from fregata_py.linear.model import LinearModel
-from fregata_py.linear.params import LinearParams
+from fregata_py.linear.params import FitParams, LinearParams
+from fregata_py.linear.summary import LinearEvaluation, LinearSummary
 from fregata_py.linear.tasks import PassTask, Problem
-from fregata_py.ml.params import Option, between
+from fregata_py.ml.model import names_of
+from fregata_py.ml.params import Option, between, one_of
 from fregata_py.ml.persistence import Stage
-from fregata_py.ml.regressor import RegressorModel
-from fregata_py.solver import units
-from fregata_py.solver.scorers import NumberScorer
+from fregata_py.ml.regressor import RegressorModel, number_field
+from fregata_py.ml.transform import with_outputs
+from fregata_py.solver import fit, gram, units
+from fregata_py.solver.families import Family, Huber, Squares
+from fregata_py.solver.glm import LINKS, Glm
+from fregata_py.solver.scorers import GlmScorer, NumberScorer
+from fregata_py.solver.state import State
+from fregata_py.spark import columns
 from fregata_py.spark.training import TrainingData
 
-__all__ = ["LinearRegression", "LinearRegressionModel"]
+__all__ = [
+    "GeneralizedLinearRegression",
+    "GeneralizedLinearRegressionModel",
+    "LinearRegression",
+    "LinearRegressionModel",
+]
 
 
 class _RegressionParams(LinearParams):
     solver = Option(
         str,
         "gsa",
-        "'gsa' (or MLlib's 'auto'), or 'gsa-paper' for the rule as published.",
-        (lambda value: value.lower() in ("gsa", "auto", "gsa-paper"), "'gsa' or 'gsa-paper'. Leave it unset"),
+        "'gsa' or 'auto'; 'normal' or 'l-bfgs', which reach the same optimum; or 'gsa-paper', the rule as published.",
+        one_of("gsa", "auto", "normal", "l-bfgs", "gsa-paper"),
     )
-    loss = Option(
-        str,
-        "squaredError",
-        "For MLlib code. Only squared error is fitted.",
-        (lambda value: value.lower() == "squarederror", "'squaredError'. Use pyspark.ml's estimator for Huber loss"),
+    loss = Option(str, "squaredError", "'squaredError' or 'huber'.", one_of("squarederror", "huber"))
+    epsilon = Option(
+        float,
+        1.35,
+        "Huber's loss is linear past this many times the scale.",
+        (lambda value: 1 < value < float("inf"), "over 1"),
     )
-    epsilon = Option(float, 1.35, "For MLlib code. It belongs to Huber loss, so it has no effect.", between(1))
+
+    def _family(self) -> Family:
+        return Huber(self.getEpsilon()) if self.getLoss().lower() == "huber" else Squares()
 
 
 class LinearRegressionModel(LinearModel, RegressorModel, _RegressionParams):
@@ -45,27 +68,44 @@ class LinearRegressionModel(LinearModel, RegressorModel, _RegressionParams):
 
     @property
     def scale(self) -> float:
-        """1, as in MLlib under squared error."""
-        return 1.0
+        """The scale of the residuals under Huber's loss, and otherwise 1."""
+        return self._scale
+
+    def evaluate(self, dataset: DataFrame) -> LinearEvaluation:
+        """Score labelled rows in one scan: `rootMeanSquaredError`, `r2`, `r2adj`, `residuals` and more."""
+        return LinearEvaluation(self, *self._evaluated(dataset))
 
     def toLocal(self) -> Any:
         """A fitted `fregata_py.local.LinearRegression` that predicts the same, with no Spark."""
         from fregata_py import local
 
-        return self._local_twin(local.LinearRegression)
+        loss = "huber" if self._family().extra else "squared_error"
+        twin = self._local_twin(local.LinearRegression, loss=loss, epsilon=self.getEpsilon())
+        twin.scale_ = self._scale
+        return twin
 
     def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:
         """MLlib's `LinearRegressionModel` with these weights. With `path`, which Connect needs, it is saved there."""
         return mllib.regressor(self, path)
 
+    def write(self) -> MLWriter:
+        """A writer. `write().format("pmml")` exports through MLlib, on classic Spark."""
+        writer: Any = super().write()
+        writer.format = lambda source: self.toMLlib().write().format(source)
+        return writer
+
+    def _stored(self) -> tuple[dict[str, Any], Arrays]:
+        facts, arrays = super()._stored()
+        return facts | {"scale": self._scale}, arrays
+
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
         super()._restore(facts, arrays)
-        if self._state.outputs != 1:
-            raise ValueError("a regression has one column of weights")
+        self._scale = float(facts.get("scale", 1))  # Format 1 has none.
+        self._single("a classifier")
 
 
 class LinearRegression(LinearEstimator, _RegressionParams):
-    """Least squares, in place of `pyspark.ml.regression.LinearRegression`.
+    """Least squares or Huber's loss, in place of `pyspark.ml.regression.LinearRegression`.
 
     There is no learning rate, and neither features nor labels need scaling.
 
@@ -90,7 +130,137 @@ class LinearRegression(LinearEstimator, _RegressionParams):
         return [LinearRegressionModel]
 
     def _problem(self, data: TrainingData, model: Any) -> Problem:
-        scaled, settings, blank = units.for_labels(data.label_counts.moments, self._settings())
-        initial = self.getInitialModel()
+        labels, initial = data.label_counts.moments, self.getInitialModel()
+        scaled, settings, blank = units.for_labels(labels, self._settings())
+        is_normal = self.getSolver().lower() != "l-bfgs" and data.width <= gram.MOST_WIDTH
+        recipe = self._recipe(fit.in_units(self._goal(), scaled, labels, is_normal), settings, data)
         start = scaled.inward(blank if initial is None else initial._state)
-        return Problem(PassTask(data.reader(), settings, scaled), start)
+        return Problem(PassTask(data.reader(), recipe, scaled), start, scaled.inward(blank))
+
+
+class _GlmParams(FitParams):
+    family = Option(str, "gaussian", "'gaussian', 'binomial', 'poisson', 'gamma' or 'tweedie'.", one_of(*LINKS))
+    link = Option(str, None, "The link's name. Unset: the family's canonical one. Tweedie takes linkPower instead.")
+    variancePower = Option(float, 0.0, "Tweedie's variance is the mean to this power: 0, or 1 or more.")
+    linkPower = Option(
+        float,
+        None,
+        "Tweedie's link is the mean to this power, and 0 is the log. Unset: 1 - variancePower.",
+        between(-99, 99),
+    )
+    offsetCol = Option(str, None, "The column that is added to the linear predictor, such as a log exposure.")
+    linkPredictionCol = Option(str, None, "The output column of the linear predictor. Unset leaves it out.")
+    solver = Option(
+        str, "irls", "For MLlib code. Narrow models are fitted so, and wide ones by L-BFGS.", one_of("irls")
+    )
+    maxIter = Option(int, 25, "The most steps, if it is set. Unset, the fit goes on to the optimum.", between(0))
+
+    def _family(self) -> Glm:
+        return Glm.named(self.getFamily(), self.getLink(), self.getVariancePower(), self.getLinkPower())
+
+
+@dataclass
+class GlmSummary(LinearSummary):
+    """What a `GeneralizedLinearRegression` fit did. It also has the members of `GlmEvaluation`, for one more scan."""
+
+    @property
+    def numIterations(self) -> int:
+        """The steps that were taken."""
+        return self.passes
+
+    @property
+    def solver(self) -> str:
+        """'irls', as in MLlib."""
+        return "irls"
+
+    def _evaluation_class(self) -> type:
+        return GlmEvaluation
+
+
+class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
+    """The model that `GeneralizedLinearRegression` fits. `predict` takes the offset for 0."""
+
+    _summary_class = _fit_summary_class = GlmSummary
+
+    def _new_scorer(self, state: State) -> GlmScorer:
+        return GlmScorer(state, self._family())
+
+    def _task(self, dataset: DataFrame, labelled: bool) -> tuple[GlmTask, columns.Features, dict[str, Any]]:
+        features = columns.Features(dataset, self.getFeaturesCol())
+        return (
+            GlmTask(self._broadcast(dataset), self._layout(features)),
+            features,
+            self._inputs(dataset, features, labelled),
+        )
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        task, _, inputs = self._task(dataset, False)
+        names = {param: self._value(param) for param in ("predictionCol", "linkPredictionCol")}
+        fields = {param: number_field(name) for param, name in names.items() if name}
+        return with_outputs(dataset, inputs, task.columns, fields, 2)
+
+    def evaluate(self, dataset: DataFrame) -> GlmEvaluation:  # type: ignore[override]
+        """Score labelled rows in one scan: `deviance`, `aic`, `dispersion`, `residuals()` and more."""
+        task, features, _ = self._task(dataset, True)
+        sums, own = self._measure(dataset, features, task.measure, add_sums), self.copy()
+        frames, null_deviance = partial(own._frame, dataset), partial(own._null_deviance, dataset)
+        return GlmEvaluation(self, self._scorer.glm, sums, frames, null_deviance)
+
+    def _frame(self, dataset: DataFrame, kind: str) -> DataFrame:
+        if not kind:
+            return self._transform(dataset.drop(*filter(None, [self.getPredictionCol(), self.getLinkPredictionCol()])))
+        task, _, inputs = self._task(dataset, True)
+        rows, field = columns.select(dataset, inputs), T.StructField(f"{kind}Residuals", T.DoubleType())
+        chosen = {name: F.col(name) for name in inputs}
+        return with_outputs(rows, chosen, partial(task.residuals, kind), {"residuals": field}, 1).select(field.name)
+
+    def _null_deviance(self, dataset: DataFrame) -> float:
+        numbers = self._inputs(dataset, columns.Features(dataset, self.getFeaturesCol()), labelled=True)
+        numbers = {name: numbers[name] for name in ("label", "weight", "offset") if name in numbers}
+        rows = columns.select(dataset, numbers | {"features": F.array(F.lit(0.0))})
+        params = {name: self._value(name) for name in ("family", "link", "variancePower", "linkPower", "fitIntercept")}
+        estimator = GeneralizedLinearRegression(regParam=0.0, **params, **{f"{name}Col": name for name in numbers})
+        return estimator.fit(rows).summary.deviance
+
+    def toLocal(self) -> Any:
+        """A fitted `fregata_py.local.GeneralizedLinearRegression` that predicts the same, with no Spark."""
+        from fregata_py import local
+
+        twin = local.GeneralizedLinearRegression(
+            family=self.getFamily(),
+            link=self.getLink(),
+            variance_power=self.getVariancePower(),
+            link_power=self.getLinkPower(),
+            **self._local_params(),
+        )
+        twin.needs_offset_ = bool(names_of(self).offset)
+        return self._filled(twin)
+
+    def _stored(self) -> tuple[dict[str, Any], Arrays]:
+        facts, arrays = super()._stored()
+        return facts | {"glm": self._scorer.glm.facts()}, arrays
+
+    def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
+        super()._restore(facts, arrays)
+        self._set_scorer(GlmScorer(self._single("a classifier"), Glm.checked(facts["glm"])))
+
+
+class GeneralizedLinearRegression(LinearEstimator, _GlmParams):
+    """A generalized linear model, in place of `pyspark.ml.regression.GeneralizedLinearRegression`, at any width.
+
+    Examples
+    --------
+    >>> rows = spark.range(300).selectExpr("exp(1 + id / 100) AS label", "array(id / 100) AS features")
+    >>> round(GeneralizedLinearRegression(family="poisson").fit(rows).intercept, 3)
+    1.0
+    """
+
+    _model_class = GeneralizedLinearRegressionModel
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        self._family()
+
+    def _problem(self, data: TrainingData, model: Any) -> Problem:
+        goal, blank = fit.in_units(self._goal(), units.Units(), data.label_counts.moments, True), State.zero()
+        return Problem(PassTask(data.reader(), self._recipe(goal, self._settings(), data), units.Units()), blank, blank)

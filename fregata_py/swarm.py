@@ -16,8 +16,10 @@ from pyspark.sql import functions as F
 from fregata_py.arrow.labels import LabelCounts, add_label_counts
 from fregata_py.core.errors import InputError
 from fregata_py.linear.estimator import LinearEstimator
+from fregata_py.linear.tasks import Duties
 from fregata_py.ml.model import names_of
-from fregata_py.solver import rounds, schedule
+from fregata_py.solver import rounds
+from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.passes import Pass
 from fregata_py.spark import columns, scheduled
 from fregata_py.spark.broadcast import Broadcast
@@ -92,7 +94,7 @@ def fit(
 
 
 def _is_job(job: Any) -> bool:
-    return isinstance(job, Sequence) and len(job) == 2 and isinstance(job[0], LinearEstimator) and job[0]._swarms
+    return isinstance(job, Sequence) and len(job) == 2 and isinstance(job[0], LinearEstimator) and job[0]._is_plain
 
 
 def _round(tasks: ScheduledTasks, members: list[_Member], held: dict[str, list[float]]) -> None:
@@ -125,7 +127,10 @@ class _Member:
         estimator._check_params()
         self._estimator, self._frame = estimator, frame
         self._data, self._model = estimator._start(source, progress, None)
-        self._task, self._state = estimator._problem(self._data, self._model)
+        # A node's rows are read only in its own rounds, so there is no finish.
+        self._task, self._state, _ = estimator.copy().setParams(maxIter=1)._problem(self._data, self._model)
+        if self._task.recipe.goal:
+            raise InputError("A swarm learns by GSA alone, so it has no L1, bounds, Huber loss, GLM or other solver.")
         self._error, self._pruned = "", 0
         self._losses: list[float] = []
         self._learnt: dict[str, LabelCounts] = {}
@@ -144,18 +149,18 @@ class _Member:
             len(self._losses) + 1,
             stack.enter_context(Broadcast(self._data.spark, rounds.opening(self._state))),
         )
-        mapper = partial(self._task.one_pass, broadcast, Pass(number, schedule.pace(number, False)), 1)
+        mapper = partial(self._task.in_one_value, broadcast, Duties(Pass.numbered(number)))
         return scheduled.mapping(self.shards, mapper, self._data.row_check)
 
     def merge(self, results: list[Result]) -> None:
         done = [result for result in results if result.run.status == "done"]
         outputs = {result.run.node: ShardOutput.of(result.value) for result in done}
         self._learnt |= {node: output.seen for node, output in outputs.items()}
-        terms = [output.value for output in outputs.values()]
-        self._state, tally = rounds.closing(self._state, terms, self._task.settings)
+        terms = [part.value for output in outputs.values() for part in output.value]
+        self._state, tally = rounds.closing(self._state, terms, self._task.recipe.settings)
         self._error = next((result.error for result in results if result.error), self._error)
         if tally.models:
-            self._losses.append(schedule.objective(tally))
+            self._losses.append(tally.objective)
             self._pruned = int(tally.pruned)
 
     def model(self, number: int, all_runs: list[Run]) -> Any:
@@ -164,11 +169,11 @@ class _Member:
                 f"No node finished a round of model {number}, so it has learnt nothing. {self._error}"
             )
         runs = [run for run in all_runs if run.model == number]
-        outcome = schedule.Outcome(self._state, self._losses, self._pruned)
+        outcome = Outcome.of_passes(self._state, self._losses, self._pruned)
         learnt = add_label_counts(self._learnt.values(), self._data.source.names)
         data = replace(self._data, row_check=replace(self._data.row_check, expected=learnt))
         facts = {"numPartitions": learnt.filled_partitions, "runs": runs}
-        trained = self._estimator._trained(data, self._task.units, outcome, **facts)
+        trained = self._estimator._trained(data, self._model, self._task.units, outcome, **facts)
         return self._estimator._finish(self._model, trained, self._frame)
 
 

@@ -70,3 +70,12 @@ def thinned(data):
         return (batch.filter(pa.array(np.random.default_rng().random(len(batch)) < 0.5)) for batch in batches)
 
     return data.mapInArrow(sample, data.schema)
+
+
+def estimates(model, intercepts=True):
+    """Either library's coefficients, class after class, and then its intercepts."""
+    if hasattr(model, "coefficientMatrix"):
+        parts = model.coefficientMatrix.toArray().ravel(), model.interceptVector.toArray()
+    else:
+        parts = model.coefficients.toArray(), [model.intercept]
+    return np.concatenate(parts[: 1 + intercepts])

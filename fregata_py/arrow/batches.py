@@ -1,7 +1,7 @@
 """Arrow batches to checked arrays, on a worker.
 
 A batch has packed `vectors`, or `values` and for vectors `indices` and `size`, which is null in dense rows. Features
-that go by id come packed as `keyed`, or as `keys` and perhaps `values`. It may have `label` and `weight`.
+that go by id come packed as `keyed`, or as `keys` and perhaps `values`. It may have `label`, `weight` and `offset`.
 """
 
 from __future__ import annotations
@@ -109,7 +109,7 @@ class ExampleReader:
 
     layout: RowLayout
     classes: Array | None
-    """If given, a target is its label's position among them. Otherwise it is the label."""
+    """If given, a target is its label's position among them. Otherwise it is the label, and then any offset."""
     weight_unit: float
     """Weights are divided by this."""
 
@@ -121,6 +121,8 @@ class ExampleReader:
                 targets = found if self.classes is None else labels.positions(found, self.classes, self.layout.names)
             except InputError:
                 raise RowsChangedError from None  # The scan that counted the labels met no such label.
+            if self.layout.names.offset:
+                targets = np.column_stack([targets, labels.offsets(batch, self.layout.names)])
             examples = Examples(read_rows(batch, self.layout), targets, weights / self.weight_unit)
             yield examples if weights.all() else examples.take(np.flatnonzero(weights))
 

@@ -24,6 +24,7 @@ class ColumnNames:
     features: str
     label: str = ""
     weight: str = ""
+    offset: str = ""
 
 
 def read(batch: pa.RecordBatch, names: ColumnNames) -> tuple[Array, Array]:
@@ -35,6 +36,10 @@ def read(batch: pa.RecordBatch, names: ColumnNames) -> tuple[Array, Array]:
     if (weights < 0).any():
         raise InputError(f"Column {names.weight!r} has the weight {weights.min():g}. Weights must be 0 or more.")
     return found, weights
+
+
+def offsets(batch: pa.RecordBatch, names: ColumnNames) -> Array:
+    return _finite(batch["offset"], names.offset) if "offset" in batch.schema.names else np.zeros(len(batch))
 
 
 def _finite(column: pa.Array, name: str) -> Array:

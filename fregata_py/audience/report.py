@@ -13,7 +13,7 @@ from fregata_py.audience.tasks import Assessment, AssessTask, add_assessments
 from fregata_py.core.hashing import TOKENS
 from fregata_py.core.metrics import ClassMetrics, area_under, roc_curve
 from fregata_py.core.rows import Array
-from fregata_py.linear.params import LinearSummary
+from fregata_py.linear.summary import LinearSummary
 from fregata_py.ml.scoring import ClassifyTask
 from fregata_py.solver import pruning
 from fregata_py.solver.state import State

@@ -1,4 +1,4 @@
-"""The exceptions that mean a user's mistake."""
+"""The exceptions that mean a user's mistake, and the warning of a fit that stopped short."""
 
 from __future__ import annotations
 
@@ -16,6 +16,16 @@ class RowsChangedError(InputError):
         return (
             "The input gave different rows when it was read again, as a limit or a sample after a shuffle can, and "
             "caching it was refused or did not help. Write it to a table, and fit on that."
+        )
+
+
+class ConvergenceWarning(UserWarning):
+    """It is given the number of steps."""
+
+    def __str__(self) -> str:
+        return (
+            f"The fit stopped after {self.args[0]} steps, short of the optimum. Set a larger penalty, or raise the cap "
+            "on iterations. With a link that limits the predictions, the optimum may lie on that limit."
         )
 
 

@@ -37,7 +37,7 @@ class ClassMetrics:
     ranks: Array
     """For two classes, the distinct scores, ascending."""
     by_rank: Array
-    """The weight of each class at each of those scores."""
+    """At each of those scores: the weight of each class, and the weighted sum of the larger one's probability."""
 
     @property
     def weight(self) -> float:
@@ -46,17 +46,18 @@ class ClassMetrics:
     @staticmethod
     def empty(classes: int) -> ClassMetrics:
         none = np.zeros(classes)
-        return ClassMetrics(0, 0.0, none, none, none, np.zeros(0, np.float32), np.zeros((0, 2)))
+        return ClassMetrics(0, 0.0, none, none, none, np.zeros(0, np.float32), np.zeros((0, 3)))
 
     @staticmethod
     def of(targets: Array, weights: Array, raw: Array, probabilities: Array, thresholds: Array | None) -> ClassMetrics:
         """`targets` are positions in the classes."""
         classes, chosen = probabilities.shape[1], choose(probabilities, thresholds)
         losses = -np.log(np.maximum(probabilities[np.arange(len(targets)), targets], _SMALLEST_PROBABILITY))
-        ranks, by_rank = np.zeros(0, np.float32), np.zeros((0, 2))
+        ranks, by_rank = np.zeros(0, np.float32), np.zeros((0, 3))
         if classes == 2:
             bits = (raw[:, 1] - raw[:, 0]).astype(np.float32).view(np.int32) & np.int32(-1 << 32 - _RANK_BITS)
-            ranks, by_rank = bits.view(np.float32), weights[:, None] * (targets[:, None] == [0, 1])
+            ranks = bits.view(np.float32)
+            by_rank = weights[:, None] * np.column_stack([targets == 0, targets == 1, probabilities[:, 1]])
         return ClassMetrics(
             rows=len(targets),
             log_loss=float((weights * losses).sum()),
@@ -94,9 +95,16 @@ def _sum(parts: list[ClassMetrics]) -> ClassMetrics:
 
 def roc_curve(counts: ClassMetrics) -> tuple[Array, Array]:
     """The false and true positive rates, from the highest score down."""
-    above = np.vstack([[0, 0], np.cumsum(counts.by_rank[::-1], axis=0)])
+    above = np.vstack([[0, 0], np.cumsum(counts.by_rank[::-1, :2], axis=0)])
     with np.errstate(invalid="ignore"):
         return above[:, 0] / above[-1, 0], above[:, 1] / above[-1, 1]
+
+
+def by_threshold(counts: ClassMetrics) -> tuple[Array, Array, Array]:
+    """Each distinct probability from the highest down, and the precision and recall of choosing all at or above it."""
+    others, wanted, probabilities = counts.by_rank[counts.by_rank[:, :2].any(axis=1)][::-1].T
+    hits = np.cumsum(wanted)
+    return probabilities / (others + wanted), hits / np.cumsum(others + wanted), hits / (hits[-1] or 1)
 
 
 def area_under(false: Array, true: Array) -> float:
@@ -111,12 +119,20 @@ class ResidualSums:
     squared: float = 0.0
     absolute: float = 0.0
     labels: Moments = Moments()
+    predictions: Moments = Moments()
+    lowest: float = np.inf
+    highest: float = -np.inf
+    """With `lowest`, of the residuals, each times the root of its weight."""
 
     @staticmethod
     def of(found: Array, predicted: Array, weights: Array) -> ResidualSums:
         errors = abs(found - predicted)
         squared, absolute = (float((weights * each).sum()) for each in (errors**2, errors))
-        return ResidualSums(len(found), squared, absolute, Moments.of(found, weights))
+        moments, scaled = (
+            (Moments.of(found, weights), Moments.of(predicted, weights)),
+            (found - predicted) * weights**0.5,
+        )
+        return ResidualSums(len(found), squared, absolute, *moments, float(scaled.min()), float(scaled.max()))
 
     @property
     def weight(self) -> float:
@@ -126,5 +142,7 @@ class ResidualSums:
 def add_residuals(parts: Iterable[ResidualSums]) -> ResidualSums:
     a = ResidualSums()
     for b in parts:
-        a = ResidualSums(a.rows + b.rows, a.squared + b.squared, a.absolute + b.absolute, a.labels + b.labels)
+        sums = a.rows + b.rows, a.squared + b.squared, a.absolute + b.absolute
+        moments = a.labels + b.labels, a.predictions + b.predictions
+        a = ResidualSums(*sums, *moments, min(a.lowest, b.lowest), max(a.highest, b.highest))
     return a

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, SparseMatrix, Ve
 from fregata_py.arrow import labels
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array, Arrays
-from fregata_py.linear import mllib
+from fregata_py.linear import bounds, mllib
 from fregata_py.linear.estimator import LinearEstimator
 from fregata_py.linear.model import DENSE_WEIGHTS, LinearModel
 from fregata_py.linear.params import LogisticParams
@@ -36,9 +37,15 @@ class LinearClassifierModel(LinearModel, ClassifierModel, LogisticParams):
         self._check_positions()
         ids, weights = self._state.ids[1:], self._state.weights[1:]
         rows = weights.shape[1]
-        if rows * self._width > DENSE_WEIGHTS:
-            starts = np.arange(rows + 1) * len(ids)
-            return SparseMatrix(rows, self._width, starts, np.tile(ids, rows), weights.T.flatten(), isTransposed=True)
+        # Under L1, MLlib gives the form that takes fewer bytes.
+        is_thin = (
+            self.getRegParam() * self.getElasticNetParam()
+            and 12 * np.count_nonzero(weights) + 4 * rows + 8 < 8 * rows * self._width
+        )
+        if is_thin or rows * self._width > DENSE_WEIGHTS:
+            owners, at = np.nonzero(weights.T)
+            starts = np.searchsorted(owners, np.arange(rows + 1))
+            return SparseMatrix(rows, self._width, starts, ids[at], weights[at, owners], isTransposed=True)
         return DenseMatrix(rows, self._width, self._state.dense(self._width).ravel(), isTransposed=True)
 
     @property
@@ -51,7 +58,7 @@ class LinearClassifierModel(LinearModel, ClassifierModel, LogisticParams):
         from fregata_py import local
 
         kind = local.SoftmaxRegression if self._state.outputs > 1 else local.LogisticRegression
-        return self._local_twin(kind)
+        return self._local_twin(kind, bounds=bounds.plain(self))
 
     def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:
         """MLlib's `LogisticRegressionModel` with these weights. With `path`, which Connect needs, it is saved there."""
@@ -87,9 +94,9 @@ class LinearClassifier(LinearEstimator, LogisticParams):
 
     def _problem(self, data: TrainingData, model: LinearClassifierModel) -> Problem:
         initial, settings, outputs = self.getInitialModel(), self._settings(), self._outputs(model.numClasses)
-        if initial is None:
-            prior = prior_margins(data.label_counts.shares, outputs)
-            start = State.blank(prior if settings.fit_intercept and not settings.published else np.zeros_like(prior))
-        elif (start := initial._state).outputs != outputs:
+        prior = prior_margins(data.label_counts.shares, outputs) if initial is None else np.zeros(outputs)
+        blank = State.blank(prior if settings.fit_intercept and not settings.published else np.zeros_like(prior))
+        if (start := blank if initial is None else initial._state).outputs != outputs:
             raise InputError("initialModel is of the other family, binomial or multinomial. Use its estimator.")
-        return Problem(PassTask(data.reader(), settings, Units()), start)
+        goal = replace(self._goal(), bounds=bounds.of(self, model._width * (not model._keys), outputs))
+        return Problem(PassTask(data.reader(), self._recipe(goal, settings, data), Units()), start, blank)

@@ -2,33 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Any
+import threading
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fregata_py.core.errors import InputError
-from fregata_py.linear import trainer
-from fregata_py.linear.model import LinearModel
-from fregata_py.linear.params import LinearParams, LinearSummary
+from fregata_py.linear.model import DENSE_WEIGHTS, LinearModel
+from fregata_py.linear.params import PENALTY, FitParams
+from fregata_py.linear.summary import Inference
 from fregata_py.linear.tasks import Problem
+from fregata_py.linear.trainer import ScheduledTrainer, Trainer
 from fregata_py.ml.estimator import Schedulable, SparkEstimator, Trained
 from fregata_py.ml.summary import summarize
-from fregata_py.solver.schedule import Outcome
+from fregata_py.solver.fit import Recipe
+from fregata_py.solver.goal import Goal
+from fregata_py.solver.learners import Settings
+from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.units import Units
-from fregata_py.spark import session
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.source import Source
 from fregata_py.spark.training import TrainingData
 
+if TYPE_CHECKING:
+    from fregata_py.spark.scheduled import ScheduledTasks
 
-class LinearEstimator(SparkEstimator, LinearParams, Schedulable):
+
+class LinearEstimator(SparkEstimator, FitParams, Schedulable):
     _model_class: type[LinearModel]
-    _swarms = True
-    """Whether `swarm.fit` takes it."""
+    _is_plain = True
+    """Whether a fit is `_start` and `_train` alone, as `swarm.fit` and `fitMultiple` assume."""
 
     def _problem(self, data: TrainingData, model: Any) -> Problem:
         """The loss and its settings, and the weights to start from."""
         raise NotImplementedError
+
+    def _recipe(self, goal: Goal, settings: Settings, data: TrainingData) -> Recipe:
+        most, resumes = self._given("maxIter"), self._given("initialModel") is not None
+        return Recipe.of(goal, settings, self.getSolver().lower(), most, data.width, resumes)
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -36,29 +49,72 @@ class LinearEstimator(SparkEstimator, LinearParams, Schedulable):
 
     def _start(self, source: Source, progress: Progress, scheduled: Any) -> tuple[TrainingData, Any]:
         data, model = super()._start(source, progress, scheduled)
-        if (initial := self.getInitialModel()) is not None:
+        if (initial := self._given("initialModel")) is not None:
             self._go_on_from(initial, model, source)
         return data, model
 
     def _train(self, data: TrainingData, model: Any) -> Trained:
-        problem, models, passes = self._problem(data, model), self.getNumPartitions(), self.getMaxIter()
-        if data.scheduled:
-            outcome, models = trainer.train_scheduled(data, problem, models, passes, self.getTol())
-        else:
-            slots, fresh, settings = session.slots(data.spark), self.getInitialModel() is None, problem.task.settings
-            plan = trainer.make_plan(data.label_counts, slots, models, passes, settings.published, fresh)
-            training = trainer.Trainer(data, problem.task)
-            outcome = training.train(problem.start, plan, self.getTol())
-            models = models or training.models or 1
-        return self._trained(data, problem.task.units, outcome, numPartitions=models)
+        return self._train_all(data, [(self, model)])[0]
 
-    def _trained(self, data: TrainingData, units: Units, outcome: Outcome, **facts: Any) -> Trained:
+    def _train_all(self, data: TrainingData, members: Sequence[tuple[LinearEstimator, Any]]) -> list[Trained]:
+        """Estimators that differ only in their penalties, each with its model. Those with a finish share one pass."""
+        problems = [estimator._problem(data, model) for estimator, model in members]
+        goals = {at: goal for at, problem in enumerate(problems) if (goal := problem.task.recipe.goal)}
+        trained = {}
+        for group in filter(None, [list(goals), *([at] for at in range(len(members)) if at not in goals)]):
+            problem = problems[group[0]]
+            trainer = (ScheduledTrainer if data.scheduled else Trainer)(data, problem, self.getNumPartitions())
+            for at, outcome in zip(group, trainer.train([goals[at] for at in group if at in goals]), strict=True):
+                estimator, model = members[at]
+                trained[at] = estimator._trained(data, model, problem.task.units, outcome, numPartitions=trainer.models)
+        return [trained[at] for at in range(len(members))]
+
+    def fitMultiple(self, dataset: Any, paramMaps: Sequence[dict[Any, Any]]) -> Iterator[tuple[int, Any]]:
+        """A model for each map. Maps that differ only in `regParam` and `elasticNetParam` share their scans."""
+        if not self._is_plain:
+            return super().fitMultiple(dataset, paramMaps)
+        copies = [self.copy(each) for each in paramMaps]
+        others = [{p.name: v for p, v in each.extractParamMap().items() if p.name not in PENALTY} for each in copies]
+        leaders, models = [others.index(each) for each in others], dict[int, Any]()
+        locks = {leader: threading.Lock() for leader in leaders}
+
+        def fitted(index: int) -> tuple[int, Any]:
+            with locks[leaders[index]]:
+                if index not in models:
+                    group = [at for at, leader in enumerate(leaders) if leader == leaders[index]]
+                    found = copies[index]._fitting(dataset, partial(_fit_together, [copies[at] for at in group]))
+                    models.update(zip(group, found, strict=True))
+                return index, models.pop(index)
+
+        return map(fitted, range(len(copies)))  # Unlike a generator, it can be advanced by several threads at once.
+
+    def _trained(self, data: TrainingData, model: Any, units: Units, outcome: Outcome, **facts: Any) -> Trained:
         """From the solver's units to the user's. `facts` are for the summary."""
-        state, losses = units.outward(outcome.state), [loss * units.scale**2 for loss in outcome.losses]
+        state, loss_unit = units.outward(outcome.state), units.scale ** (1 if outcome.scale else 2)
         if not np.isfinite(state.weights).all():
             raise InputError("Training diverged to weights that are not finite. Scale the features to a usual range.")
-        summary = summarize(LinearSummary, data, objectiveHistory=losses, numPruned=outcome.pruned, **facts)
-        return Trained(self._model_class._scorer_class(state), summary)
+        model._scale = outcome.scale * units.scale if outcome.scale else 1.0
+        inference = None
+        if (errors := outcome.errors) is not None:
+            by_id, freedom = model._keys or model._width > DENSE_WEIGHTS, None
+            places = np.arange(len(state.ids) - 1) if by_id else state.ids[1:]
+            width, intercept = len(places) if by_id else model._width, self.getFitIntercept()
+            if self._family().dispersed:
+                freedom = outcome.freedom
+            scaled = (lambda: errors() * units.scale) if callable(errors) else errors * units.scale
+            inference = Inference(state.weights, scaled, places, width, intercept, freedom)
+        summary = summarize(
+            model._fit_summary_class,
+            data,
+            objectiveHistory=[float(loss * loss_unit) for loss in outcome.losses],
+            numPruned=outcome.pruned,
+            converged=bool(outcome.converged),
+            prior=outcome.prior,
+            progressiveLoss=outcome.progressive_loss and outcome.progressive_loss * units.scale**2,
+            _inference=inference,
+            **facts,
+        )
+        return Trained(model._new_scorer(state), summary)
 
     def _go_on_from(self, initial: LinearModel, model: LinearModel, source: Source) -> None:
         initial._check_keys(source.keys, source.open_width, source.names.features)
@@ -72,3 +128,17 @@ class LinearEstimator(SparkEstimator, LinearParams, Schedulable):
         if initial._state.weights[0].any() and not self.getFitIntercept():
             raise InputError("initialModel has an intercept, but fitIntercept is False. Set it to True.")
         model._width, model._keys = max(model._width, initial.numFeatures), source.keys or initial._keys
+
+
+def _fit_together(
+    estimators: list[LinearEstimator], progress: Progress, scheduled: ScheduledTasks | None, dataset: Any
+) -> list[Any]:
+    first = estimators[0]
+    data, shared = first._start(first._source(dataset), progress, scheduled)
+    members = []
+    for estimator in estimators:
+        estimator._check_params()
+        penalty = {name: estimator._given(name) for name in PENALTY if estimator.hasParam(name)}
+        members.append((estimator, shared.copy().setParams(**penalty)))
+    trained = first._train_all(data, members)
+    return [estimator._finish(model, each, dataset) for (estimator, model), each in zip(members, trained, strict=True)]

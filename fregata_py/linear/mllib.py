@@ -59,7 +59,7 @@ def regressor(model: Any, path: Path) -> Any:
     fields = {
         "intercept": (T.DoubleType(), model.intercept),
         "coefficients": (VectorUDT(), DenseVector(_weights(model)[0])),
-        "scale": (T.DoubleType(), 1.0),
+        "scale": (T.DoubleType(), model.scale),
     }
     order = "coefficients", "intercept", "scale"
     return _model(regression.LinearRegressionModel, fields, order, _params(model), path)

@@ -12,7 +12,8 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS
 from fregata_py.core.rows import Array, Arrays
 from fregata_py.linear import jvm_scoring
-from fregata_py.linear.params import LinearParams, LinearSummary
+from fregata_py.linear.params import FitParams
+from fregata_py.linear.summary import LinearSummary
 from fregata_py.ml.model import FittedModel
 from fregata_py.solver.state import State
 from fregata_py.spark.columns import Features
@@ -20,10 +21,13 @@ from fregata_py.spark.columns import Features
 DENSE_WEIGHTS = 1 << 22  # Larger coefficient vectors and matrices are given sparse.
 
 
-class LinearModel(FittedModel, LinearParams):
+class LinearModel(FittedModel, FitParams):
     _takes_keys = True
     _scorer_class: Any
     _summary_class: type[LinearSummary] = LinearSummary
+    _fit_summary_class: type[LinearSummary] = LinearSummary
+    """What `_trained` makes, which a subclass may then add to."""
+    _scale = 1.0
 
     @property
     def _state(self) -> State:
@@ -62,6 +66,9 @@ class LinearModel(FittedModel, LinearParams):
         if self._keys:
             raise InputError(f"A Spark vector cannot hold {KINDS[self._keys]}. Use featureIds and featureWeights.")
 
+    def _new_scorer(self, state: State) -> Any:
+        return self._scorer_class(state)
+
     def _set_scorer(self, scorer: Any) -> None:
         super()._set_scorer(scorer)
         if self._keys:
@@ -70,18 +77,24 @@ class LinearModel(FittedModel, LinearParams):
     def _in_jvm(self, dataset: DataFrame, features: Features, outputs: dict[str, Any]) -> DataFrame | None:
         return jvm_scoring.scored(self, dataset, features, outputs)
 
-    def _local_twin(self, kind: Any) -> Any:
+    def _local_params(self) -> dict[str, Any]:
+        given = {"max_iter": self._given("maxIter"), "tol": self._given("tol"), "reg_param": self._given("regParam")}
+        return given | {"fit_intercept": self.getFitIntercept()}
+
+    def _local_twin(self, kind: Any, **more: Any) -> Any:
         local = kind(
-            solver="gsa-paper" if self._settings().published else "gsa",
-            max_iter=self.getMaxIter(),
-            tol=self.getTol(),
-            reg_param=self.getRegParam(),
+            solver="gsa-paper" if self.getSolver().lower() == "gsa-paper" else "gsa",
+            elastic_net_param=self.getElasticNetParam(),
             standardization=self.getStandardization(),
-            fit_intercept=self.getFitIntercept(),
             max_features=self.getMaxFeatures(),
             random_state=self.getSeed(),
+            **self._local_params() | more,
         )
-        local.n_iter_ = self._summary.passes
+        return self._filled(local)
+
+    def _filled(self, local: Any) -> Any:
+        summary = self._summary
+        local.n_iter_, local.converged_, local.prior_ = summary.passes, summary.converged, summary.prior
         return self._as_local(local)
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
@@ -93,4 +106,4 @@ class LinearModel(FittedModel, LinearParams):
         self._width, self._keys, ids = int(facts["numFeatures"]), facts.get("keys", ""), state.ids[1:]
         if self._keys not in KINDS or not (self._keys or ((ids >= 0) & (ids < self._width)).all()):
             raise ValueError("the weights do not match the width")
-        self._set_scorer(self._scorer_class(state))
+        self._set_scorer(self._new_scorer(state))

@@ -1,8 +1,7 @@
-"""The linear learners' params, and their summary."""
+"""The linear learners' params."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,70 +10,72 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.ml.classifier import ClassifierParams
 from fregata_py.ml.params import Option, PredictorParams, Self, between, one_of
-from fregata_py.ml.summary import Summary
+from fregata_py.solver.families import Classes, Family
+from fregata_py.solver.goal import Goal
 from fregata_py.solver.learners import Settings
 
-
-@dataclass
-class LinearSummary(Summary):
-    """What a linear fit did. It also has the metrics of `evaluate`, on the training DataFrame, for one more scan."""
-
-    numPartitions: int
-    """How many models were averaged."""
-    objectiveHistory: list[float]
-    """For each pass, the mean loss of its rows, each measured before it was learnt from, plus any penalty."""
-    numPruned: int = field(default=0, kw_only=True)
-    """How many times the first pass dropped a feature to keep within `maxFeatures`."""
-
-    @property
-    def passes(self) -> int:
-        """The passes that made the model. `scans` also counts those that chose this number."""
-        return len(self.objectiveHistory)
-
-    totalIterations = passes
-
-    @property
-    def progressiveLoss(self) -> float:
-        """The first pass's loss. No row had been seen when it was measured, so it is a cautious test loss."""
-        return self.objectiveHistory[0] if self.objectiveHistory else float("nan")
+PENALTY = "regParam", "elasticNetParam"
 
 
-class LinearParams(PredictorParams):
-    solver = Option(str, "gsa", "'gsa', or 'gsa-paper' for the rule as published.", one_of("gsa", "gsa-paper"))
-    maxIter = Option(
-        int, None, "The most passes. Unset: one from 50,000 rows up, and below that as many as help.", between(0)
-    )
+class FitParams(PredictorParams):
+    """Those of every linear model."""
+
     tol = Option(
-        float, 1e-3, "Stop when a pass lowers the loss by less than this share. 0 takes all of maxIter.", between(0)
+        float,
+        None,
+        "Stop when less than this share of the objective is left to gain. Unset: the usual test.",
+        between(0),
     )
-    regParam = Option(float, 0.0, "The L2 penalty, as MLlib defines it.", between(0))
-    elasticNetParam = Option(float, 0.0, "Only 0 (L2) can be used with a penalty.", between(0, 1))
-    standardization = Option(bool, True, "Whether regParam applies to the coefficients of standardized features.")
+    regParam = Option(
+        float, 0.0, "MLlib's penalty, if it is set, even to 0. Unset, the rows choose a prior.", between(0)
+    )
     fitIntercept = Option(bool, True, "Whether to fit an intercept.")
     numPartitions = Option(
-        int, None, "How many models are averaged. Unset: what the slots and the rows justify.", between(1, 65_536)
+        int, None, "How many tasks the first scan has. Unset: what the slots and the rows justify.", between(1, 65_536)
     )
-    maxFeatures = Option(int, None, "The most features to keep weights for. The least useful go.", between(1))
-    aggregationDepth = Option(int, 2, "For MLlib code. Models are always merged in one reduce.", between(2))
-    maxBlockSizeInMB = Option(float, 0.0, "For MLlib code. Rows are always read in bounded windows.", between(0))
+    aggregationDepth = Option(int, 2, "For MLlib code. Results are always merged in one reduce.", between(2))
+
+    def _family(self) -> Family:
+        raise NotImplementedError
+
+    def _given(self, name: str) -> Any:
+        """What the user set, and not a default."""
+        return self.getOrDefault(name) if self.hasParam(name) and self.isSet(name) else None
+
+    def _goal(self) -> Goal:
+        penalty = (
+            self._given("regParam"),
+            self._given("elasticNetParam") or 0.0,
+            self._given("standardization") is not False,
+        )
+        return Goal(self._family(), self.getFitIntercept(), *penalty, tolerance=self._given("tol"))
 
     def _settings(self) -> Settings:
-        published, penalty = self.getSolver().lower() == "gsa-paper", self.getRegParam()
-        if penalty and self.getElasticNetParam():
-            raise InputError(
-                f"elasticNetParam is {self.getElasticNetParam()}, but there is no L1 penalty here. "
-                "Set it to 0 for L2, or use MLlib's estimator for sparse coefficients."
-            )
-        budget = self.getMaxFeatures() or 0
+        goal, published = self._goal(), self.getSolver().lower() == "gsa-paper"
+        penalty, budget = goal.strength or 0.0, self._given("maxFeatures") or 0
         if published and (penalty or budget or self.getWeightCol()):
             raise InputError("solver='gsa-paper' has no penalty, no weights and no maxFeatures. Use solver='gsa'.")
-        return Settings(
-            published, self.getFitIntercept(), penalty, self.getStandardization(), self.getSeed(), budget=budget
-        )
+        return Settings(published, goal.fit_intercept, penalty, goal.standardize, self.getSeed(), budget=budget)
+
+
+class LinearParams(FitParams):
+    """Those of the models that GSA can fit."""
+
+    solver = Option(str, "gsa", "'gsa', or 'gsa-paper' for the rule as published.", one_of("gsa", "gsa-paper"))
+    maxIter = Option(
+        int, None, "The most passes and steps. 1 is a pass of GSA alone. Unset: on to the optimum.", between(0)
+    )
+    elasticNetParam = Option(float, 0.0, "The share of regParam that is L1. The rest is L2.", between(0, 1))
+    standardization = Option(bool, True, "Whether regParam applies to the coefficients of standardized features.")
+    maxFeatures = Option(int, None, "The most features to keep weights for. The least useful go.", between(1))
+    maxBlockSizeInMB = Option(float, 0.0, "For MLlib code. Rows are always read in bounded windows.", between(0))
 
 
 class LogisticParams(LinearParams, ClassifierParams):
     threshold = Option(float, 0.5, "With two classes, predict the larger label above this probability.", between(0, 1))
+
+    def _family(self) -> Family:
+        return Classes()
 
     def setThreshold(self: Self, value: float) -> Self:
         """Set `threshold`, and clear `thresholds`."""

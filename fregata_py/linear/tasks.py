@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from fregata_py.arrow.batches import ExampleReader
-from fregata_py.core.rows import Arrays, Examples
-from fregata_py.solver import drift, merge, passes, schedule, slopes
-from fregata_py.solver.learners import Settings
+from fregata_py.core.rows import Array, Examples
+from fregata_py.solver import drift, fit, merge, objective, passes, survey, windows
+from fregata_py.solver.blocks import Block
+from fregata_py.solver.kept import Room
+from fregata_py.solver.objective import Query
 from fregata_py.solver.state import State
 from fregata_py.solver.units import Units
-from fregata_py.solver.windows import windows
+from fregata_py.solver.vocabulary import Vocabulary
 from fregata_py.spark.broadcast import Broadcast
+
+UPDATE, SURVEY, ROWS, DRIFT = range(4)
+
+
+class Part(NamedTuple):
+    """One of the things that a scan gives."""
+
+    kind: int
+    value: Any
+
+
+@dataclass(frozen=True)
+class Duties:
+    """What one scan is to do."""
+
+    step: passes.Pass | None
+    """The pass of GSA, if any."""
+    room: Room | None = None
+    """Set if it gathers what the finish needs."""
+    mixes: bool = False
+    watches: bool = False
+    shards: int = 1
 
 
 @dataclass(frozen=True)
@@ -24,40 +50,65 @@ class PassTask:
     """Each method is a mapper, once its first arguments are bound."""
 
     reader: ExampleReader
-    settings: Settings
+    recipe: fit.Recipe
     units: Units
 
-    def _examples(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Examples]:
-        return map(self.units.examples, self.reader.examples(batches))
+    def _windows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Examples]:
+        return windows.windows(map(self.units.examples, self.reader.examples(batches)))
 
-    def one_pass(
-        self, start: Broadcast[State], step: passes.Pass, shards: int, index: int, batches: Iterable[pa.RecordBatch]
-    ) -> Iterator[tuple[int, Arrays]]:
-        term = passes.learn_partition(windows(self._examples(batches)), start.get(), self.settings, step, index)
-        return merge.split(term, shards)
+    def scan(
+        self, start: Broadcast[State], duties: Duties, index: int, batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[tuple[int, Part]]:
+        """Each kind of part has a run of shards to itself."""
+        state, settings, rows, watch = start.get(), self.recipe.settings, self._windows(batches), drift.Watch()
+        if duties.room:
+            name, only = f"Column {self.reader.layout.names.label!r}", state.ids if settings.budget else None
+            gatherer = fit.Gatherer(self.recipe, state.outputs, duties.room, name, only)
+            rows = gatherer.passing(rows)
+        rows = watch.passing(rows) if duties.watches else rows
+        rows = windows.mixed(rows, settings.seed) if duties.mixes else rows
+        terms = {UPDATE: passes.learn_partition(rows, state, settings, duties.step, index)} if duties.step else {}
+        deque(rows, 0)
+        if duties.room:
+            terms[SURVEY] = gatherer.term()
+            yield ROWS * duties.shards, Part(ROWS, gatherer.rows())
+        if duties.watches:
+            yield DRIFT * duties.shards, Part(DRIFT, watch.term())
+        for kind, term in terms.items():
+            yield from ((kind * duties.shards + at, Part(kind, each)) for at, each in merge.split(term, duties.shards))
 
-    def watched_pass(
-        self, start: Broadcast[State], step: passes.Pass, shards: int, index: int, batches: Iterable[pa.RecordBatch]
-    ) -> Iterator[tuple[int, Arrays]]:
-        """What it saw of drift goes as one more shard."""
-        watch = drift.Watch()
-        seen = watch.passing(windows(self._examples(batches)))
-        yield from merge.split(passes.learn_partition(seen, start.get(), self.settings, step, index), shards)
-        yield shards, watch.term()
+    def in_one_value(
+        self, start: Broadcast[State], duties: Duties, index: int, batches: Iterable[pa.RecordBatch]
+    ) -> list[tuple[int, list[Part]]]:
+        return [(0, [part for _, part in self.scan(start, duties, index, batches)])]
 
-    def measure(
-        self, state: Broadcast[State], models: int, shards: int, index: int, batches: Iterable[pa.RecordBatch]
-    ) -> Iterator[tuple[int, Any]]:
-        """The sample goes as one more shard."""
-        term, sample = slopes.measure(windows(self._examples(batches)), state.get(), self.settings, models, index)
-        yield from merge.split(term, shards)
-        if sample is not None:
-            yield shards, sample
+    def blocks(
+        self, ids: Broadcast[Array], index: int, batches: Iterable[pa.RecordBatch]
+    ) -> Iterator[tuple[int, Block]]:
+        """The rows, with the slots of these ids."""
+        vocabulary = Vocabulary(ids.get())
+        return enumerate(Block.of(window, vocabulary.find(Block.ids(window))) for window in self._windows(batches))
 
-    def all_passes(
-        self, start: Broadcast[State], most: int | None, tolerance: float, index: int, batches: Iterable[pa.RecordBatch]
-    ) -> list[tuple[int, schedule.Outcome]]:
-        return [(0, schedule.train_alone(self._examples(batches), start.get(), self.settings, most, tolerance))]
+
+def sweep(
+    asked: Broadcast[tuple[Sequence[Query], Array]], shards: int, blocks: Iterable[Block]
+) -> Iterator[tuple[int, Array]]:
+    return enumerate(np.array_split(objective.sweep(*asked.get(), blocks), shards))
+
+
+def add_parts(most_features: int, parts: Iterator[Part]) -> Part:
+    kind, first = next(parts)
+    adders: dict[int, Callable[[Any], Any]] = {
+        UPDATE: lambda terms: merge.add(terms, most_features),
+        SURVEY: survey.add,
+        ROWS: fit.add_rows,
+        DRIFT: merge.add,
+    }
+    return Part(kind, adders[kind](chain([first], (part.value for part in parts))))
+
+
+def values_of(parts: Iterable[Part], kind: int) -> list[Any]:
+    return [part.value for part in parts if part.kind == kind]
 
 
 class Problem(NamedTuple):
@@ -65,14 +116,6 @@ class Problem(NamedTuple):
 
     task: PassTask
     start: State
-    """In the task's units."""
-
-
-def add_updates(values: Iterator[Arrays], most: int) -> Arrays:
-    first = next(values)
-    return merge.add(chain([first], values), most if "merits" in first else 0)
-
-
-def add_measures(values: Iterator[Any]) -> Any:
-    first = next(values)
-    return (slopes.joined if isinstance(first, Examples) else merge.add)(chain([first], values))
+    """In the task's units, as is `blank`."""
+    blank: State
+    """It predicts the same for every row."""

@@ -114,10 +114,11 @@ class ClassifierModel(FittedModel, ClassifierParams):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         features = columns.Features(dataset, self.getFeaturesCol())
         sized = {"ml_attr": {"num_attrs": self.numClasses}}
+        nominal = {"ml_attr": {"type": "nominal", "num_vals": self.numClasses}}
         kinds: dict[str, tuple[T.DataType, dict[str, Any]]] = {
             "rawPredictionCol": (VectorUDT(), sized),
             "probabilityCol": (VectorUDT(), sized),
-            "predictionCol": (T.DoubleType(), {}),
+            "predictionCol": (T.DoubleType(), nominal if self.classes == list(range(self.numClasses)) else {}),
         }
         fields = {
             param: T.StructField(self._value(param), kind, True, metadata)
@@ -135,4 +136,4 @@ class ClassifierModel(FittedModel, ClassifierParams):
         features = columns.Features(dataset, self.getFeaturesCol())
         counts = self._measure(dataset, features, self._task(dataset, features).measure, add_class_metrics)
         taken = (self._value(param) for param in ("rawPredictionCol", "probabilityCol", "predictionCol"))
-        return Evaluation(counts, self._classes, self._transform(dataset.drop(*filter(None, taken))))
+        return Evaluation(self, counts, self._transform(dataset.drop(*filter(None, taken))))

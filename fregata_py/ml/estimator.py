@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -53,10 +54,13 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
         return infer_classes(data.label_counts, data.source.names)
 
     def _fit(self, dataset: DataFrame) -> Any:
+        return self._fitting(dataset, self._fit_once)
+
+    def _fitting(self, dataset: Any, fit: Callable[[Progress, ScheduledTasks | None, Any], Any]) -> Any:
         self._check_params()
         spark = self._source(dataset).spark
         with self._scheduled(spark) as scheduled, Progress(spark, type(self).__name__, self._expected_steps) as bar:
-            return on_steady_rows(dataset, partial(self._fit_once, bar, scheduled))
+            return on_steady_rows(dataset, partial(fit, bar, scheduled))
 
     def _fit_once(self, progress: Progress, scheduled: ScheduledTasks | None, dataset: Any) -> Any:
         """It is called again, on a cached copy, if the rows change between scans."""

@@ -2,32 +2,71 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from pyspark.sql import DataFrame
 
 from fregata_py.core.errors import InputError
-from fregata_py.core.metrics import ClassMetrics, ResidualSums, area_under, roc_curve
+from fregata_py.core.metrics import ClassMetrics, ResidualSums, area_under, by_threshold, roc_curve
 from fregata_py.core.rows import Array
+from fregata_py.spark import columns
+
+_POINTS = 1002  # MLlib keeps every point of a curve of up to 1,000 scores.
 
 
 def _ratio(top: Array, bottom: Array) -> list[float]:
     return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0).tolist()
 
 
-class Evaluation:
+class _Scored:
+    def __init__(self, model: Any, predictions: DataFrame) -> None:
+        self._params = {param.name: value for param, value in model.extractParamMap().items()}
+        self._predictions = predictions
+
+    @property
+    def predictions(self) -> DataFrame:
+        """The evaluated rows, with the model's output columns."""
+        return self._predictions
+
+    @property
+    def featuresCol(self) -> str:
+        """The column of features in `predictions`."""
+        return self._params["featuresCol"]
+
+    @property
+    def labelCol(self) -> str:
+        """The column of labels in `predictions`."""
+        return self._params["labelCol"]
+
+    @property
+    def predictionCol(self) -> str:
+        """The column of predictions in `predictions`."""
+        return self._params["predictionCol"]
+
+    @property
+    def weightCol(self) -> str | None:
+        """The column of weights, if the model has one."""
+        return self._params.get("weightCol")
+
+
+class Evaluation(_Scored):
     """What `model.evaluate(df)` gives. Rows count by `weightCol`, where the DataFrame has that column."""
 
-    def __init__(self, counts: ClassMetrics, classes: Array, predictions: DataFrame) -> None:
-        self._counts, self._classes, self._predictions = counts, classes, predictions
+    def __init__(self, model: Any, counts: ClassMetrics, predictions: DataFrame) -> None:
+        super().__init__(model, predictions)
+        self._counts, self._classes = counts, np.array(model.classes)
         self._actual, self._chosen, self._right = counts.actual, counts.predicted, counts.correct
 
     def __repr__(self) -> str:
         return f"Evaluation(numInstances={self.numInstances}, accuracy={self.accuracy:.4f}, logLoss={self.logLoss:.4f})"
 
     @property
-    def predictions(self) -> DataFrame:
-        """The evaluated rows, with the model's output columns."""
-        return self._predictions
+    def probabilityCol(self) -> str:
+        """The column of probabilities in `predictions`."""
+        return self._params["probabilityCol"]
+
+    scoreCol = probabilityCol
 
     @property
     def labels(self) -> list[float]:
@@ -52,19 +91,45 @@ class Evaluation:
     @property
     def areaUnderROC(self) -> float:
         """The AUC, with the larger label as positive. NaN if the rows have only one class."""
-        return area_under(*self._curve())
+        return area_under(*roc_curve(self._binary()))
 
     @property
     def roc(self) -> DataFrame:
         """About 1,000 points of the ROC curve, as columns FPR and TPR."""
-        points = np.column_stack(self._curve())
-        at = np.unique(np.linspace(0, len(points) - 1, 1000).astype(int))
-        return self._predictions.sparkSession.createDataFrame(points[at].tolist(), "FPR double, TPR double")
+        return self._curve("FPR", "TPR", *(np.append(each, 1) for each in roc_curve(self._binary())))
 
-    def _curve(self) -> tuple[Array, Array]:
+    @property
+    def pr(self) -> DataFrame:
+        """About 1,000 points of the precision-recall curve, as columns recall and precision."""
+        _, precision, recall = by_threshold(self._binary())
+        return self._curve("recall", "precision", np.append(0, recall), np.append(precision[0], precision))
+
+    @property
+    def precisionByThreshold(self) -> DataFrame:
+        """Columns threshold and precision. Probabilities whose odds agree to about 4 digits share a threshold."""
+        return self._curve("threshold", "precision", *by_threshold(self._binary())[:2])
+
+    @property
+    def recallByThreshold(self) -> DataFrame:
+        """Columns threshold and recall."""
+        return self._curve("threshold", "recall", *by_threshold(self._binary())[::2])
+
+    @property
+    def fMeasureByThreshold(self) -> DataFrame:
+        """Columns threshold and F-Measure."""
+        thresholds, precision, recall = by_threshold(self._binary())
+        return self._curve("threshold", "F-Measure", thresholds, _ratio(2 * precision * recall, precision + recall))
+
+    def _curve(self, x_name: str, y_name: str, *values: Any) -> DataFrame:
+        points = np.column_stack(values)
+        at = np.unique(np.linspace(0, len(points) - 1, _POINTS).round().astype(int))
+        schema = f"{x_name} double, `{y_name}` double"
+        return self._predictions.sparkSession.createDataFrame(points[at].tolist(), schema)
+
+    def _binary(self) -> ClassMetrics:
         if len(self._classes) != 2:
             raise InputError(f"A ROC curve needs two classes, not {len(self._classes)}. Use accuracy or logLoss.")
-        return roc_curve(self._counts)
+        return self._counts
 
     @property
     def precisionByLabel(self) -> list[float]:
@@ -104,19 +169,33 @@ class Evaluation:
         return float(np.average(self.fMeasureByLabel(beta), weights=self._actual))
 
 
-class RegressionEvaluation:
+class RegressionEvaluation(_Scored):
     """What a regressor's `evaluate(df)` gives. Rows count by `weightCol`, where the DataFrame has that column."""
 
-    def __init__(self, residuals: ResidualSums, predictions: DataFrame) -> None:
-        self._sums, self._predictions = residuals, predictions
+    def __init__(self, model: Any, residuals: ResidualSums, predictions: DataFrame) -> None:
+        super().__init__(model, predictions)
+        self._sums = residuals
 
     def __repr__(self) -> str:
         return f"RegressionEvaluation(numInstances={self.numInstances}, RMSE={self.rootMeanSquaredError:.6g})"
 
     @property
-    def predictions(self) -> DataFrame:
-        """The evaluated rows, with the model's prediction."""
-        return self._predictions
+    def residuals(self) -> DataFrame:
+        """Each label less its prediction, as the column `residuals`."""
+        rows = self._predictions
+        label, predicted = (columns.number(rows, self._params[name], name) for name in ("labelCol", "predictionCol"))
+        return rows.select((label - predicted).alias("residuals"))
+
+    @property
+    def devianceResiduals(self) -> list[float]:
+        """The least and the greatest residual, each times the root of its weight."""
+        return [self._sums.lowest, self._sums.highest]
+
+    @property
+    def explainedVariance(self) -> float:
+        """The predictions' mean squared distance from the labels' mean."""
+        predictions = self._sums.predictions
+        return predictions.squares / predictions.weight + (predictions.mean - self._sums.labels.mean) ** 2
 
     @property
     def numInstances(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from pyspark.ml import Model
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 
 from fregata_py.arrow import batches, python_rows
 from fregata_py.arrow.batches import RowLayout
@@ -31,7 +31,8 @@ _broadcasts: WeakKeyDictionary[Any, tuple[SparkSession, Broadcast[Any]]] = WeakK
 
 
 def names_of(stage: LearnerParams) -> ColumnNames:
-    return ColumnNames(stage.getFeaturesCol(), stage.getLabelCol(), stage.getWeightCol() or "")
+    offset = stage.getOffsetCol() if stage.hasParam("offsetCol") else ""
+    return ColumnNames(stage.getFeaturesCol(), stage.getLabelCol(), stage.getWeightCol() or "", offset or "")
 
 
 class FittedModel(Stage, LearnerParams, Model):
@@ -142,12 +143,20 @@ class FittedModel(Stage, LearnerParams, Model):
         """What `transform` gives, for a model that can be applied with no Python worker."""
         return None
 
+    def _inputs(self, dataset: DataFrame, features: Features, labelled: bool = False) -> dict[str, Column]:
+        """The columns that a worker reads to apply the model, or to measure it."""
+        names, chosen = names_of(self), features.flat(features.column)
+        if names.offset:
+            chosen["offset"] = columns.number(dataset, names.offset, "offsetCol")
+        if labelled:
+            chosen["label"] = columns.number(dataset, names.label, "labelCol")
+            if names.weight and columns.lookup(dataset, names.weight):
+                chosen["weight"] = columns.number(dataset, names.weight, "weightCol")
+        return chosen
+
     def _measure(self, dataset: DataFrame, features: Features, mapper: Mapper, merger: Merger) -> Any:
         """Sum something that has a `weight` over labelled rows, in one scan."""
-        names = names_of(self)
-        chosen = features.flat(features.column) | {"label": columns.number(dataset, names.label, "labelCol")}
-        if names.weight and columns.lookup(dataset, names.weight):
-            chosen["weight"] = columns.number(dataset, names.weight, "weightCol")
+        chosen = self._inputs(dataset, features, labelled=True)
         with labelled(dataset.sparkSession, f"{type(self).__name__}: evaluate"):
             parts = reduce.map_frame(columns.select(dataset, chosen), mapper)
             totals = reduce.fetch(reduce.merged(parts, merger, 1), 16 << 20)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from pyspark import keyword_only
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasWeightCol
 
@@ -93,6 +94,7 @@ class Configurable(Params):
     def _options(cls) -> list[Option]:
         return [value for name in dir(cls) if isinstance(value := getattr(cls, name, None), Option)]
 
+    @keyword_only
     def setParams(self: Self, **params: Any) -> Self:
         """Set params by keyword. None returns a param to its default."""
         names = [option.name for option in self._options()]

@@ -8,6 +8,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+from pyspark.ml.linalg import DenseMatrix, DenseVector
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import SparkSession
 
@@ -62,16 +64,21 @@ class Stage(Configurable, MLWritable, MLReadable):
         facts, arrays = self._stored()
         params = {param.name: value for param, value in self._paramMap.items()}
         nested = {name: params.pop(name) for name, value in list(params.items()) if isinstance(value, Stage)}
+        shaped = {
+            name: _from_linalg(params.pop(name)) for name, value in list(params.items()) if hasattr(value, "toArray")
+        }
         defaults = {param.name: value for param, value in self._defaultParamMap.items()}
         usual = {"class": _class_name(type(self)), "uid": self.uid, "paramMap": params, "defaultParamMap": defaults}
-        return Description(usual, {"facts": dict(facts), "attachments": self._attachments}, nested, arrays)
+        ours = {"facts": dict(facts), "attachments": self._attachments} | ({"arrayParams": shaped} if shaped else {})
+        return Description(usual, ours, nested, arrays)
 
     def _adopt(self, found: Description) -> None:
         """The reverse of `_described`."""
         usual, ours, nested, arrays = found
         self._resetUid(usual["uid"])
         self._setDefault(**{self.getParam(name).name: value for name, value in usual["defaultParamMap"].items()})
-        self.setParams(**usual["paramMap"], **nested)
+        shaped = {name: _to_linalg(value) for name, value in dict(ours.get("arrayParams", {})).items()}
+        self.setParams(**usual["paramMap"], **nested, **shaped)
         self._attachments = dict(ours["attachments"])
         self._restore(ours["facts"], arrays)
 
@@ -99,6 +106,16 @@ class Stage(Configurable, MLWritable, MLReadable):
 def attachments(stage: Stage) -> dict[str, Any]:
     """JSON that is saved with a stage, such as the encoding of the file that it was trained on."""
     return stage._attachments
+
+
+def _from_linalg(value: Any) -> list[Any]:
+    """A matrix or a vector. Its numbers are text, since JSON has no infinity."""
+    return value.toArray().astype(str).tolist()
+
+
+def _to_linalg(texts: list[Any]) -> DenseMatrix | DenseVector:
+    array = np.array(texts).astype(np.float64)
+    return DenseVector(array) if array.ndim == 1 else DenseMatrix(len(array), array.shape[1], array.ravel("F"))
 
 
 def _class_name(kind: type) -> str:

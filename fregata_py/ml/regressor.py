@@ -7,13 +7,18 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from fregata_py.core.metrics import add_residuals
+from fregata_py.core.metrics import ResidualSums, add_residuals
 from fregata_py.ml.evaluation import RegressionEvaluation
 from fregata_py.ml.model import FittedModel
 from fregata_py.ml.params import PredictorParams
 from fregata_py.ml.scoring import RegressTask
 from fregata_py.ml.transform import with_outputs
 from fregata_py.spark.columns import Features
+
+
+def number_field(name: str) -> T.StructField:
+    """With the metadata that MLlib gives a regressor's output."""
+    return T.StructField(name, T.DoubleType(), True, {"ml_attr": {}})
 
 
 class RegressorModel(FittedModel, PredictorParams):
@@ -26,7 +31,7 @@ class RegressorModel(FittedModel, PredictorParams):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         features, name = Features(dataset, self.getFeaturesCol()), self.getPredictionCol()
-        fields = {"predictionCol": T.StructField(name, T.DoubleType())} if name else {}
+        fields = {"predictionCol": number_field(name)} if name else {}
         if (scored := self._in_jvm(dataset, features, fields)) is not None:
             return scored
         task = RegressTask(self._broadcast(dataset), self._layout(features))
@@ -34,7 +39,10 @@ class RegressorModel(FittedModel, PredictorParams):
 
     def evaluate(self, dataset: DataFrame) -> RegressionEvaluation:
         """Score labelled rows in one scan: `rootMeanSquaredError`, `meanAbsoluteError`, `r2` and more."""
+        return RegressionEvaluation(self, *self._evaluated(dataset))
+
+    def _evaluated(self, dataset: DataFrame) -> tuple[ResidualSums, DataFrame]:
         features = Features(dataset, self.getFeaturesCol())
         task = RegressTask(self._broadcast(dataset), self._layout(features))
         sums = self._measure(dataset, features, task.measure, add_residuals)
-        return RegressionEvaluation(sums, self._transform(dataset.drop(self.getPredictionCol())))
+        return sums, self._transform(dataset.drop(self.getPredictionCol()))

@@ -70,8 +70,14 @@ class Summary:
             totals[run.node] = Spending(*map(add, totals.get(run.node, (0,) * len(more)), more))
         return totals
 
+    def _evaluation_class(self) -> type:
+        return Evaluation if self.classCounts else RegressionEvaluation
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(name for name in dir(self._evaluation_class()) if name[0] != "_")})
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(Evaluation if self.classCounts else RegressionEvaluation, name):
+        if name.startswith("_") or not hasattr(self._evaluation_class(), name):
             raise AttributeError(f"The summary has no {name!r}.")
         if self._evaluate is None:
             raise AttributeError(f"{name} needs the training DataFrame, which is gone. Use model.evaluate(df).{name}.")

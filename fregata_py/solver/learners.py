@@ -46,14 +46,12 @@ class PartitionUpdate:
     squared_gradients: Array
     steps: Array
     penalty: float = 0.0
-    slope: float = 0.0
-    """Of the log-likelihood, in a factor on all margins."""
     pruned: int = 0
     merits: Array | None = None
     """Under a budget, each id's `pruning.WORTH` and `pruning.CENTRE`."""
 
 
-def _check_size(features: int, outputs: int) -> None:
+def check_size(features: int, outputs: int) -> None:
     if features * outputs > MAX_WEIGHTS:
         raise InputError(
             f"{features:,} distinct features times {outputs:,} outputs is over the limit of {MAX_WEIGHTS:,} weights. "
@@ -76,7 +74,7 @@ class PublishedLearner:
         known, rows = len(self._vocabulary), window.rows
         slots = self._vocabulary.add(rows.indices)
         ids = self._vocabulary.ids
-        _check_size(len(ids), self._start.outputs)
+        check_size(len(ids), self._start.outputs)
         self._weights = grown(self._weights, len(ids))
         self._weights[known : len(ids)] = self._start.lookup(ids[known:])[0]
         values = rows.values.astype(np.float64)
@@ -99,7 +97,7 @@ class Learner:
         self._table = np.zeros((0, kernels.table_width(start.outputs)), np.float32)
         self._steps = start.steps.copy()
         self._centres = np.zeros(0)
-        self._slope, self._pruned = 0.0, 0
+        self._pruned = 0
         self._residuals = np.zeros((2, start.outputs))
         self._scales = scaling.SparseScales()
         self._penalties = scaling.Penalties(settings.penalty, settings.standardize)
@@ -115,6 +113,8 @@ class Learner:
         if size > known:
             new = np.flatnonzero(slots >= known)
             self._admit(known, self._scales.estimate(slots[new] - known, rows.values[new], size - known, self._rng))
+        if self._unsettled.any():
+            self._settle(rows, slots)
         penalties = np.zeros(0)
         if self._settings.penalty:
             penalties = self._penalties.update(rows, slots, window.weights, self._centres, self._table[:size, UNIT])
@@ -133,7 +133,6 @@ class Learner:
             loss += terms.loss
             self._residuals *= 1 - len(stretch) / self._steps[CLOCK]  # Weighted by t, as Polyak averaging is.
             self._residuals += terms.offsets
-            self._slope += terms.slope
             if self._steering:
                 nudge = np.clip(_BOOST_GAIN * terms.slope / (terms.second_derivative + _DAMPING), -0.5, 0.5)
                 boost = self._steps[BOOST] * np.exp(nudge * len(stretch) / length)
@@ -141,6 +140,24 @@ class Learner:
         if 0 < pruning.SLACK * self._settings.budget < size - len(self._centres):
             self._prune()
         return loss
+
+    def _settle(self, rows: Csr, slots: Array) -> None:
+        """A centred feature that was constant in the first rows gets its scale from its first values that differ."""
+        head, outputs = len(self._centres) - 1, self._start.outputs
+        if len(slots):
+            entries = np.flatnonzero(self._unsettled[np.minimum(slots, head)])
+            at, values = slots[entries], rows.values[entries]
+        else:
+            own = np.flatnonzero(self._unsettled)
+            at, values = np.tile(own, len(rows)), rows.values.reshape(len(rows), -1)[:, own - 1].ravel()
+        gaps = values - self._centres[at]
+        sizes, counts = scaling.typical_sizes(at[gaps != 0], gaps[gaps != 0], head + 1)
+        self._gaps += counts, counts * sizes**2
+        at = np.flatnonzero(counts)
+        units = 1 / np.clip(np.sqrt(self._gaps[1, at] / self._gaps[0, at]), 1e-37, 1e37)
+        self._table[at, WEIGHTS : WEIGHTS + 2 * outputs] *= (self._table[at, UNIT] / units)[:, None]
+        self._table[at, UNIT] = units
+        self._unsettled &= self._gaps[0] < _FEW_ROWS
 
     def _is_all_centred(self, rows: Csr) -> bool:
         """Whether the columns are the centred slots, in order, so that the kernel needs no look-up."""
@@ -173,15 +190,17 @@ class Learner:
         if self._settings.fit_intercept and (len(window) > _FEW_ROWS or np.ptp(window.targets)):
             ids, centres, scales = scaling.dense_columns(window.rows, self._rng)
         self._centres = np.concatenate([[-float(self._settings.fit_intercept)], centres, [0.0]])
+        self._unsettled = np.concatenate([[False], scales == 0, [False]])
+        self._gaps = np.zeros((2, len(self._centres)))  # For those: the count and squares of their distances.
         self._vocabulary.add(np.concatenate([[INTERCEPT], ids]))
-        self._admit(0, np.concatenate([[1.0], scales]))
+        self._admit(0, np.concatenate([[1.0], np.where(scales > 0, scales, np.abs(centres))]))
         shift = (centres[:, None] * self._start.lookup(ids)[0]).sum(axis=0)
         self._table[0, WEIGHTS : WEIGHTS + self._start.outputs] = self._start.weights[0] + shift
 
     def _admit(self, first: int, scales: Array) -> None:
         """Fill the rows of new slots, from the starting model."""
         ids, outputs = self._vocabulary.ids, self._start.outputs
-        _check_size(len(ids), outputs)
+        check_size(len(ids), outputs)
         self._table = grown(self._table, len(ids))
         new = self._table[first : len(ids)]
         new[:, UNIT] = 1 / np.clip(scales, 1e-37, 1e37)
@@ -212,4 +231,4 @@ class Learner:
         squared_gradients[: len(known)] -= known
         # A centred weight and its share of the intercept cancel, so they must be merged in the same proportions.
         squared_gradients[1:head] = squared_gradients[0]
-        return PartitionUpdate(ids, weights, squared_gradients, self._steps, penalty, self._slope, self._pruned, merits)
+        return PartitionUpdate(ids, weights, squared_gradients, self._steps, penalty, self._pruned, merits)

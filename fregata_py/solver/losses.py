@@ -1,4 +1,4 @@
-"""From margins to probabilities and losses. For classes, one column of margins means a logistic model."""
+"""Probabilities, and the capped losses that steer GSA. For classes, one column of margins means a logistic model."""
 
 from __future__ import annotations
 
@@ -39,31 +39,6 @@ def evaluate_numbers(margins: Array, targets: Array, weights: Array) -> LossTerm
     spread = predicted - (weights * predicted).sum() / max(weight, 1e-300)
     loss, offsets = (residuals * (targets - predicted)).sum() / 2, np.array([[residuals.sum()], [weight]])
     return LossTerms(loss, offsets, (residuals * spread).sum(), (weights * spread**2).sum())
-
-
-def derivatives(margins: Array, targets: Array, regression: bool) -> tuple[Array, Array, Array]:
-    """Each row's loss, residuals and curvatures. A wild row's loss is cut, so it has neither of the last two."""
-    if regression:
-        sane = np.abs(margins[:, 0]) <= np.abs(targets) + _WILD
-        residuals = (targets[:, None] - margins) * sane[:, None]
-        return np.where(sane, residuals[:, 0], _WILD) ** 2 / 2, residuals, sane[:, None] * 1.0
-    chances, outputs = probabilities(margins), margins.shape[1]
-    loss = log_losses(chances, targets)
-    sane = loss < MAX_LOSS - 1e-9
-    residuals = ((targets[:, None] == np.arange(chances.shape[1])) - chances)[:, -outputs:] * sane[:, None]
-    return loss, residuals, (chances * (1 - chances))[:, -outputs:] * sane[:, None]
-
-
-def cumulant(margins: Array, regression: bool) -> tuple[Array, Array]:
-    """The part of each row's loss that does not depend on its label, and its gradient: the predictions."""
-    if regression:
-        return margins[:, 0] ** 2 / 2, margins
-    if margins.shape[1] == 1:
-        return np.logaddexp(0, margins[:, 0]), probabilities(margins)[:, 1:]
-    top = margins.max(axis=1)
-    powers = np.exp(margins - top[:, None])
-    totals = powers.sum(axis=1)
-    return top + np.log(totals), powers / totals[:, None]
 
 
 def probabilities(margins: Array) -> Array:

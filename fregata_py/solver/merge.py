@@ -14,7 +14,7 @@ import numpy as np
 from fregata_py.core.rows import Array, Arrays, grown
 from fregata_py.solver import pruning
 from fregata_py.solver.learners import PartitionUpdate, Settings
-from fregata_py.solver.state import INTERCEPT, State
+from fregata_py.solver.state import INTERCEPT, STEP_VALUES, State
 from fregata_py.solver.vocabulary import Vocabulary
 
 _PRIOR_SQUARED_GRADIENTS = 4.0
@@ -30,16 +30,18 @@ class PassTotals:
     weight: float = 0.0
     loss: float = 0.0
     penalty: float = 0.0
-    slope: float = 0.0
-    held_weight: float = 0.0
-    held_loss: float = 0.0
-    held_slope: float = 0.0
-    held_variance: float = 0.0
-    """Of `held_slope`."""
     pruned: float = 0.0
+
+    @property
+    def objective(self) -> float:
+        return float((self.loss + self.penalty) / max(self.weight, 1e-300))
 
     def __add__(self, other: PassTotals) -> PassTotals:
         return PassTotals(*np.add(astuple(self), astuple(other)).tolist())
+
+
+def _totals(steps: Array, tally: PassTotals) -> Array:
+    return np.concatenate([steps, astuple(tally)])
 
 
 def partial(update: PartitionUpdate, tally: PassTotals, published: bool) -> Arrays:
@@ -47,7 +49,7 @@ def partial(update: PartitionUpdate, tally: PassTotals, published: bool) -> Arra
     changes = update.changes
     if not published:
         changes *= _PRIOR_SQUARED_GRADIENTS + update.squared_gradients[:, None].astype(np.float64)
-    totals = np.concatenate([update.steps, astuple(tally)])
+    totals = _totals(update.steps, tally)
     merits = {} if update.merits is None else {"merits": update.merits}
     return {
         "ids": update.ids,
@@ -93,7 +95,7 @@ def add(terms: Iterable[Arrays], most: int = 0) -> Arrays:
         worth, centres = sums["merits"][order].T
         spared = (centres != 0) | (vocabulary.ids[order] == INTERCEPT)
         order = order[pruning.best(np.where(spared, np.inf, worth), most + spared.sum())]
-        totals[-1] += len(vocabulary) - len(order)  # `PassTotals.pruned`.
+        totals += _totals(np.zeros(STEP_VALUES), PassTotals(pruned=len(vocabulary) - len(order)))
     return _rows(sums | {"ids": vocabulary.ids, "totals": totals}, order)
 
 

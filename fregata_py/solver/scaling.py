@@ -39,7 +39,7 @@ def frequent(sample: Csr) -> tuple[Array, Array]:
 
 
 def dense_columns(rows: Csr, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-    """The ids of the features that most rows have, with their centres and scales."""
+    """The ids of the features that most rows have, with their centres and scales. A constant's scale is 0."""
     ids, matrix = frequent(rows.take(rng.permutation(len(rows))[:_SAMPLE]))
     if not len(ids):
         return ids, np.zeros(0), np.zeros(0)
@@ -50,7 +50,7 @@ def dense_columns(rows: Csr, rng: np.random.Generator) -> tuple[Array, Array, Ar
     off = matrix != 0
     scales, _ = typical_sizes(np.nonzero(off)[0], matrix[off], len(ids))
     centres = medians + np.clip(matrix, -8 * scales[:, None], 8 * scales[:, None]).mean(axis=1)
-    return ids, centres, np.where(scales > 0, scales, np.abs(medians))
+    return ids, centres, scales
 
 
 class SparseScales:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fregata_py.core.rows import Array, Csr
+from fregata_py.solver.glm import Glm
 from fregata_py.solver.losses import probabilities
 from fregata_py.solver.state import State
 
@@ -26,3 +27,13 @@ class NumberScorer:
     def scores(self, rows: Csr) -> tuple[Array, Array]:
         margins = self.state.margins(rows)
         return margins, margins
+
+
+class GlmScorer:
+    def __init__(self, state: State, glm: Glm) -> None:
+        self.state, self.glm = state, glm
+
+    def scores(self, rows: Csr, offsets: Array | float = 0.0) -> tuple[Array, Array]:
+        """The margins, and the predictions."""
+        margins = self.state.margins(rows) + np.reshape(offsets, (-1, 1))
+        return margins, self.glm.mean(margins)

@@ -11,8 +11,8 @@ from numba.core import cgutils
 
 from fregata_py.core.jit import intrinsic
 
-LANES = 8
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+LANES, DOUBLE_LANES = 8, 4
+_VECTOR, _DOUBLES = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.DoubleType(), DOUBLE_LANES)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
@@ -20,7 +20,8 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
 
 
 def _lanes(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    return builder.bitcast(_address(context, builder, kind, array, offset), _VECTOR.as_pointer())
+    vector = _VECTOR if kind.dtype == types.float32 else _DOUBLES
+    return builder.bitcast(_address(context, builder, kind, array, offset), vector.as_pointer())
 
 
 def _across(builder: Any, total: Any) -> Any:
@@ -30,20 +31,21 @@ def _across(builder: Any, total: Any) -> Any:
 
 @intrinsic
 def add_scaled(typing: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
-    """`target.flat[at:at + 8] += factor * source.flat[start:start + 8]`, in float32.
+    """`target.flat[at:at + 8] += factor * source.flat[start:start + 8]` in float32, or 4 places in float64.
 
     The multiply and the add are not fused, so every processor rounds alike.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         to, by = _lanes(context, builder, target, args[0], args[1]), _lanes(context, builder, source, args[3], args[4])
-        spread = ir.Constant(_VECTOR, ir.Undefined)
-        for lane in range(LANES):
+        vector = _VECTOR if target.dtype == types.float32 else _DOUBLES
+        spread = ir.Constant(vector, ir.Undefined)
+        for lane in range(vector.count):
             spread = builder.insert_element(spread, args[2], ir.IntType(32)(lane))
         product = builder.fmul(spread, builder.load(by, align=4))
         builder.store(builder.fadd(builder.load(to, align=4), product), to, align=4)
 
-    return types.void(target, types.int64, types.float32, source, types.int64), emit
+    return types.void(target, types.int64, target.dtype, source, types.int64), emit
 
 
 @intrinsic

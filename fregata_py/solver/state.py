@@ -16,7 +16,8 @@ from fregata_py.solver.vocabulary import Vocabulary
 INTERCEPT = RESERVED
 """The id under which the intercept is kept, as a feature that is 1 in every row. It sorts first."""
 
-GREEDY_SUM, GREEDY_COUNT, CLOCK, BOOST = range(4)
+STEP_VALUES = 4
+GREEDY_SUM, GREEDY_COUNT, CLOCK, BOOST = range(STEP_VALUES)
 MIN_BOOST, FIRST_BOOST, MAX_BOOST = 0.75, 3.0, 8.0
 
 
@@ -36,6 +37,10 @@ class State:
         return State(np.array([INTERCEPT]), intercept[None], np.zeros(1, np.float32), np.array([0, 0, 0, FIRST_BOOST]))
 
     @staticmethod
+    def zero() -> State:
+        return State.blank(np.zeros(1))
+
+    @staticmethod
     def checked(arrays: Arrays) -> State:
         """Build from stored arrays, refusing any that a kernel could not safely read."""
         kinds = {"ids": np.int64, "weights": np.float64, "evidence": np.float32, "steps": np.float64}
@@ -45,7 +50,7 @@ class State:
                 state.weights.ndim == 2
                 and state.weights.size
                 and state.ids.shape == state.squared_gradients.shape == state.weights.shape[:1]
-                and state.steps.shape == (4,)
+                and state.steps.shape == (STEP_VALUES,)
                 and state.ids[0] == INTERCEPT
                 and (state.ids[1:] > state.ids[:-1]).all()
                 and all(np.isfinite(array).all() for array in arrays.values())

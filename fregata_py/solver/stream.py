@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from fregata_py.core.moments import Moments
 from fregata_py.core.rows import Examples
-from fregata_py.solver import merge, schedule
+from fregata_py.solver import fit, merge, passes
+from fregata_py.solver.glm import labels_and_offsets
+from fregata_py.solver.kept import Room
 from fregata_py.solver.learners import Learner, PublishedLearner, Settings
-from fregata_py.solver.passes import Pass, learn_partition
+from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.state import State
 from fregata_py.solver.units import Units
 from fregata_py.solver.windows import WINDOW_ENTRIES, windows
@@ -25,26 +30,32 @@ def _unit(examples: Examples) -> float:
     return float((examples.weights**2).sum() / examples.weights.sum())
 
 
-def train(examples: Examples, begin: Begin, most: int | None, tolerance: float) -> schedule.Outcome:
-    units, settings, start = begin(examples)
-    examples, start = units.examples(replace(examples, weights=examples.weights / _unit(examples))), units.inward(start)
-    order = np.arange(len(examples))
-    if settings.published:
-        most = 1 if most is None else most
-    else:
-        order = np.random.default_rng(settings.seed % 2**64).permutation(order)
+def label_moments(examples: Examples) -> Moments:
+    return Moments.of(labels_and_offsets(examples.targets)[0], examples.weights)
 
-    def batches() -> Iterator[Examples]:
-        return map(examples.take, np.array_split(order, 1 + len(examples.rows.values) // WINDOW_ENTRIES))
 
-    def run(state: State, step: Pass) -> tuple[State, merge.PassTotals]:
-        return merge.apply(state, [learn_partition(windows(batches()), state, settings, step, 0)], settings)
+def train(examples: Examples, recipe: fit.Recipe, start: State) -> Outcome:
+    """The examples and the start are in the solver's units."""
+    unit, settings, goal = _unit(examples), recipe.settings, recipe.goal
+    examples = replace(examples, weights=examples.weights / unit)
 
-    if len(examples) < schedule.SMALL_DATA and most != 0:
-        outcome = schedule.train_alone(batches(), start, settings, most, tolerance)
-    else:
-        outcome = schedule.train(run, start, settings, schedule.Schedule(1 if most is None else most, tolerance))
-    return replace(outcome, state=units.outward(outcome.state))
+    def mixed() -> Iterator[Examples]:
+        order = np.arange(len(examples))
+        order = order if settings.published else np.random.default_rng(settings.seed % 2**64).permutation(order)
+        return windows(map(examples.take, np.array_split(order, 1 + len(examples.rows.values) // WINDOW_ENTRIES)))
+
+    def run(state: State, step: passes.Pass) -> tuple[State, merge.PassTotals]:
+        return merge.apply(state, [passes.learn_partition(mixed(), state, settings, step, 0)], settings)
+
+    passed = passes.take(run, start, recipe.passes, recipe.pass_tolerance)
+    if goal is None:
+        return passed
+    gatherer = fit.Gatherer(recipe, start.outputs, Room(math.inf), "y", passed.state.ids if settings.budget else None)
+    deque(gatherer.passing(windows([examples])), 0)
+    survey = fit.surveyed([gatherer.term()], goal, unit)
+    rows = fit.at_hand(gatherer.rows(), survey, 1)
+    assert rows
+    return fit.finished(rows, rows, survey, [goal], start, passed, label_moments(examples))[0]
 
 
 class Stream:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain, islice
-from typing import IO
 
 import numpy as np
 
@@ -38,46 +36,30 @@ def windows(batches: Iterable[Examples]) -> Iterator[Examples]:
         yield Examples.concat(parts)
 
 
-class _Replay:
-    def __init__(self, source: Iterable[Examples], spill: IO[bytes], seed: int | None) -> None:
-        self._spill = spill
-        self._pieces: list[Examples | int] = []
-        self.entries = self.rows = 0
-        rng, source = np.random.default_rng((seed or 0) % 2**64), iter(source)
-        head = list(islice(source, 2))
-        mixing = seed is not None and len(head) > 1  # A learner mixes the rows of one window for itself.
-        for window in chain(head, source):
-            self.rows += len(window)
-            self.entries += len(window.rows.values) + _ROW_COST * len(window)
-            pieces = map(window.take, np.array_split(rng.permutation(len(window)), _PIECES)) if mixing else [window]
-            self._pieces += map(self._kept, filter(len, pieces))
-        if mixing:
-            self._pieces = [self._pieces[at] for at in rng.permutation(len(self._pieces))]
-            if self.entries <= _KEPT_ENTRIES:
-                self._pieces = list(self)
+def mixed(source: Iterable[Examples], seed: int) -> Iterator[Examples]:
+    """Windows that are each made of random pieces of them all, so that the first is like the rest.
 
-    def _kept(self, piece: Examples) -> Examples | int:
-        if self.entries <= _KEPT_ENTRIES:
-            return piece
-        at = self._spill.tell()
-        pickle.dump(piece, self._spill, pickle.HIGHEST_PROTOCOL)
-        return at
-
-    def _read(self, piece: Examples | int) -> Examples:
-        if isinstance(piece, Examples):
-            return piece
-        self._spill.seek(piece)
-        return pickle.load(self._spill)
-
-    def __iter__(self) -> Iterator[Examples]:
-        return windows(map(self._read, self._pieces))
-
-
-@contextmanager
-def replay(source: Iterable[Examples], seed: int | None) -> Iterator[_Replay]:
-    """Windows that can be read many times: from memory up to a limit, and from a nameless file past it.
-
-    With a seed, each is made of random pieces of them all, so that the first is like the rest.
+    The pieces wait in memory up to a limit, and past it in a nameless file.
     """
+    rng, source = np.random.default_rng(seed % 2**64), iter(source)
+    head = list(islice(source, 2))
+    if len(head) < 2:  # A learner mixes the rows of one window for itself.
+        yield from head
+        return
     with tempfile.TemporaryFile() as spill:
-        yield _Replay(source, spill, seed)
+        pieces: list[Examples | int] = []
+        entries = 0
+        for window in chain(head, source):
+            entries += len(window.rows.values) + _ROW_COST * len(window)
+            for piece in map(window.take, filter(len, np.array_split(rng.permutation(len(window)), _PIECES))):
+                pieces.append(piece if entries <= _KEPT_ENTRIES else spill.tell())
+                if entries > _KEPT_ENTRIES:
+                    pickle.dump(piece, spill, pickle.HIGHEST_PROTOCOL)
+
+        def read(piece: Examples | int) -> Examples:
+            if isinstance(piece, Examples):
+                return piece
+            spill.seek(piece)
+            return pickle.load(spill)
+
+        yield from windows(read(pieces[at]) for at in rng.permutation(len(pieces)))

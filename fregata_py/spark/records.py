@@ -30,6 +30,10 @@ Merger = Callable[[Iterator[Any]], Any]
 """From one shard's values, in the order of their partitions, to one value."""
 
 
+Reader = Callable[[Iterator[Any]], Iterable[tuple[int, Any]]]
+"""A mapper of the values that an earlier mapper made of a partition."""
+
+
 class Record(NamedTuple):
     """A piece of one pickled value."""
 
@@ -107,6 +111,25 @@ def merge_shards(merger: Merger, index: int, batches: Iterator[pa.RecordBatch]) 
     """A mapper over sorted records: each shard's values are merged in the order of their sources."""
     for shard, records in groupby(from_batches(batches), lambda record: record.shard):
         yield shard, merger(decode(records))
+
+
+def chained(mapper: Mapper, reader: Reader, index: int, batches: Iterator[pa.RecordBatch]) -> Iterable[tuple[int, Any]]:
+    return reader(value for _, value in mapper(index, batches))
+
+
+def reread(reader: Reader, index: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
+    """A mapper over the cached records of a scan. That scan's counts of its rows go on, to be checked again."""
+    counts = []
+
+    def values() -> Iterator[Any]:
+        for value in decode(from_batches(batches)):
+            if isinstance(value, LabelCounts):
+                counts.append(value)
+            else:
+                yield value
+
+    yield from reader(values())
+    yield from ((_COUNTS_SHARD, each) for each in counts)
 
 
 class ScanResult(NamedTuple):

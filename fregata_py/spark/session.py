@@ -31,6 +31,19 @@ def slots(spark: SparkSession) -> int | None:
     return max(1, int(spark.sparkContext.defaultParallelism / task_cpus(spark)))
 
 
+def shared_folder(spark: SparkSession) -> str | None:
+    """One that the driver and all workers see, and that Spark deletes when it stops. Only a local master has one.
+
+    It is withheld where Spark encrypts what it writes to local disk, since our files would not be encrypted.
+    """
+    is_local = not is_connect(spark) and re.fullmatch(r"local(\[.*])?", spark.sparkContext.master or "")
+    if not is_local or is_on(spark, "spark.io.encryption.enabled"):
+        return None
+    from pyspark import SparkFiles
+
+    return SparkFiles.getRootDirectory()
+
+
 def task_cpus(spark: SparkSession) -> float:
     """From Spark 4.3 it can be a fraction."""
     return float(setting(spark, "spark.task.cpus", "1"))

@@ -129,6 +129,8 @@ class FrameSource(Source):
         numbers = dict(carried or {"label": columns.number(frame, names.label, "labelCol")})
         if names.weight:
             numbers["weight"] = columns.number(frame, names.weight, "weightCol")
+        if names.offset:
+            numbers["offset"] = columns.number(frame, names.offset, "offsetCol")
         self._numbers = list(numbers)
         homes = {} if home is None else {"home": home}
         self.frame = columns.select(frame, numbers | {"features": self.features.column} | homes)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from fregata_py.arrow.batches import ExampleReader
 from fregata_py.arrow.labels import LabelCounts
 from fregata_py.core.errors import RowsChangedError
 from fregata_py.core.rows import Array
-from fregata_py.spark import caching, jvm, reduce
+from fregata_py.spark import caching, jvm, records, reduce
 from fregata_py.spark.progress import Progress
-from fregata_py.spark.records import Mapper, Merger, RowCheck, ScanResult
+from fregata_py.spark.records import Mapper, Merger, Reader, RowCheck, ScanResult
 from fregata_py.spark.source import FirstRows, Shards, Source
 
 if TYPE_CHECKING:
@@ -70,7 +70,26 @@ class TrainingData:
 
         `most_bytes` bounds the result, so that one too large for a single job is fetched in turns.
         """
-        results = self.source.map(partial(self.row_check.mapping, mapper), self.first_rows)
+        return self._fetched(self._records(mapper), merger, most_bytes, tasks)
+
+    @contextmanager
+    def decoded(self, mapper: Mapper, keep: bool) -> Iterator[Callable[[Reader, Merger, float, int], ScanResult]]:
+        """Gives what scans the mapper's values. With `keep` they are cached for the block, unless that is refused."""
+        values = self._records(mapper)
+        with caching.kept(values) if keep else nullcontext(False) as cached:
+
+            def scan(reader: Reader, merger: Merger, most_bytes: float, tasks: int) -> ScanResult:
+                if not cached:
+                    return self.scan(partial(records.chained, mapper, reader), merger, most_bytes, tasks)
+                results = reduce.map_frame(values, partial(records.reread, reader))
+                return self._fetched(results, merger, most_bytes, tasks)
+
+            yield scan
+
+    def _records(self, mapper: Mapper) -> DataFrame:
+        return self.source.map(partial(self.row_check.mapping, mapper), self.first_rows)
+
+    def _fetched(self, results: DataFrame, merger: Merger | None, most_bytes: float, tasks: int) -> ScanResult:
         if merger:
             results = reduce.merged(results, partial(self.row_check.merging, merger), tasks)
         return self.row_check.confirmed(reduce.fetch(results, most_bytes))

@@ -11,6 +11,8 @@ from tests.benchmarks.sources import instructions
 
 BENCHMARKS = [
     "linear_quality",
+    "linear_exactness",
+    "linear_finish",
     "mllib_search",
     "linear_speed",
     "linear_kernel",

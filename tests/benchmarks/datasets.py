@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.datasets import load_svmlight_files
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import OneHotEncoder
 
 from tests.benchmarks import workloads
 from tests.benchmarks.sources import find, paths
@@ -195,6 +197,22 @@ def load(data, name):
         return SYNTHETIC[name]()
     source, read = PUBLIC[name]
     return read(*paths(data, source))
+
+
+def one_hot(task, drop=None):
+    """A table as a `Split` of sparse rows. Numbers stay unscaled. `drop="first"` leaves a level of each category out."""
+    encoder = OneHotEncoder(handle_unknown="ignore", drop=drop).fit(task.train[task.categories])
+
+    def encoded(rows):
+        numbers = sparse.csr_matrix(rows[task.numbers].to_numpy(float))
+        return sparse.hstack([numbers, encoder.transform(rows[task.categories])]).tocsr(), rows["label"].to_numpy()
+
+    return Split(*encoded(task.train), *encoded(task.test))
+
+
+def rows_of(data, name):
+    """Any set as a `Split`."""
+    return one_hot(load(data, name)) if name in TABLES else load(data, name)
 
 
 def without_empty_columns(split):

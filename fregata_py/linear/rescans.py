@@ -1,0 +1,102 @@
+"""Where the finish finds the rows: on the driver if they are few or on its own disk, and otherwise on the executors."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pyspark.sql import SparkSession
+
+from fregata_py.core.rows import Array
+from fregata_py.linear import tasks
+from fregata_py.solver import objective
+from fregata_py.solver.kept import Room
+from fregata_py.solver.objective import Query, Sums
+from fregata_py.solver.survey import Survey
+from fregata_py.spark import session
+from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.progress import Progress
+from fregata_py.spark.records import chained
+from fregata_py.spark.source import Shards
+from fregata_py.spark.training import TrainingData
+
+DRIVER_BYTES = 128 << 20
+"""The most rows that are sent to the driver, in their compact form."""
+_SHARD_BYTES = 16 << 20
+
+Scan = Callable[[Callable[[Iterable[Any]], Any], int, int], list[Array]]
+"""From a function of blocks, its shards and their bytes, to each shard's sum."""
+
+
+def room(spark: SparkSession, partitions: int, stack: ExitStack) -> Room:
+    """For each partition. Under a local master, they may fill half of the free disk until the stack closes."""
+    if (parent := session.shared_folder(spark)) is None:
+        return Room(min(DRIVER_BYTES, session.result_limit(spark) // 4) / partitions)
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fregata-", dir=parent, ignore_cleanup_errors=True))
+    return Room(shutil.disk_usage(folder).free / 2 / partitions, folder)
+
+
+@dataclass
+class Rescans:
+    """Every answer takes a scan."""
+
+    data: TrainingData
+    scan: Scan
+    most_shards: int
+    is_exact, entry_cost = False, 20.0
+    _count: int = 0
+
+    def answer(self, queries: Sequence[Query], shifts: Array) -> list[Sums]:
+        size = 8 * sum(query.size for query in queries)
+        shards, self._count = min(1 + size // _SHARD_BYTES, self.most_shards), self._count + 1
+        with (
+            self.data.progress.step(f"finish, scan {self._count}", reduces=1),
+            Broadcast(self.data.spark, (queries, shifts)) as asked,
+        ):
+            return objective.answers(
+                queries, np.concatenate(self.scan(partial(tasks.sweep, asked, shards), shards, size))
+            )
+
+
+@dataclass
+class Rereading:
+    """The input itself. It needs nothing of the fit, so it can answer after that has ended."""
+
+    data: TrainingData
+    task: tasks.PassTask
+    survey: Survey
+    is_exact, entry_cost = False, 20.0
+
+    def answer(self, queries: Sequence[Query], shifts: Array) -> list[Sums]:
+        with ExitStack() as stack:
+            progress = stack.enter_context(Progress(self.data.spark, "standard errors", 1))
+            rows = replace(self, data=replace(self.data, progress=progress))
+            return rows.cached(1, stack, keep=False).answer(queries, shifts)
+
+    def _blocks(self, stack: ExitStack) -> Any:
+        return partial(self.task.blocks, stack.enter_context(Broadcast(self.data.spark, self.survey.ids)))
+
+    def cached(self, models: int, stack: ExitStack, keep: bool = True) -> Rescans:
+        """The first scan caches the blocks, where Spark allows it."""
+        count = max(models, session.slots(self.data.spark) or self.data.label_counts.filled_partitions)
+        scan = stack.enter_context(self.data.coalesced(count).decoded(self._blocks(stack), keep))
+        return Rescans(self.data, lambda sweep, shards, size: scan(sweep, sum, size, shards).values, count)
+
+    def scheduled(self, shards: Shards, stack: ExitStack) -> Rescans:
+        data, blocks = self.data, self._blocks(stack)
+
+        def scan(sweep: Any, *_: int) -> list[Array]:
+            assert data.scheduled
+            rounds, total = data.scheduled.scan(shards, data.row_check), np.zeros(1)
+            while rounds:
+                total = sum(rounds.round(partial(chained, blocks, sweep)), total)
+            rounds.confirmed()
+            return [total]
+
+        return Rescans(data, scan, 1)

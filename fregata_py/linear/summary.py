@@ -1,0 +1,164 @@
+"""What a linear fit reports: its steps, and the uncertainty of its coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+
+from fregata_py.core.metrics import ResidualSums
+from fregata_py.core.rows import Array
+from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
+from fregata_py.ml.summary import Summary
+
+
+@dataclass
+class Inference:
+    """The arrays have a row for the intercept, and then one for each of `places`."""
+
+    weights: Array
+    errors: Array | Callable[[], Array]
+    places: Array
+    width: int
+    has_intercept: bool
+    freedom: int | None
+    """Of Student's t. None where the noise is known, so that the ratio is normal."""
+
+    def _listed(self, values: Array) -> list[float]:
+        by_place = np.full((values.shape[1], self.width), np.nan)
+        by_place[:, self.places] = values[1:].T
+        return [*by_place.ravel().tolist(), *values[0].tolist() * self.has_intercept]
+
+    def _errors(self) -> Array:
+        if callable(self.errors):
+            self.errors = self.errors()
+        return self.errors
+
+    def standard_errors(self) -> list[float]:
+        return self._listed(self._errors())
+
+    def ratios(self) -> list[float]:
+        with np.errstate(all="ignore"):
+            return self._listed(self.weights / self._errors())
+
+    def p_values(self) -> list[float]:
+        from scipy import special
+
+        below = -np.abs(self.ratios())
+        return (2 * (special.ndtr(below) if self.freedom is None else special.stdtr(self.freedom, below))).tolist()
+
+    def known(self) -> Inference | None:
+        """Itself, unless it has yet to read the training rows."""
+        return None if callable(self.errors) else self
+
+    def to_json(self) -> dict[str, Any]:
+        errors = np.nan_to_num(self._errors(), nan=-1, posinf=-1)  # JSON has no NaN.
+        return vars(self) | {
+            "weights": self.weights.tolist(),
+            "errors": errors.tolist(),
+            "places": self.places.tolist(),
+        }
+
+    @staticmethod
+    def from_json(values: dict[str, Any]) -> Inference:
+        errors = np.array(values["errors"], float)
+        arrays = (
+            np.array(values["weights"], float),
+            np.where(errors < 0, np.nan, errors),
+            np.array(values["places"], int),
+        )
+        return Inference(*arrays, values["width"], values["has_intercept"], values["freedom"])
+
+
+class LinearEvaluation(RegressionEvaluation):
+    """What `LinearRegressionModel.evaluate(df)` gives."""
+
+    def __init__(self, model: Any, residuals: ResidualSums, predictions: DataFrame) -> None:
+        super().__init__(model, residuals, predictions)
+        self._features, self._has_intercept = model.numFeatures, model.getFitIntercept()
+
+    @property
+    def r2(self) -> float:
+        """The share of the labels' variance that is explained. With no intercept, of their squares, as in MLlib."""
+        labels = self._sums.labels
+        spread = labels.squares + (not self._has_intercept) * labels.weight * labels.mean**2
+        return 1 - self._sums.squared / spread if spread else float("nan")
+
+    @property
+    def degreesOfFreedom(self) -> int:
+        """The rows, less the coefficients and any intercept."""
+        return self.numInstances - self._features - self._has_intercept
+
+    @property
+    def r2adj(self) -> float:
+        """`r2`, adjusted for the number of features."""
+        return 1 - (1 - self.r2) * (self.numInstances - self._has_intercept) / (self.degreesOfFreedom or float("nan"))
+
+
+@dataclass
+class LinearSummary(Summary):
+    """What a linear fit did. It also has the metrics of `evaluate`, on the training DataFrame, for one more scan."""
+
+    numPartitions: int
+    """How many partitions the first scan had: for GSA, how many models were averaged."""
+    objectiveHistory: list[float]
+    """The mean loss plus the penalty: during each pass of GSA, and then after each step of the finish."""
+    numPruned: int = field(default=0, kw_only=True)
+    """How many times the first pass dropped a feature to keep within `maxFeatures`."""
+    converged: bool = field(default=False, kw_only=True)
+    """Whether the finish passed its test of the optimum. False for GSA alone."""
+    prior: float | None = field(default=None, kw_only=True)
+    """The strength of the prior that the rows chose: 0 if they needed none, and None if none was sought."""
+    progressiveLoss: float | None = field(default=None, kw_only=True)
+    """The first GSA pass's loss, each row measured before it was learnt from. None if there was no such pass."""
+    _inference: Inference | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    @property
+    def passes(self) -> int:
+        """The passes and steps that made the model. `scans` counts the reads of the data."""
+        return len(self.objectiveHistory)
+
+    totalIterations = passes
+
+    @property
+    def coefficientStandardErrors(self) -> list[float]:
+        """For the coefficients, class after class, and then any intercepts. NaN for a constant feature."""
+        return self._inference.standard_errors()  # type: ignore[union-attr]  # `__getattr__` explains a None.
+
+    @property
+    def tValues(self) -> list[float]:
+        """Each estimate over its standard error."""
+        return self._inference.ratios()  # type: ignore[union-attr]
+
+    @property
+    def pValues(self) -> list[float]:
+        """Two-sided: by Student's t where the noise is estimated, and otherwise by the normal distribution."""
+        return self._inference.p_values()  # type: ignore[union-attr]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("coefficientStandardErrors", "tValues", "pValues"):
+            raise AttributeError(
+                f"This fit has no {name}. They need a finish, with no L1 or bounds, and at most 4,200 weights. "
+                "If the finish took no Newton step, read them before the model is saved."
+            )
+        return super().__getattr__(name)
+
+    def _evaluation_class(self) -> type:
+        return Evaluation if self.classCounts else LinearEvaluation
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_inference": self._inference and self._inference.known()}
+
+    def _to_json(self) -> dict[str, Any]:
+        values = super()._to_json()
+        known = values.pop("_inference") and self.__getstate__()["_inference"]
+        return values | {"inference": known and known.to_json()}
+
+    @classmethod
+    def _from_json(cls, values: dict[str, Any]) -> Any:
+        values = {"progressiveLoss": next(iter(values["objectiveHistory"]), None)} | values  # Format 1 lacks these.
+        known = values.pop("inference", None)
+        return super()._from_json(values | {"_inference": known and Inference.from_json(known)})

@@ -1,0 +1,242 @@
+"""From any starting weights to the objective's optimum. `docs/solver.md` gives the method and its test.
+
+A minimiser is a generator that yields a query and is sent the answer, so that several can share each scan.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Array
+from fregata_py.solver.blocks import BLAS_GAIN
+from fregata_py.solver.goal import Goal
+from fregata_py.solver.lbfgs import Lbfgs
+from fregata_py.solver.newton import Move, Newton
+from fregata_py.solver.objective import DIAGONAL, GRADIENT, HESSIAN, Penalty, Query, Rows, Sums, Totals
+from fregata_py.solver.prior import Prior
+from fregata_py.solver.survey import ROWS, Survey
+
+MOST_NEWTON_WEIGHTS = 4200
+_SHARED_NUMBERS = 1 << 24  # The most that goals which share a scan may ask of it.
+_NEAR = 8  # Under L-BFGS, the prior is revised within this many times the allowed gap.
+_MOST_STEPS, _MOST_CUTS = 500, 30
+_USUAL_NEWTON_STEPS, _USUAL_LBFGS_STEPS, _FREE_WORK = 4, 25, 3e8
+
+Found = Generator[list[Query], list[Sums], Any]
+
+
+@dataclass(frozen=True)
+class Solution:
+    weights: Array
+    """By slot."""
+    history: list[float]
+    """The objective for each unit of weight, after each step."""
+    converged: bool
+    penalty: Penalty
+    prior: float | None
+    """The strength of the prior, for each unit of weight. None under a set penalty."""
+    totals: Totals
+    variances: Array | None
+    """The diagonal of the inverse Hessian, where the steps had one."""
+
+
+def solve(rows: Rows, survey: Survey, goals: Sequence[Goal], starts: Sequence[Array]) -> list[Solution]:
+    """The goals differ only in their penalties. Each goes on from the best of the `starts`."""
+    shifts = shifts_of(survey, goals[0], rows)
+    count = max(1, _SHARED_NUMBERS // starts[0].size ** (2 if starts[0].size <= MOST_NEWTON_WEIGHTS else 1))
+    if len(goals) > count:
+        return solve(rows, survey, goals[:count], starts) + solve(rows, survey, goals[count:], starts)
+    running = {at: _Minimiser(goal, survey, rows, shifts).run(starts) for at, goal in enumerate(goals)}
+    asked, solutions = {at: next(each) for at, each in running.items()}, {}
+    while asked:
+        distinct: list[Query] = []
+        places = {at: [_place(query, distinct) for query in queries] for at, queries in asked.items()}
+        answers, asked = rows.answer(distinct, shifts), {}
+        for at, own in places.items():
+            try:
+                asked[at] = running[at].send([answers[place] for place in own])
+            except StopIteration as stop:
+                solutions[at] = stop.value
+    return [solutions[at] for at in range(len(goals))]
+
+
+def shifts_of(survey: Survey, goal: Goal, rows: Rows) -> Array:
+    """Queries are about weights on features less these. The intercept makes up for them, so it must be free."""
+    return (survey.means if rows.is_exact else survey.shifts) * goal.has_free_intercept
+
+
+def _place(query: Query, distinct: list[Query]) -> int:
+    for at, other in enumerate(distinct):
+        if other.order == query.order and other.family == query.family and np.array_equal(other.weights, query.weights):
+            return at
+    distinct.append(query)
+    return len(distinct) - 1
+
+
+def variances(model: Newton, penalty: Penalty, shifts: Array) -> Array:
+    """Of the weights on unshifted features. NaN for those that were not fitted."""
+    slots, outputs = penalty.movable.shape
+    covariance, to_intercept = model.covariance(penalty).reshape(slots, outputs, slots, outputs), -shifts
+    to_intercept[0] = 1
+    found = np.einsum("jkjk->jk", covariance).copy()
+    found[0] = np.einsum("i,ikjk,j->k", to_intercept, covariance, to_intercept)
+    return np.where(penalty.movable, found, np.nan)
+
+
+class _Minimiser:
+    def __init__(self, goal: Goal, survey: Survey, rows: Rows, shifts: Array) -> None:
+        self._goal, self._survey, self._rows, self._shifts = goal, survey, rows, shifts
+        sizes = survey.squared_sizes(goal.fit_intercept)[:, None]
+        self._prior = Prior(goal.family, sizes, survey.rows) if goal.strength is None else None
+        self._damping, self._metric = 0.0, np.maximum(sizes, survey.variances[:, None])
+        self._metric[0] = 1
+        self._is_up_to_date = not (self._prior or (goal.by_curvature and goal.strength))
+
+    def run(self, starts: Sequence[Array]) -> Found:
+        goal = self._goal
+        self._penalty = self._stated = goal.penalty(self._survey, starts[0].shape[1])
+        weights, sums = yield from self._best_start(starts)
+        lbfgs, history, last_gap = Lbfgs(weights.size), list[float](), math.inf
+        most = _MOST_STEPS if goal.most_steps is None or self._rows.is_exact else goal.most_steps
+        self._first_loss = sums.totals.loss
+        while True:
+            model = lbfgs.at(weights, sums, self._penalty) if sums.hessian is None else Newton(weights, sums)
+            move = self._move(model, weights, sums, is_first=not history)
+            value, is_newton = sums.totals.loss + self._penalty.value(weights), isinstance(model, Newton)
+            allowed = self._allowed_gap(value, is_newton)
+            # L-BFGS only estimates the gap, so the step before must have been small too.
+            converged = move.gap <= allowed and (is_newton or last_gap <= 4 * allowed or move.gap <= 0)
+            converged = converged and self._is_up_to_date
+            if converged and is_newton and len(history) < most:  # It about squares the error, and needs no check.
+                weights = _along(weights, move, 1)
+                history.append(value - move.gap)
+            if converged or len(history) == most:
+                break
+            wants_curvature = not self._is_up_to_date and move.gap <= _NEAR * self._allowed_gap(value, False)
+            order = self._order(len(history) + 1, weights.shape[1], wants_curvature)
+            if (found := (yield from self._search(model, weights, value, move, order))) is None:
+                converged = move.gap <= 1e-11 * value
+                break
+            (weights, sums), last_gap = found, move.gap
+            history.append(sums.totals.loss + self._penalty.value(weights))
+        return self._solution(weights, history, converged, model)
+
+    def _best_start(self, starts: Sequence[Array]) -> Found:
+        """The first is expected to win, so only its curvature is asked for."""
+        points, order = [self._shifted(start) for start in starts], self._order(0, starts[0].shape[1], True)
+        found = yield [Query(self._goal.family, each, GRADIENT if at else order) for at, each in enumerate(points)]
+        values = [sums.totals.loss + self._penalty.value(each) for each, sums in zip(points, found, strict=True)]
+        best = int(np.argmin(np.nan_to_num(values, nan=np.inf, posinf=np.inf)))
+        if not math.isfinite(values[best]):
+            raise NoStartError
+        return points[best], (yield [Query(self._goal.family, points[best], order)])[0] if best else found[0]
+
+    def _shifted(self, start: Array) -> Array:
+        """What a constant feature gave goes to the intercept."""
+        penalty, weights = self._penalty, start * self._penalty.movable
+        if self._goal.fit_intercept:
+            weights[0] += self._shifts @ weights + self._survey.means @ (start - weights)
+        return np.clip(weights, *penalty.bounds) if penalty.bounds else weights
+
+    def _move(self, model: Newton | Lbfgs, weights: Array, sums: Sums, is_first: bool) -> Move:
+        """First it brings up to date a penalty that depends on the fit, if the scan measured the curvature."""
+        goal, survey, totals = self._goal, self._survey, sums.totals
+        if sums.hessian is None and sums.diagonal is None:
+            return model.move(self._penalty)
+        self._totals, self._noise = totals, totals.pearson / survey.rows
+        if not goal.family.dispersed:
+            # Weights may count rows. The lightest stands for one at least, and so does the mean.
+            self._noise = min(survey.weight / survey.rows, max(survey.lightest, 1 / survey.weight_unit))
+        if self._prior and is_first:
+            self._penalty = self._prior.first(model, self._penalty, totals, weights)
+        elif goal.by_curvature and goal.strength:
+            l2 = self._stated.l2 * (totals.curvature / survey.weight)
+            self._is_up_to_date = isinstance(model, Newton) or np.allclose(l2, self._penalty.l2, 1e-4, 0)
+            self._penalty = replace(self._penalty, l2=l2)
+        move, before = model.move(self._penalty), self._penalty
+        value = totals.loss + before.value(weights)
+        near = 0.05 * value if isinstance(model, Newton) else _NEAR * self._allowed_gap(value, False)
+        if self._prior and (move.gap <= near or self._rows.is_exact):
+            self._penalty = self._prior.revised(model, before, totals, self._noise, weights + move.change)
+            self._is_up_to_date = isinstance(model, Newton) or self._penalty is before
+        return move if self._penalty is before else model.move(self._penalty)
+
+    def _allowed_gap(self, value: float, is_newton: bool) -> float:
+        rounding = 1e-13 * self._first_loss
+        if self._rows.is_exact:
+            return max(1e-12 * value, rounding)
+        if self._goal.tolerance is not None:
+            return self._goal.tolerance * value
+        if is_newton:
+            return max(min((0.1 if self._prior else 1e-4) * self._noise, 1e-6 * value), rounding)
+        if self._prior:
+            return max(0.005 * self._prior.determined, rounding)
+        return max(min(1e-4 * self._noise, 1e-9 * value), rounding)
+
+    def _order(self, step: int, outputs: int, wants_curvature: bool) -> int:
+        """Newton takes over once L-BFGS has spent, or can be expected to spend, as much as it would."""
+        survey, size = self._survey, len(self._survey.ids) * outputs
+        if self._rows.is_exact:
+            return HESSIAN
+        if size <= MOST_NEWTON_WEIGHTS:
+            products = survey.rows * size * (size / BLAS_GAIN + 4)
+            products = min(products, survey.pairs) if outputs == 1 else products
+            hessian = products + size**3 / BLAS_GAIN * (6 if self._prior else 1)
+            scan = survey.moments[:, ROWS].sum() * (1 + outputs + self._rows.entry_cost)
+            if _USUAL_NEWTON_STEPS * hessian <= _FREE_WORK + (_USUAL_LBFGS_STEPS + step) * scan:
+                return HESSIAN
+        return DIAGONAL if step in (0, 2) or step % 8 == 0 or wants_curvature else GRADIENT
+
+    def _search(self, model: Newton | Lbfgs, weights: Array, value: float, move: Move, order: int) -> Found:
+        """A point that is low enough, and its sums. None if rounding hides any gain.
+
+        L-BFGS shortens its step. Newton damps it, since a saturated row has a gradient but no curvature, and so asks
+        for an endless step in its own features alone.
+        """
+        length, penalty = 1.0, self._penalty
+        for _ in range(_MOST_CUTS):
+            if isinstance(model, Newton) and self._damping:
+                move = model.move(penalty, self._damping * self._metric)
+            trial = _along(weights, move, length)
+            (sums,) = yield [Query(self._goal.family, trial, order)]
+            rise = sums.totals.loss + penalty.value(trial) - value
+            if rise <= -2e-4 * length * move.gap + 1e-14 * value:
+                self._damping *= 0.1 if rise < -0.75 * move.gap else 0.5 if rise < -0.25 * move.gap else 1
+                return trial, sums
+            if length * move.gap <= 1e-13 * value:
+                break
+            # The least of the parabola that has the slope at the start and this rise.
+            share = length * move.gap / (rise + 2 * length * move.gap) if math.isfinite(rise) else 0.25
+            if isinstance(model, Newton):
+                curvature = 2 * move.gap / np.vdot(self._metric * move.change, move.change)
+                self._damping += curvature * (1 / min(max(share, 0.02), 0.4) - 1)
+            else:
+                length *= min(max(share, 0.02), 0.5)
+        return None
+
+    def _solution(self, weights: Array, history: list[float], converged: bool, model: Newton | Lbfgs) -> Solution:
+        weights, penalty, total = weights.copy(), self._penalty, self._survey.weight
+        weights[0] -= self._shifts @ weights
+        if weights.shape[1] > 1 and not (self._goal.family.extra or penalty.bounds):
+            # Adding one number to every class changes no probability. Of those models, take the least.
+            free = slice(None if penalty.l1 is None else 1)
+            weights[free] -= weights[free].mean(axis=1, keepdims=True)
+        known = variances(model, penalty, self._shifts) if isinstance(model, Newton) and penalty.is_smooth else None
+        prior = self._prior.strength / total if self._prior else None
+        return Solution(weights, [each / total for each in history], converged, penalty, prior, self._totals, known)
+
+
+class NoStartError(InputError):
+    def __str__(self) -> str:
+        return "No weights were found whose predictions this family allows. Use the log link, or fit an intercept."
+
+
+def _along(weights: Array, move: Move, length: float) -> Array:
+    point = weights + length * move.change
+    return np.clip(point, *move.box) if move.box else point

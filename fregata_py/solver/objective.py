@@ -1,0 +1,182 @@
+"""The one objective: the rows' weighted loss, plus a penalty, within bounds. Its sums are exact, in any order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fregata_py.core.rows import Array
+from fregata_py.solver.blocks import Block, padded
+from fregata_py.solver.families import Family
+
+GRADIENT, DIAGONAL, HESSIAN = range(3)
+_MARGINS = 1 << 18  # Worked out at a time.
+
+
+class Totals(NamedTuple):
+    """Over the rows, where w is a row's weight, and r and c are its loss's first and second derivatives."""
+
+    loss: float
+    curvature: float
+    """Σ w c."""
+    squared_gradients: float
+    """Σ (w r)²."""
+    pearson: float
+    """Σ w r² / c, where c is not 0."""
+
+
+class Sums(NamedTuple):
+    """The loss at some weights, and its derivatives in them. Weights have a row for each slot."""
+
+    totals: Totals
+    gradient: Array
+    diagonal: Array | None = None
+    """Two arrays like the weights: the Hessian's entries for each slot with the intercept, and with itself."""
+    hessian: Array | None = None
+    """Of the flattened weights."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a solver wants of a scan. The answer travels as one flat array, so that parts of it can be added."""
+
+    family: Family
+    weights: Array
+    order: int
+
+    @property
+    def size(self) -> int:
+        slots, outputs = self.weights.shape
+        square = self.weights.size**2 if self.order == HESSIAN else 0
+        return len(Totals._fields) + slots * padded(outputs) * (3 if self.order == DIAGONAL else 1) + square
+
+    def parts(self, flat: Array) -> tuple[Array, Array, Array]:
+        """Views of the totals, the arrays by slot, and the Hessian's half."""
+        (slots, outputs), count = self.weights.shape, 3 if self.order == DIAGONAL else 1
+        totals, by_slot, half = np.split(flat, np.cumsum([len(Totals._fields), count * slots * padded(outputs)]))
+        return totals, by_slot.reshape(count, slots, -1), half.reshape(-1, slots * outputs)
+
+    def sums(self, flat: Array) -> Sums:
+        totals, by_slot, half = self.parts(flat)
+        by_slot = np.ascontiguousarray(by_slot[..., : self.weights.shape[1]])
+        hessian = half + half.T if self.order == HESSIAN else None
+        return Sums(Totals(*totals.tolist()), by_slot[0], by_slot[1:] if self.order == DIAGONAL else None, hessian)
+
+
+class Rows(Protocol):
+    """The training rows, wherever they are."""
+
+    is_exact: bool
+    """Whether the Hessian costs nothing, and never changes."""
+    entry_cost: float
+    """What it costs to reach one stored value, in multiply-adds."""
+
+    def answer(self, queries: Sequence[Query], shifts: Array) -> list[Sums]:
+        """In one scan, with the features less `shifts`."""
+
+
+def _widened(array: Array) -> Array:
+    outputs = array.shape[1]
+    if padded(outputs) == outputs:
+        return np.ascontiguousarray(array)
+    wide = np.zeros((len(array), padded(outputs)))
+    wide[:, :outputs] = array
+    return wide
+
+
+def _cut(flat: Array, queries: Sequence[Query]) -> list[Array]:
+    return np.split(flat, np.cumsum([query.size for query in queries])[:-1])
+
+
+def answers(queries: Sequence[Query], flat: Array) -> list[Sums]:
+    """From the sum of what `sweep` gave for all the blocks."""
+    return [query.sums(own) for query, own in zip(queries, _cut(flat, queries), strict=True)]
+
+
+def sweep(queries: Sequence[Query], shifts: Array, blocks: Iterable[Block]) -> Array:
+    """Answer all the queries in one reading of some blocks."""
+    flat, is_shifted = np.zeros(sum(query.size for query in queries)), shifts.any()
+    work = [(q, _widened(q.weights), *q.parts(own)) for q, own in zip(queries, _cut(flat, queries), strict=True)]
+    step = 1 + _MARGINS // max(query.weights.shape[1] for query in queries)
+    with np.errstate(all="ignore"):  # A step that is too long gives a loss that is not finite, and is then cut.
+        for block in blocks:
+            for start in range(0, len(block), step):
+                part = block.slice(start, start + step)
+                part = part.shifted(shifts) if is_shifted else part
+                for each in work:
+                    _add(part, *each)
+    return flat
+
+
+def _add(block: Block, query: Query, weights: Array, totals: Array, by_slot: Array, half: Array) -> None:
+    outputs, each = query.weights.shape[1], block.weights[:, None]
+    found = query.family.derivatives(block.margins(weights)[:, :outputs], block.targets)
+    gradient, own = each * found.gradient, slice(outputs - query.family.extra)
+    totals[0] += block.weights @ found.loss
+    block.add_products(_widened(gradient), by_slot[0])
+    if query.order == GRADIENT:
+        return
+    curvature = each * found.curvature
+    squares = np.square(gradient[:, own])
+    totals[1:] += curvature[:, own].sum(), squares.sum(), (squares / curvature[:, own])[curvature[:, own] > 0].sum()
+    if query.order == DIAGONAL:
+        curvature = _widened(curvature)
+        block.add_products(curvature, by_slot[1])
+        block.add_products(curvature, by_slot[2], squared=True)
+    elif found.coupling is None:
+        block.add_gram(curvature[:, 0], half)
+    else:
+        coupling, sign, slots = np.sqrt(each / 2) * found.coupling, query.family.coupling_sign, len(weights)
+        rest, by_output = (
+            curvature / 2 - sign * coupling**2,
+            np.einsum("ikjk->ijk", half.reshape(slots, outputs, slots, -1)),
+        )
+        for at, dense in block.densified(slots, len(half)):
+            spread = (dense[:, :, None] * coupling[at, None, :]).reshape(len(dense), -1)
+            half += sign * (spread.T @ spread)
+            by_output += (dense.T @ (dense[:, :, None] * rest[at, None, :]).reshape(len(dense), -1)).reshape(
+                by_output.shape
+            )
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """Σ l2 w² / 2 + Σ l1 |w|, with each weight within its bounds. The arrays broadcast to the weights."""
+
+    l2: Array
+    movable: Array
+    """False for the weights that keep their starting values, such as a constant feature's."""
+    l1: Array | None = None
+    bounds: tuple[Array, Array] | None = None
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.l1 is None and self.bounds is None
+
+    def value(self, weights: Array) -> float:
+        total = np.vdot(self.l2 * weights, weights) / 2
+        return float(total if self.l1 is None else total + (self.l1 * np.abs(weights)).sum())
+
+    def gradient(self, weights: Array, loss_gradient: Array) -> Array:
+        """Of the objective's smooth part."""
+        gradient = self.l2 * weights
+        gradient += loss_gradient
+        gradient *= self.movable
+        return gradient
+
+    def orthant(self, weights: Array, gradient: Array) -> tuple[Array, Array, Array]:
+        """The box, downhill from the weights, in which the objective is smooth, and the gradient there.
+
+        A weight that is held at zero or at a bound has the gradient 0, and a box of one point.
+        """
+        lower, upper = self.bounds or (np.array(-np.inf), np.array(np.inf))
+        if self.l1 is not None:
+            signs = np.sign(np.where(weights == 0, -gradient, weights))
+            gradient = gradient + self.l1 * signs
+            lower = np.maximum(lower, np.where((signs >= 0) & (self.l1 > 0), 0, -np.inf))
+            upper = np.minimum(upper, np.where((signs <= 0) & (self.l1 > 0), 0, np.inf))
+        held = ~self.movable | ((weights <= lower) & (gradient >= 0)) | ((weights >= upper) & (gradient <= 0))
+        return np.where(held, 0, gradient), np.where(held, weights, lower), np.where(held, weights, upper)

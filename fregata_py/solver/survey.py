@@ -1,0 +1,166 @@
+"""What the first scan learns of each feature. The finish takes its units and its penalties from this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fregata_py.core.jit import lean
+from fregata_py.core.rows import Array, Arrays, Examples, grown
+from fregata_py.solver.blocks import Block
+from fregata_py.solver.state import INTERCEPT
+from fregata_py.solver.vocabulary import Vocabulary
+
+ROWS, WEIGHT, MEAN, SQUARES, LOG_SIZE, _FIRST = range(6)
+"""Over the rows that have a feature: their number and weight, its mean, its summed squared distances from that, and the
+sum of log2 |x|. A surveyor sums about the first value, so that a large mean costs no digits."""
+_FAR = 100  # A mean this many deviations from zero is subtracted before any product is taken.
+_ALIKE = 4
+
+
+class Surveyor:
+    """Surveys a partition, and numbers its features as it meets them. With `only`, other ids are left out."""
+
+    def __init__(self, only: Array | None = None) -> None:
+        self._vocabulary = Vocabulary(np.array([INTERCEPT]) if only is None else only)
+        self._slots = self._vocabulary.add if only is None else self._vocabulary.find
+        self._table, self._totals, self._lightest = np.zeros((len(self._vocabulary), 6)), np.zeros(3), np.inf
+
+    @property
+    def ids(self) -> Array:
+        return self._vocabulary.ids
+
+    def add(self, window: Examples) -> Block:
+        block, weights = Block.of(window, self._slots(Block.ids(window))), window.weights
+        self._table = grown(self._table, len(self._vocabulary))
+        values = np.require(block.values.reshape(-1), np.float64, ["C", "W"])
+        _add(block.indptr, block.slots, values, values.view(np.int64), block.is_matrix, weights, self._table)
+        self._table[0, [ROWS, WEIGHT]] += len(block), weights.sum()
+        offsets = weights @ window.targets[:, 1] if window.targets.ndim == 2 else 0
+        self._totals += np.array([weights @ weights, (np.diff(block.indptr) ** 2.0).sum(), offsets])
+        self._lightest = min(self._lightest, weights.min(initial=np.inf))
+        return block
+
+    def term(self) -> Arrays:
+        """For `merge.split` and `add`."""
+        table = self._table[: len(self.ids)]
+        moments, gaps = table[:, :_FIRST].copy(), table[:, MEAN] / np.maximum(table[:, WEIGHT], 1e-300)
+        moments[:, SQUARES] -= gaps * table[:, MEAN]
+        moments[:, MEAN] = table[:, _FIRST] + gaps
+        return {"ids": self.ids, "moments": moments, "totals": np.append(self._totals, 1 / self._lightest)}
+
+
+def add(terms: Iterable[Arrays]) -> Arrays:
+    """Chan's update for the means and squares. The last of the totals is a maximum."""
+    terms = iter(terms)
+    first = next(terms)
+    vocabulary, moments, totals = Vocabulary(first["ids"]), first["moments"].copy(), first["totals"]
+    for term in terms:
+        slots = vocabulary.add(term["ids"])
+        moments = grown(moments, len(vocabulary))
+        _merge(slots, term["moments"], moments)
+        totals = np.append(totals[:-1] + term["totals"][:-1], max(totals[-1], term["totals"][-1]))
+    return {"ids": vocabulary.ids, "moments": moments[: len(vocabulary)], "totals": totals}
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Its order of the ids gives the slots: the intercept, and then the common features, which share the cache."""
+
+    ids: Array
+    moments: Array
+    squared_weights: float
+    pairs: float
+    """The sum of each row's squared number of entries."""
+    offsets: float
+    lightest: float
+    """The least weight of a row."""
+    weight_unit: float
+    """The user's weights were divided by this."""
+
+    @staticmethod
+    def of(shards: Sequence[Arrays], weight_unit: float, more_ids: Array | None = None) -> Survey:
+        """`more_ids` get slots even if no row has them."""
+        ids, moments = (np.concatenate([shard[name] for shard in shards]) for name in ("ids", "moments"))
+        if more_ids is not None:
+            ids = np.append(ids, np.setdiff1d(more_ids, ids))
+            moments = grown(moments, len(ids))[: len(ids)]
+        rarity = np.where(ids == INTERCEPT, 0, 100 - np.frexp(moments[:, ROWS])[1]).astype(np.uint8)
+        order = np.argsort(rarity, kind="stable")
+        squared_weights, pairs, offsets, most = np.sum([shard["totals"] for shard in shards], axis=0)
+        return Survey(ids[order], moments.take(order, axis=0), squared_weights, pairs, offsets, 1 / most, weight_unit)
+
+    @property
+    def rows(self) -> float:
+        return float(self.moments[0, ROWS])
+
+    @property
+    def weight(self) -> float:
+        return float(self.moments[0, WEIGHT])
+
+    @cached_property
+    def _shares(self) -> Array:
+        return np.where(self.moments[:, ROWS] == self.rows, 1, np.minimum(self.moments[:, WEIGHT] / self.weight, 1))
+
+    @property
+    def means(self) -> Array:
+        """Over all rows, as are the variances. The intercept has 0 for both."""
+        return self._shares * self.moments[:, MEAN]
+
+    @cached_property
+    def variances(self) -> Array:
+        within = np.maximum(self.moments[:, SQUARES], 0) / self.weight
+        return within + self._shares * (1 - self._shares) * self.moments[:, MEAN] ** 2
+
+    @property
+    def shifts(self) -> Array:
+        """For `Block.shifted`."""
+        far = (self.moments[:, ROWS] == self.rows) & (self.means**2 > _FAR**2 * self.variances) & (self.variances > 0)
+        return np.where(far, self.means, 0)
+
+    def squared_sizes(self, centred: bool) -> Array:
+        """The square of a usual change in each feature: about 1 for a flag, however rare, and else the variance.
+
+        Twice the geometric mean caps the size, so that a few huge values do not set it. Features within `_ALIKE` times
+        the median size all get that, since their small differences are meant, as between tf-idf values or pixels.
+        """
+        squares = (self.variances + (not centred) * self.means**2) / np.maximum(self._shares, 1e-300)
+        squares = np.minimum(
+            squares, 4 ** (1 + self.moments[:, LOG_SIZE] / np.maximum(self.moments[:, WEIGHT], 1e-300))
+        )
+        usual = np.median(squares[squares > 0]) if squares.any() else 0
+        return np.clip(usual, squares / _ALIKE**2, squares * _ALIKE**2)
+
+
+@lean
+def _add(indptr: Array, slots: Array, values: Array, bits: Array, matrix: bool, weights: Array, table: Array) -> None:
+    for row in range(len(weights)):
+        weight, first = weights[row], np.uint64(indptr[row] if matrix else 0)
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            slot, value = np.uint64(slots[entry - first]), values[entry] if len(values) else 1.0
+            if table[slot, ROWS] == 0:
+                table[slot, _FIRST] = value
+            gap = value - table[slot, _FIRST]
+            table[slot, ROWS] += 1
+            table[slot, WEIGHT] += weight
+            table[slot, MEAN] += weight * gap
+            table[slot, SQUARES] += weight * gap * gap
+            if len(values):  # A double's bits, read as an integer, give its logarithm to within 0.09.
+                table[slot, LOG_SIZE] += weight * ((bits[entry] & 0x7FFFFFFFFFFFFFFF) * 2.0**-52 - 1023)
+
+
+@lean
+def _merge(slots: Array, more: Array, moments: Array) -> None:
+    for at in range(len(slots)):
+        slot = slots[at]
+        if more[at, WEIGHT] > 0:
+            share = more[at, WEIGHT] / (moments[slot, WEIGHT] + more[at, WEIGHT])
+            gap = more[at, MEAN] - moments[slot, MEAN]
+            moments[slot, SQUARES] += more[at, SQUARES] + moments[slot, WEIGHT] * share * gap * gap
+            moments[slot, MEAN] += share * gap
+            moments[slot, ROWS] += more[at, ROWS]
+            moments[slot, WEIGHT] += more[at, WEIGHT]
+            moments[slot, LOG_SIZE] += more[at, LOG_SIZE]
