@@ -172,7 +172,7 @@ def test_each_kind_of_breach_is_noticed(module, source, words):
 
 
 def test_no_two_classes_share_a_name():
-    """But for the three linear estimators, which `local` and `rdd` repeat so that only an import has to change."""
+    """But for the linear estimators, which `local` and `rdd` repeat so that only an import has to change."""
     homes = {}
     for module, source in SOURCES.items():
         for node in ast.walk(ast.parse(source)):

@@ -11,7 +11,8 @@ from fregata_py.core.moments import Moments
 from fregata_py.core.rows import Array
 
 _SMALLEST_PROBABILITY = 1e-15  # As in Spark's evaluator.
-_RANK_BITS = 22  # Scores that agree in this many leading float32 bits (4 digits) count as tied in the AUC.
+_EXACT_RANKS, _RANK_BITS = 4096, 22
+"""Past so many distinct scores, those that agree in this many leading float32 bits (4 digits) count as tied."""
 
 
 def choose(probabilities: Array, thresholds: Array | None) -> Array:
@@ -38,6 +39,7 @@ class ClassMetrics:
     """For two classes, the distinct scores, ascending."""
     by_rank: Array
     """At each of those scores: the weight of each class, and the weighted sum of the larger one's probability."""
+    is_rounded: bool = False
 
     @property
     def weight(self) -> float:
@@ -55,8 +57,7 @@ class ClassMetrics:
         losses = -np.log(np.maximum(probabilities[np.arange(len(targets)), targets], _SMALLEST_PROBABILITY))
         ranks, by_rank = np.zeros(0, np.float32), np.zeros((0, 3))
         if classes == 2:
-            bits = (raw[:, 1] - raw[:, 0]).astype(np.float32).view(np.int32) & np.int32(-1 << 32 - _RANK_BITS)
-            ranks = bits.view(np.float32)
+            ranks = (raw[:, 1] - raw[:, 0]).astype(np.float32)
             by_rank = weights[:, None] * np.column_stack([targets == 0, targets == 1, probabilities[:, 1]])
         return ClassMetrics(
             rows=len(targets),
@@ -80,7 +81,10 @@ def add_class_metrics(parts: Iterable[ClassMetrics]) -> ClassMetrics:
 
 
 def _sum(parts: list[ClassMetrics]) -> ClassMetrics:
-    ranks, at = np.unique(np.concatenate([part.ranks for part in parts]), return_inverse=True)
+    scores = np.concatenate([part.ranks for part in parts])
+    if is_rounded := any(part.is_rounded for part in parts) or len(np.unique(scores)) > _EXACT_RANKS:
+        scores = (scores.view(np.int32) & np.int32(-1 << 32 - _RANK_BITS)).view(np.float32)
+    ranks, at = np.unique(scores, return_inverse=True)
     weights = np.concatenate([part.by_rank for part in parts])
     return ClassMetrics(
         rows=sum(part.rows for part in parts),
@@ -90,6 +94,7 @@ def _sum(parts: list[ClassMetrics]) -> ClassMetrics:
         correct=np.sum([part.correct for part in parts], axis=0),
         ranks=ranks,
         by_rank=np.column_stack([np.bincount(at, column, len(ranks)) for column in weights.T]),
+        is_rounded=is_rounded,
     )
 
 

@@ -45,7 +45,7 @@ class LinearClassifierModel(LinearModel, ClassifierModel, LogisticParams):
         if is_thin or rows * self._width > DENSE_WEIGHTS:
             owners, at = np.nonzero(weights.T)
             starts = np.searchsorted(owners, np.arange(rows + 1))
-            return SparseMatrix(rows, self._width, starts, ids[at], weights[at, owners], isTransposed=True)
+            return SparseMatrix(rows, self._width, starts, ids[at], weights[at, owners], 1)  # type: ignore[arg-type]
         return DenseMatrix(rows, self._width, self._state.dense(self._width).ravel(), isTransposed=True)
 
     @property

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from fregata_py.ml.scoring import ClassifyTask
 from fregata_py.ml.transform import with_outputs
 from fregata_py.spark import columns
 from fregata_py.spark.broadcast import Broadcast
+
+_CUTS = "threshold", "thresholds"
 
 
 class ClassifierParams(PredictorParams):
@@ -86,6 +90,19 @@ class ClassifierModel(FittedModel, ClassifierParams):
     def predictProbability(self, value: Any) -> DenseVector:
         """The class probabilities for one vector."""
         return DenseVector(self._scorer.scores(self._one_row(value))[1][0])
+
+    def _evaluator(self, dataset: DataFrame) -> Callable[[], Any]:
+        """It follows this model's thresholds, for as long as the model lives."""
+        fitted, live, found = self.copy(), weakref.ref(self), {}
+
+        def evaluation() -> Any:
+            model = live() or fitted
+            cuts = {name: model._paramMap.get(model.getParam(name)) for name in _CUTS if model.hasParam(name)}
+            if repr(cuts) not in found:
+                found[repr(cuts)] = fitted.copy().setParams(**cuts).evaluate(dataset)
+            return found[repr(cuts)]
+
+        return evaluation
 
     def _described(self) -> Description:
         found = super()._described()

@@ -106,7 +106,7 @@ class Evaluation(_Scored):
 
     @property
     def precisionByThreshold(self) -> DataFrame:
-        """Columns threshold and precision. Probabilities whose odds agree to about 4 digits share a threshold."""
+        """Columns threshold and precision. Past 4,096 scores, those that agree to 4 digits share a threshold."""
         return self._curve("threshold", "precision", *by_threshold(self._binary())[:2])
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -80,8 +80,11 @@ class FittedModel(Stage, LearnerParams, Model):
     def _set_summary(self, summary: Summary, dataset: Any) -> None:
         """The summary measures the training rows, if they are a DataFrame, when it is first asked to."""
         if hasattr(dataset, "mapInArrow") and hasattr(self, "evaluate"):
-            summary._evaluate = cache(partial(self.copy().evaluate, dataset))
+            summary._evaluate = self._evaluator(dataset)
         self._summary = summary
+
+    def _evaluator(self, dataset: DataFrame) -> Callable[[], Any]:
+        return cache(partial(self.copy().evaluate, dataset))
 
     def _as_local(self, estimator: Any) -> Any:
         """One of the scikit-learn estimators, filled with this model."""

@@ -14,18 +14,19 @@ import numpy as np
 
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
+from fregata_py.core.threads import one_blas_thread
 from fregata_py.solver.blocks import BLAS_GAIN
 from fregata_py.solver.goal import Goal
 from fregata_py.solver.lbfgs import Lbfgs
 from fregata_py.solver.newton import Move, Newton
-from fregata_py.solver.objective import DIAGONAL, GRADIENT, HESSIAN, Penalty, Query, Rows, Sums, Totals
+from fregata_py.solver.objective import DIAGONAL, GRADIENT, HESSIAN, LOSS, Penalty, Query, Rows, Sums, Totals
 from fregata_py.solver.prior import Prior
 from fregata_py.solver.survey import ROWS, Survey
 
 MOST_NEWTON_WEIGHTS = 4200
 _SHARED_NUMBERS = 1 << 24  # The most that goals which share a scan may ask of it.
 _NEAR = 8  # Under L-BFGS, the prior is revised within this many times the allowed gap.
-_MOST_STEPS, _MOST_CUTS = 500, 30
+_MOST_STEPS, _MOST_CUTS = 1000, 30
 _USUAL_NEWTON_STEPS, _USUAL_LBFGS_STEPS, _FREE_WORK = 4, 25, 3e8
 
 Found = Generator[list[Query], list[Sums], Any]
@@ -46,6 +47,7 @@ class Solution:
     """The diagonal of the inverse Hessian, where the steps had one."""
 
 
+@one_blas_thread()
 def solve(rows: Rows, survey: Survey, goals: Sequence[Goal], starts: Sequence[Array]) -> list[Solution]:
     """The goals differ only in their penalties. Each goes on from the best of the `starts`."""
     shifts = shifts_of(survey, goals[0], rows)
@@ -107,8 +109,11 @@ class _Minimiser:
         self._first_loss = sums.totals.loss
         while True:
             model = lbfgs.at(weights, sums, self._penalty) if sums.hessian is None else Newton(weights, sums)
+            before, is_newton = self._penalty, isinstance(model, Newton)
             move = self._move(model, weights, sums, is_first=not history)
-            value, is_newton = sums.totals.loss + self._penalty.value(weights), isinstance(model, Newton)
+            value = (
+                history[-1] if history and self._penalty is before else sums.totals.loss + self._penalty.value(weights)
+            )
             allowed = self._allowed_gap(value, is_newton)
             # L-BFGS only estimates the gap, so the step before must have been small too.
             converged = move.gap <= allowed and (is_newton or last_gap <= 4 * allowed or move.gap <= 0)
@@ -123,14 +128,14 @@ class _Minimiser:
             if (found := (yield from self._search(model, weights, value, move, order))) is None:
                 converged = move.gap <= 1e-11 * value
                 break
-            (weights, sums), last_gap = found, move.gap
-            history.append(sums.totals.loss + self._penalty.value(weights))
+            (weights, sums, value), last_gap = found, move.gap
+            history.append(value)
         return self._solution(weights, history, converged, model)
 
     def _best_start(self, starts: Sequence[Array]) -> Found:
-        """The first is expected to win, so only its curvature is asked for."""
+        """The first is expected to win, so only its derivatives are asked for."""
         points, order = [self._shifted(start) for start in starts], self._order(0, starts[0].shape[1], True)
-        found = yield [Query(self._goal.family, each, GRADIENT if at else order) for at, each in enumerate(points)]
+        found = yield [Query(self._goal.family, each, LOSS if at else order) for at, each in enumerate(points)]
         values = [sums.totals.loss + self._penalty.value(each) for each, sums in zip(points, found, strict=True)]
         best = int(np.argmin(np.nan_to_num(values, nan=np.inf, posinf=np.inf)))
         if not math.isfinite(values[best]):
@@ -194,7 +199,7 @@ class _Minimiser:
         return DIAGONAL if step in (0, 2) or step % 8 == 0 or wants_curvature else GRADIENT
 
     def _search(self, model: Newton | Lbfgs, weights: Array, value: float, move: Move, order: int) -> Found:
-        """A point that is low enough, and its sums. None if rounding hides any gain.
+        """A point that is low enough, with its sums and objective. None if rounding hides any gain.
 
         L-BFGS shortens its step. Newton damps it, since a saturated row has a gradient but no curvature, and so asks
         for an endless step in its own features alone.
@@ -208,7 +213,7 @@ class _Minimiser:
             rise = sums.totals.loss + penalty.value(trial) - value
             if rise <= -2e-4 * length * move.gap + 1e-14 * value:
                 self._damping *= 0.1 if rise < -0.75 * move.gap else 0.5 if rise < -0.25 * move.gap else 1
-                return trial, sums
+                return trial, sums, value + rise
             if length * move.gap <= 1e-13 * value:
                 break
             # The least of the parabola that has the slope at the start and this rise.
@@ -238,5 +243,5 @@ class NoStartError(InputError):
 
 
 def _along(weights: Array, move: Move, length: float) -> Array:
-    point = weights + length * move.change
+    point = weights + (move.change if length == 1 else length * move.change)
     return np.clip(point, *move.box) if move.box else point

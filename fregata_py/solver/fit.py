@@ -117,12 +117,15 @@ def finished(
     """Go on from GSA's result to each goal. `later_rows` must outlast the fit: they give standard errors on request."""
     from fregata_py.solver import finish, inference  # SciPy is slow to import, and workers need none of this.
 
-    family, start = goals[0].family, passed.state
-    starts = [state.lookup(found.ids)[0] for state in ([start, blank] if passed.losses else [blank])]
+    family, start, order = goals[0].family, passed.state, np.argsort(found.ids, kind="stable")
+    ids, steps, outputs = found.ids[order], start.steps.copy(), start.outputs
+    learnt, squared_gradients = start.lookup(ids)
+    starts = [np.zeros_like(learnt) for _ in range(1 + bool(passed.losses))]
+    starts[0][order], starts[-1][0] = learnt * bool(passed.losses), blank.weights[0]
     if isinstance(family, Huber):
         scales = [max(2 * (passed.progressive_loss or 0), 1e-12) ** 0.5, 1.0][-len(starts) :]
         starts = [
-            np.column_stack([each, np.full(len(each), scale)]) for each, scale in zip(starts, scales, strict=True)
+            np.column_stack([each, scale * np.eye(len(each), 1)]) for each, scale in zip(starts, scales, strict=True)
         ]
     elif isinstance(family, Glm):
         starts[0][0] = family.null_margin(labels.mean) - found.offsets / found.weight
@@ -136,9 +139,6 @@ def finished(
         linked = Goal(LinkedSquares(family, labels.mean), goals[0].fit_intercept, 0.0, most_steps=20, tolerance=1e-3)
         solutions = finish.solve(rows, found, goals, [finish.solve(rows, found, [linked], starts)[0].weights])
 
-    order, outputs = np.argsort(found.ids, kind="stable"), start.outputs
-    ids, steps = found.ids[order], start.steps.copy()
-    squared_gradients = start.lookup(ids)[1]
     if not passed.losses:  # What a pass would have left, so that more rows refine this model and do not replace it.
         squared_gradients, steps[CLOCK] = found.moments[order, WEIGHT].astype(np.float32), found.rows
     outcomes = []

@@ -64,7 +64,7 @@ class Glm(Family):
 
     @property
     def separable(self) -> bool:  # type: ignore[override]
-        return self.power is None or 1 <= self.power < 2
+        return self.power is None or (1 <= self.power < 2 and float(self.link) <= 0)
 
     @property
     def is_least_squares(self) -> bool:

@@ -31,7 +31,7 @@ class Goal:
     l2_unit: float = 1.0
     """With `l1_unit`, what turns MLlib's penalty into one on labels in the solver's units."""
     unbiased: bool = True
-    """Whether a feature's variance has Bessel's correction. MLlib's solvers differ."""
+    """Whether a variance has Bessel's correction. MLlib's solvers differ."""
     by_curvature: bool = False
     """Whether the penalty is for each unit of curvature, not of weight, as under MLlib's reweighted least squares."""
 
@@ -53,11 +53,10 @@ class Goal:
         movable[0] = self.fit_intercept
         if self.family.extra:
             movable[:, -self.family.extra :] = np.arange(len(movable))[:, None] == 0
-        if not self.standardize:
-            variances = (np.arange(len(movable)) > 0)[:, None] * 1.0
-        elif self.unbiased and survey.squared_weights < weight**2:
-            variances = variances / (1 - survey.squared_weights / weight**2)
+        bessel = 1 / (1 - survey.squared_weights / weight**2 or 1) if self.unbiased else 1.0
+        variances = variances * bessel if self.standardize else (np.arange(len(movable)) > 0)[:, None] * 1.0
         l1, l2 = (weight * (self.strength or 0) * share for share in (self.l1_share, 1 - self.l1_share))
+        l2 /= bessel**0.5 if self.family == Squares() else 1  # Its unit is the labels' deviation.
         bounds = None
         if self.bounds:
             at = np.append(0, survey.ids[1:] + 1)

@@ -10,11 +10,12 @@ from collections import deque
 import numpy as np
 from scipy.linalg.blas import daxpy
 
+from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array
 from fregata_py.solver.newton import Move, Spectrum
 from fregata_py.solver.objective import Penalty, Sums
 
-_MEMORY, _FEWEST_PAIRS, _MOST_PAIRS = 1 << 22, 4, 30
+_MEMORY, _FEWEST_PAIRS, _MOST_PAIRS = 1 << 22, 3, 30
 
 
 class Lbfgs:
@@ -30,7 +31,10 @@ class Lbfgs:
         """Move on to these weights."""
         if len(self._l2) > 1:
             change = weights - self._weights
-            self._pairs.append((change, penalty.movable * (sums.gradient - self._gradient + self._l2 * change)))
+            difference = penalty.gradient(change, sums.gradient)
+            difference -= self._gradient
+            difference.ravel()[penalty.fixed] = 0
+            self._pairs.append((change, difference))
         self._weights: Array = weights
         self._gradient: Array = sums.gradient
         if sums.diagonal is not None:
@@ -75,21 +79,34 @@ class Lbfgs:
     def _two_loops(self, gradient: Array, pairs: list[tuple[Array, Array]], inverse: Array) -> Array:
         usable = [(s.ravel(), y.ravel(), product) for s, y in pairs if (product := np.vdot(s, y)) > 0]
         result, factors = -gradient.ravel(), []
+        centres, scale = self._centres, 1.0
         for s, y, product in reversed(usable):
             factors.append(s @ result / product)
             result = daxpy(y, result, a=-factors[-1])
-        result = self._precondition(result, inverse)
         if usable:
             _, y, product = usable[-1]
-            result *= product / (y @ self._precondition(y, inverse))
+            scale = product / (_precondition(y.reshape(inverse.shape), centres, inverse, 0.0) or product)
+        _precondition(result.reshape(inverse.shape), centres, inverse, scale)
         for (s, y, product), factor in zip(usable, reversed(factors), strict=True):
             result = daxpy(s, result, a=factor - y @ result / product)
         return result.reshape(gradient.shape)
 
-    def _precondition(self, flat: Array, inverse: Array) -> Array:
-        gradient = flat.reshape(inverse.shape)
-        result = self._centres * -gradient[0]
-        result += gradient
-        result *= inverse
-        result[0] -= np.einsum("jk,jk->k", self._centres, result)
-        return result.ravel()
+
+@lean
+def _precondition(vector: Array, centres: Array, inverse: Array, scale: float) -> float:
+    """Gives v P v, where P is the starting inverse Hessian. With a `scale`, it overwrites v with that times P v."""
+    total = 0.0
+    for j in range(1, len(vector)):
+        for k in range(vector.shape[1]):
+            centred = vector[j, k] - centres[j, k] * vector[0, k]
+            total += centred * inverse[j, k] * centred
+            if scale:
+                vector[j, k] = scale * inverse[j, k] * centred
+    for k in range(vector.shape[1]):
+        total += vector[0, k] * inverse[0, k] * vector[0, k]
+        if scale:
+            vector[0, k] *= scale * inverse[0, k]
+    for j in range(1, len(vector) if scale else 0):
+        for k in range(vector.shape[1]):
+            vector[0, k] -= centres[j, k] * vector[j, k]
+    return total

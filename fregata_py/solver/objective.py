@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +13,8 @@ from fregata_py.core.rows import Array
 from fregata_py.solver.blocks import Block, padded
 from fregata_py.solver.families import Family
 
-GRADIENT, DIAGONAL, HESSIAN = range(3)
+LOSS, GRADIENT, DIAGONAL, HESSIAN = range(4)
+_BY_SLOT = 1, 1, 4, 1  # For each of those orders, the arrays that are like the weights.
 _MARGINS = 1 << 18  # Worked out at a time.
 
 
@@ -51,19 +53,21 @@ class Query:
     def size(self) -> int:
         slots, outputs = self.weights.shape
         square = self.weights.size**2 if self.order == HESSIAN else 0
-        return len(Totals._fields) + slots * padded(outputs) * (3 if self.order == DIAGONAL else 1) + square
+        return len(Totals._fields) + slots * padded(outputs) * _BY_SLOT[self.order] + square
 
     def parts(self, flat: Array) -> tuple[Array, Array, Array]:
         """Views of the totals, the arrays by slot, and the Hessian's half."""
-        (slots, outputs), count = self.weights.shape, 3 if self.order == DIAGONAL else 1
+        (slots, outputs), count = self.weights.shape, _BY_SLOT[self.order]
         totals, by_slot, half = np.split(flat, np.cumsum([len(Totals._fields), count * slots * padded(outputs)]))
         return totals, by_slot.reshape(count, slots, -1), half.reshape(-1, slots * outputs)
 
     def sums(self, flat: Array) -> Sums:
         totals, by_slot, half = self.parts(flat)
         by_slot = np.ascontiguousarray(by_slot[..., : self.weights.shape[1]])
+        if self.order == DIAGONAL and by_slot[3, 0].any():  # A flag is its own square, so those are summed once.
+            by_slot[1:3] += by_slot[3]
         hessian = half + half.T if self.order == HESSIAN else None
-        return Sums(Totals(*totals.tolist()), by_slot[0], by_slot[1:] if self.order == DIAGONAL else None, hessian)
+        return Sums(Totals(*totals.tolist()), by_slot[0], by_slot[1:3] if self.order == DIAGONAL else None, hessian)
 
 
 class Rows(Protocol):
@@ -116,6 +120,8 @@ def _add(block: Block, query: Query, weights: Array, totals: Array, by_slot: Arr
     found = query.family.derivatives(block.margins(weights)[:, :outputs], block.targets)
     gradient, own = each * found.gradient, slice(outputs - query.family.extra)
     totals[0] += block.weights @ found.loss
+    if query.order == LOSS:
+        return
     block.add_products(_widened(gradient), by_slot[0])
     if query.order == GRADIENT:
         return
@@ -124,8 +130,11 @@ def _add(block: Block, query: Query, weights: Array, totals: Array, by_slot: Arr
     totals[1:] += curvature[:, own].sum(), squares.sum(), (squares / curvature[:, own])[curvature[:, own] > 0].sum()
     if query.order == DIAGONAL:
         curvature = _widened(curvature)
-        block.add_products(curvature, by_slot[1])
-        block.add_products(curvature, by_slot[2], squared=True)
+        if block.values.size:
+            block.add_products(curvature, by_slot[1])
+            block.add_products(curvature, by_slot[2], squared=True)
+        else:
+            block.add_products(curvature, by_slot[3])
     elif found.coupling is None:
         block.add_gram(curvature[:, 0], half)
     else:
@@ -156,15 +165,20 @@ class Penalty:
     def is_smooth(self) -> bool:
         return self.l1 is None and self.bounds is None
 
+    @cached_property
+    def fixed(self) -> Array:
+        """The places of those in the flattened weights."""
+        return np.flatnonzero(~self.movable)
+
     def value(self, weights: Array) -> float:
-        total = np.vdot(self.l2 * weights, weights) / 2
+        total = np.einsum("j,jk,jk->", self.l2[:, 0], weights, weights) / 2
         return float(total if self.l1 is None else total + (self.l1 * np.abs(weights)).sum())
 
     def gradient(self, weights: Array, loss_gradient: Array) -> Array:
         """Of the objective's smooth part."""
         gradient = self.l2 * weights
         gradient += loss_gradient
-        gradient *= self.movable
+        gradient.ravel()[self.fixed] = 0
         return gradient
 
     def orthant(self, weights: Array, gradient: Array) -> tuple[Array, Array, Array]:

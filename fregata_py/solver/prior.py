@@ -64,7 +64,11 @@ class Prior:
         counts = spectrum.counts * (spectrum.shrinkage < 1 - 1e-6)
         # A diagonal cannot show that correlated features are determined, so it takes them all for shrunk.
         shrunk = counts @ spectrum.shrinkage if is_exact else counts.sum()
+        # The gain grows as the weights near the rows in number. A row that is predicted surely counts for little.
         gain = shrunk / 2 * self._rows / max(self._rows - counts.sum(), 1)
+        if self._family.separable:
+            unsure_rows = totals.curvature / max(row_noise, 1e-300)
+            gain = max(gain, shrunk / 2 * unsure_rows / max(unsure_rows - counts.sum(), 1e-9))
         nat = min(noise, row_noise) if is_exact else noise
         is_worth = gain > _WORTH_NATS and gain * nat > _WORTH_SHARE * totals.loss
         self.determined = noise * min(self._count(spectrum, model), self._rows)

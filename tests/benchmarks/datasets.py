@@ -200,7 +200,7 @@ def load(data, name):
 
 
 def one_hot(task, drop=None):
-    """A table as a `Split` of sparse rows. Numbers stay unscaled. `drop="first"` leaves a level of each category out."""
+    """A table as a `Split` of sparse rows. Numbers stay unscaled. `drop` is `OneHotEncoder`'s."""
     encoder = OneHotEncoder(handle_unknown="ignore", drop=drop).fit(task.train[task.categories])
 
     def encoded(rows):

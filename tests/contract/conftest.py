@@ -62,6 +62,7 @@ MEMBERS = [
     _linear(classification, "LogisticRegression", "classifier", "local cluster connect"),
     _linear(classification, "SoftmaxRegression", "classifier", "local"),
     _linear(regression, "LinearRegression", "regressor", "connect"),
+    _linear(regression, "GeneralizedLinearRegression", "regressor", ""),
     _linear(lookalike, "Lookalike", "classifier binary", "local", holdoutFraction=0),
     *_forests("DeepForest", "forest cascade", ("cluster", "connect"), "numBlocks", numTrees=8, maxLayers=2),
     *_forests("RandomDecisionTrees", "forest", ("connect", "local"), "numPartitions"),

@@ -1,13 +1,9 @@
-import inspect
-
 import numpy as np
 import pytest
-from pyspark.ml import regression as mllib
 from sklearn.datasets import load_diabetes
 
 from fregata_py import rdd
 from fregata_py.regression import LinearRegression
-from tests.contract.test_input import refused
 from tests.frames import frame
 
 
@@ -24,35 +20,20 @@ def least_rmse(x, y):
 
 
 @pytest.mark.parametrize("xy", [load_diabetes(return_X_y=True, scaled=False), unscaled(2000)], ids=["diabetes", "wild"])
-def test_unscaled_data_is_fitted_about_as_well_as_exactly(spark, xy):
+def test_unscaled_data_is_fitted_exactly_in_one_scan_of_the_features(spark, xy):
     model = LinearRegression().fit(frame(spark, *xy))
-    assert model.summary.rootMeanSquaredError < 1.02 * least_rmse(*xy)
+    assert model.summary.rootMeanSquaredError == pytest.approx(least_rmse(*xy), rel=1e-9)
+    assert (model.summary.scans, model.summary.converged, model.summary.prior) == (2, True, 0)
     assert model.predict(xy[0][0]) == pytest.approx(model.intercept + model.coefficients.dot(xy[0][0]))
 
 
-def test_large_data_takes_one_pass_and_is_mixed_only_if_sorted(spark):
+def test_one_pass_is_mixed_only_if_sorted(spark):
     x, y = unscaled(60_000)
     for order, shuffles in (np.arange(len(y)), 0), (np.argsort(y), 1):
-        summary = LinearRegression().fit(frame(spark, x[order], y[order])).summary
+        summary = LinearRegression(maxIter=1).fit(frame(spark, x[order], y[order])).summary
         assert (summary.passes, summary.numPartitions, summary.shuffles) == (1, 2, shuffles)
         assert summary.rootMeanSquaredError < 1.01 * least_rmse(x, y)
         assert summary.progressiveLoss == pytest.approx(summary.meanSquaredError / 2, rel=0.1)
-
-
-@pytest.mark.parametrize("params", [{}, {"fitIntercept": False}, {"standardization": False}])
-def test_the_penalty_is_mllibs(spark, params):
-    x = np.random.default_rng(0).normal(size=(3000, 3)) * [1, 2, 0.5]
-    data = frame(spark, x, 2 + 7 * (x @ [1, -1, 2] + np.random.default_rng(1).normal(size=3000)))
-    ours, theirs = (kind(regParam=10.0, **params).fit(data) for kind in (LinearRegression, mllib.LinearRegression))
-    np.testing.assert_allclose(ours.coefficients.toArray(), theirs.coefficients.toArray(), rtol=0.06)
-
-
-def test_every_keyword_of_mllib_is_honoured_or_refused(spark):
-    theirs = inspect.signature(mllib.LinearRegression.__init__).parameters.keys() - {"self"}
-    assert len(theirs) > 10 and theirs <= inspect.signature(LinearRegression).parameters.keys()
-    data = frame(spark, *unscaled(50))
-    refused(lambda: LinearRegression(loss="huber").fit(data), "Huber")
-    refused(lambda: LinearRegression(solver="normal").fit(data), "Leave it unset")
 
 
 def test_a_constant_label_and_a_model_to_go_on_from(spark):

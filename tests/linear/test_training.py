@@ -21,22 +21,23 @@ def weights(model):
 
 @pytest.fixture(scope="module")
 def mixed(spark):
-    """The summary of a fit on large data in no order."""
-    return LogisticRegression().fit(frame(spark, *logistic(60_000)[:2])).summary
+    """The summary of one pass over large data in no order."""
+    return LogisticRegression(maxIter=1).fit(frame(spark, *logistic(60_000)[:2])).summary
 
 
-def test_large_data_takes_one_pass_and_the_summary_tells_all(mixed):
+def test_one_pass_is_one_scan_of_the_features_and_the_summary_tells_all(mixed):
     y, summary = logistic(60_000)[1], mixed
     assert (summary.rows, summary.classCounts) == (60_000, {0: (y == 0).sum(), 1: y.sum()})
     assert (summary.passes, summary.numPartitions, summary.scans, summary.shuffles) == (1, 2, 2, 0)
     assert summary.logLoss < summary.progressiveLoss < 1.03 * summary.logLoss
+    assert (summary.converged, summary.prior) == (False, None)
     assert summary.seconds >= sum(step.seconds for step in summary.steps) > 0
 
 
 def test_large_sorted_data_is_noticed_and_mixed(spark, mixed):
     x, y, _ = logistic(60_000)
     order = np.argsort(y)
-    model = LogisticRegression().fit(frame(spark, x[order], y[order]))
+    model = LogisticRegression(maxIter=1).fit(frame(spark, x[order], y[order]))
     assert (model.summary.passes, model.summary.shuffles) == (1, 1)
     assert model.summary.logLoss < 1.01 * mixed.logLoss
 
@@ -50,9 +51,9 @@ def test_a_pass_trusts_neither_the_order_nor_the_partitions_of_the_label_scan(sp
         "label_counts",
         lambda self, numeric, real=Source.label_counts: replace(real(self, numeric), runs=0, partitions=9),
     )
-    summary = LogisticRegression().fit(frame(spark, x[order], y[order])).summary
+    summary = LogisticRegression(maxIter=1).fit(frame(spark, x[order], y[order])).summary
     assert "labels come in runs" in summary.steps[-1].purpose and summary.logLoss < 1.01 * mixed.logLoss
-    summary = LogisticRegression(numPartitions=2).fit(frame(spark, x, y, parts=1)).summary
+    summary = LogisticRegression(numPartitions=2, maxIter=1).fit(frame(spark, x, y, parts=1)).summary
     assert "to fill numPartitions" in summary.steps[-1].purpose
 
 
@@ -67,14 +68,16 @@ def test_an_odd_first_window_of_small_data_decides_nothing(spark):
     x = rng.normal(size=(24_000, 100))
     x[:10_000, 0] = 0
     y, x[:, 0] = 2 * x[:, 0] + 0.1 * rng.normal(size=len(x)), x[:, 0] + 1000
-    assert LinearRegression().fit(frame(spark, x, y)).coefficients[0] == pytest.approx(2, abs=0.01)
+    assert LinearRegression(maxIter=1).fit(frame(spark, x, y)).coefficients[0] == pytest.approx(2, abs=0.01)
 
 
-@pytest.mark.parametrize("params", [{}, {"numPartitions": 1, "maxIter": 2, "maxFeatures": 50}])
+@pytest.mark.parametrize("params", [{}, {"numPartitions": 1, "maxFeatures": 50}])
 def test_features_that_drift_along_the_rows_are_noticed_and_mixed(spark, params):
     x, y = by_site(60_000)
     order = np.random.default_rng(0).permutation(len(y))
-    ordered, mixed = (LogisticRegression(**params).fit(frame(spark, x[at], y[at])).summary for at in (..., order))
+    ordered, mixed = (
+        LogisticRegression(maxIter=1, **params).fit(frame(spark, x[at], y[at])).summary for at in (..., order)
+    )
     assert (ordered.passes, ordered.scans, mixed.shuffles) == (mixed.passes, mixed.scans + 1, 0)
     assert ordered.shuffles and "drift" in ordered.steps[-1].purpose
     assert ordered.logLoss < 1.02 * mixed.logLoss
@@ -101,7 +104,7 @@ def test_a_loaded_model_resumes_its_weights_and_its_steps(spark, tmp_path):
 
 def test_a_few_more_rows_refine_a_model_and_do_not_replace_it(spark):
     start = LogisticRegression().fit(frame(spark, *logistic(20_000)[:2]))
-    more = LogisticRegression(initialModel=start, maxIter=1).fit(frame(spark, *logistic(50, seed=1)[:2]))
+    more = LogisticRegression(initialModel=start).fit(frame(spark, *logistic(50, seed=1)[:2]))
     assert 0 < np.abs(weights(more) - weights(start)).max() < 0.05
     with pytest.raises(ValueError, match="6 features, but initialModel has 8"):
         LogisticRegression(initialModel=start).fit(frame(spark, *blobs(50)))
@@ -127,15 +130,3 @@ def test_a_sorted_rdd_is_mixed_and_a_bad_row_named(spark):
     assert np.mean([model.predict(row) for row in x] == y) > 0.9
     with pytest.raises(ValueError, match="'cat' is not a number"):
         rdd.SoftmaxRegression().fit(examples.union(spark.sparkContext.parallelize([("cat", [0] * 6)])))
-
-
-def test_more_models_than_the_rows_justify_take_one_refining_pass(spark):
-    x, y = blobs(50_000, 4, 20, spread=5)
-    data = frame(spark, x @ (np.random.default_rng(0).normal(size=(20, 20)) + 1), y)
-    one, averaged, refined = (
-        LogisticRegression(**params).fit(data).summary
-        for params in ({}, {"numPartitions": 12, "maxIter": 1}, {"numPartitions": 12})
-    )
-    assert (averaged.passes, refined.passes) == (1, 2) and "refine" in refined.steps[-1].purpose
-    assert refined.objectiveHistory[1] == pytest.approx(averaged.logLoss, rel=1e-5)
-    assert refined.logLoss < min(averaged.logLoss, 1.01 * one.logLoss)

@@ -15,9 +15,11 @@ from deepforest_spark.random_trees import RandomTreesSummary
 from fregata_py.audience.report import LookalikeSummary, TopFeature
 from fregata_py.cli.arguments import build_parser
 from fregata_py.cli.main import FREGATA
-from fregata_py.linear.params import LinearSummary
+from fregata_py.linear.generalized import GlmEvaluation
+from fregata_py.linear.summary import LinearEvaluation, LinearSummary
 from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
 from fregata_py.ml.summary import Spending
+from fregata_py.regression import GlmSummary
 from fregata_py.spark.progress import Step
 from nodesel import cli
 
@@ -32,14 +34,14 @@ MODULES = [
     *("deepforest_spark", "deepforest_spark.local", "nodesel", "nodesel.policies"),
 ]
 RESULTS = LinearSummary, LookalikeSummary, CascadeSummary, RandomTreesSummary, Evaluation, RegressionEvaluation
-RESULTS += Step, Spending, Layer, TopFeature
+RESULTS += LinearEvaluation, GlmSummary, GlmEvaluation, Step, Spending, Layer, TopFeature
 """What calls give back. Their members are public, but not the modules that they are in."""
 
 
 def exported():
     for name in MODULES:
         module = importlib.import_module(name)
-        yield name, {each: getattr(module, each) for each in module.__all__}
+        yield name, {each: getattr(module, each) for each in module.__all__ if not each.startswith("OneVsRest")}
     yield "Results", {kind.__name__: kind for kind in RESULTS}
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import sparse
 
 from fregata_py.core.rows import Csr, Examples
-from fregata_py.solver import losses, merge, passes, refine, slopes, windows
+from fregata_py.solver import losses, merge, passes, windows
 from fregata_py.solver.learners import Settings
 from fregata_py.solver.state import State
 
@@ -35,12 +35,3 @@ def one_pass(parts, start, shards=1, **settings):
 
 def loss(state, x, y):
     return losses.log_losses(losses.probabilities(state.margins(rows(x))), y.astype(int)).mean()
-
-
-def refined(parts, state, **settings):
-    settings = Settings(**settings)
-    terms, samples = zip(
-        *(slopes.measure(windows.windows([part]), state, settings, len(parts), at) for at, part in enumerate(parts)),
-        strict=True,
-    )
-    return refine.step(state, [merge.add(terms)], slopes.joined(samples), settings)[0]

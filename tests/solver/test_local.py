@@ -6,18 +6,23 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fregata_py.local import LinearRegression, LogisticRegression, SoftmaxRegression
+from fregata_py.local import GeneralizedLinearRegression, LinearRegression, LogisticRegression, SoftmaxRegression
 from tests.synthetic import blobs, logistic
 
 
-@parametrize_with_checks([LogisticRegression(max_iter=5), SoftmaxRegression(max_iter=5), LinearRegression(max_iter=5)])
+@parametrize_with_checks([LogisticRegression(), SoftmaxRegression(), LinearRegression(), GeneralizedLinearRegression()])
 def test_scikit_learns_checks(estimator, check):
     name = getattr(check, "func", check).__name__
     if "sample_weight_equivalence" in name or "sample_weights_invariance" in name:
-        pytest.skip("No stochastic solver takes a weight of 2 exactly as two rows.")
+        # The prior takes a weight of 2 for one noisier row, so this holds only under a set penalty.
+        is_glm = isinstance(estimator, GeneralizedLinearRegression)
+        estimator = clone(estimator).set_params(
+            reg_param=0.1, tol=1e-14, **{} if is_glm else {"standardization": False}
+        )
     check(estimator)
 
 
@@ -72,3 +77,21 @@ def test_partial_fit_takes_params_that_are_set_between_calls():
     assert np.count_nonzero(held.coef_) == 3 and np.linalg.norm(held.coef_) < 0.7 * np.linalg.norm(free.coef_)
     with pytest.raises(ValueError, match="has an intercept, but fit_intercept is False"):
         free.set_params(fit_intercept=False).partial_fit(x, margins)
+
+
+@pytest.mark.parametrize(("size", "spread", "others"), [(500, 1, 0), (7, 1e-3, 0), (500, 1e4, 30)])
+def test_partial_fit_learns_a_feature_that_starts_constant(size, spread, others):
+    rng = np.random.default_rng(0)
+    x = np.column_stack(
+        [1000 + spread * rng.normal(size=12_000) * (np.arange(12_000) >= 1500), rng.normal(size=(12_000, others))]
+    )
+    y, model = 2 / spread * x[:, 0] + 0.1 * rng.normal(size=len(x)), LinearRegression()
+    for at in range(0, len(x), size):
+        model.partial_fit(x[at : at + size], y[at : at + size])
+    assert model.coef_[0] * spread == pytest.approx(2, abs=0.05)
+
+
+def test_partial_fit_refuses_what_gsa_cannot_aim_at():
+    for params in {"loss": "huber"}, {"reg_param": 0.1, "elastic_net_param": 0.5}:
+        with pytest.raises(ValueError, match="GSA alone"):
+            LinearRegression(**params).partial_fit([[0], [1]], [0, 1])

@@ -59,10 +59,9 @@ def test_windows_do_not_depend_on_the_batches(cuts):
     whole, ends = examples(*blobs(200)), sorted([0, *cuts, 200])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(windows, "WINDOW_ENTRIES", 500)
-        patch.setattr(windows, "_KEPT_ENTRIES", 1500)
-        with windows.replay(windows.windows(map(whole.slice, ends, ends[1:])), None) as kept:
-            assert [len(each) for each in kept] == [len(each) for each in windows.windows([whole])]
-            assert np.array_equal(Examples.concat(list(kept)).rows.values, whole.rows.values)
+        cut = list(windows.windows(map(whole.slice, ends, ends[1:])))
+        assert [len(each) for each in cut] == [len(each) for each in windows.windows([whole])]
+        assert np.array_equal(Examples.concat(cut).rows.values, whole.rows.values)
 
 
 @pytest.mark.parametrize("kept_entries", [1500, 1 << 20])
@@ -70,10 +69,9 @@ def test_mixed_windows_hold_every_row_once_and_the_first_is_like_the_rest(monkey
     monkeypatch.setattr(windows, "WINDOW_ENTRIES", 3000)
     monkeypatch.setattr(windows, "_KEPT_ENTRIES", kept_entries)
     whole = examples(np.arange(1.0, 2001)[:, None], np.arange(2000))
-    with windows.replay(windows.windows([whole]), 0) as kept:
-        first, again = (Examples.concat(list(kept)) for _ in range(2))
-        assert abs(next(iter(kept)).targets.mean() - 1000) < 200
-    assert sorted(first.targets) == list(range(2000)) and np.array_equal(first.targets, again.targets)
+    mixed = list(windows.mixed(windows.windows([whole]), 0))
+    first = Examples.concat(mixed)
+    assert abs(mixed[0].targets.mean() - 1000) < 200 and sorted(first.targets) == list(range(2000))
     assert np.array_equal(first.rows.values, first.targets + 1)
 
 
