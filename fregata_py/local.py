@@ -47,11 +47,10 @@ class _Linear(LocalEstimator):
     tol: float | None
     reg_param: float | None
     fit_intercept: bool
-    # For an estimator, or an older pickle, that does not have them:
-    solver, elastic_net_param, standardization = "gsa", 0.0, True
-    max_features: int | None = None
-    random_state: Any = 0
-    bounds: Any = None
+    solver: str
+    standardization: bool
+    max_features: int | None
+    random_state: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Learn afresh, on to the optimum."""
@@ -64,14 +63,14 @@ class _Linear(LocalEstimator):
         examples = self._examples(x, y, weights, None, offset)
         scaled, settings, start = self._begin(settings, None, examples)
         goal, width = self._goal(), self.n_features_in_
-        if self.bounds is not None:
-            if not isinstance(self.bounds, tuple | list) or len(self.bounds) != 4:
+        if (bounds := self._param("bounds", None)) is not None:
+            if not isinstance(bounds, tuple | list) or len(bounds) != 4:
                 raise InputError("bounds must have four items: lower and upper on coef_, and then on intercept_.")
-            given = {f"bounds[{at}]": each for at, each in enumerate(self.bounds)}
+            given = {f"bounds[{at}]": each for at, each in enumerate(bounds)}
             goal = replace(goal, bounds=checked_bounds(given, width, start.outputs, goal.fit_intercept))
         if not isinstance(goal.family, Classes):
             goal = fit.in_units(goal, scaled, stream.label_moments(examples), width <= MOST_WIDTH)
-        recipe = fit.Recipe.of(goal, settings, self.solver, self.max_iter, width, resumes=False)
+        recipe = fit.Recipe.of(goal, settings, "gsa", self.max_iter, width, resumes=False)
         outcome = stream.train(scaled.examples(examples), recipe, scaled.inward(start))
         self._fitted, self.n_iter_ = self._new_scorer(scaled.outward(outcome.state)), len(outcome.losses)
         self.converged_, self.prior_ = bool(outcome.converged), outcome.prior
@@ -82,16 +81,20 @@ class _Linear(LocalEstimator):
     def _family(self) -> Family:
         raise NotImplementedError
 
+    def _param(self, name: str, default: Any) -> Any:
+        """One that not every estimator has."""
+        return vars(self).get(name, default)
+
     def _new_scorer(self, state: State) -> Any:
         return self._scorer_class(state)
 
     def _goal(self) -> Goal:
-        penalty = self.reg_param, float(self.elastic_net_param), bool(self.standardization)
+        penalty = self.reg_param, float(self._param("elastic_net_param", 0)), bool(self._param("standardization", True))
         return Goal(self._family(), bool(self.fit_intercept), *penalty, tolerance=self.tol)
 
     def _learn_more(self, x: Any, y: Any, weights: Any, classes: Any) -> Any:
         settings = self._settings()
-        if self.bounds is not None or not self._goal().suits_gsa:
+        if self._param("bounds", None) is not None or not self._goal().suits_gsa:
             raise InputError("partial_fit learns by GSA alone, so it has no L1, bounds or Huber loss. Use fit.")
         examples = self._examples(x, y, weights, classes)
         if "_stream" not in vars(self) or self._stream_params != self.get_params():
@@ -112,13 +115,16 @@ class _Linear(LocalEstimator):
         scorer = super()._scorer
         return scorer.get() if isinstance(scorer, _Lazy) else scorer
 
-    def _settings(self) -> Settings:
+    def _check_numbers(self) -> None:
         for name, (kind, least, most, optional) in _RANGES.items():
-            value = getattr(self, name)
+            value = self._param(name, least)
             is_valid = isinstance(value, kind) and least <= float(value) <= most and math.isfinite(value)
             if not (is_valid or (value is None and optional)):
                 span = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
                 raise InputError(f"{name} is {value!r}, but must be a {'whole ' * (kind is Integral)}number {span}.")
+
+    def _settings(self) -> Settings:
+        self._check_numbers()
         if self.solver not in ("gsa", "gsa-paper"):
             raise InputError(f"solver is {self.solver!r}, but must be 'gsa' or 'gsa-paper'.")
         published, seed = self.solver == "gsa-paper", self.random_state
@@ -134,7 +140,7 @@ class _Linear(LocalEstimator):
         else:
             x, y = self._checked(x, y, reset=not self.__sklearn_is_fitted__())
             rows = as_rows(x)
-        if weights is not None and self.solver == "gsa-paper":
+        if weights is not None and self._param("solver", "") == "gsa-paper":
             raise InputError("solver='gsa-paper' has no weights. Use solver='gsa'.")
         weights = np.ones(len(y)) if weights is None else check_array(weights, ensure_2d=False, dtype=np.float64)
         check_consistent_length(rows.indptr[1:], y, weights)
@@ -170,6 +176,7 @@ class _Linear(LocalEstimator):
         return self._scorer_class(State.checked(arrays))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(vars(type(self)()))  # Params that are newer than the pickle get their defaults.
         super().__setstate__(state)
         if state["formatVersion"] == 1:  # It stored the defaults as numbers.
             self.reg_param, self.tol = self.reg_param or None, None if self.tol == fit.PASS_TOLERANCE else self.tol
@@ -329,9 +336,16 @@ class _Regressor(LocalRegressor, _Linear):
 
 
 class LinearRegression(_Regressor):
-    """Least squares, or with `loss="huber"`, Huber's loss, which is linear past `epsilon` times the fitted `scale_`.
+    """Least squares, or Huber's loss.
 
-    The other parameters are those of `LogisticRegression`, without `bounds`.
+    Parameters
+    ----------
+    solver, max_iter, tol, reg_param, elastic_net_param, standardization, fit_intercept, max_features, random_state
+        As in `LogisticRegression`.
+    loss
+        'squared_error' or 'huber'.
+    epsilon
+        Huber's loss is linear past this many times the fitted `scale_`.
 
     Examples
     --------
@@ -340,7 +354,6 @@ class LinearRegression(_Regressor):
     """
 
     _scorer_class = NumberScorer
-    loss, epsilon = "squared_error", 1.35
 
     def __init__(
         self,
@@ -379,7 +392,18 @@ class LinearRegression(_Regressor):
 
 
 class GeneralizedLinearRegression(_Regressor):
-    """A generalized linear model. The parameters are those of `fregata_py.regression.GeneralizedLinearRegression`.
+    """A generalized linear model.
+
+    Parameters
+    ----------
+    family
+        'gaussian', 'binomial', 'poisson', 'gamma' or 'tweedie'.
+    link
+        The link's name. None is the family's canonical one.
+    variance_power, link_power
+        For Tweedie: the variance and the link, as powers of the mean. The link's power 0 is the log.
+    max_iter, tol, reg_param, fit_intercept
+        As in `LogisticRegression`.
 
     Examples
     --------
@@ -416,6 +440,10 @@ class GeneralizedLinearRegression(_Regressor):
             raise InputError("The model was fitted with an offset. Pass one for each row, or zeros for none.")
         margins = self._apply(X, scorer.state.margins)[:, 0]
         return scorer.glm.mean(margins if offset is None else margins + _offsets(offset, margins))
+
+    def _settings(self) -> Settings:
+        self._check_numbers()
+        return Settings()
 
     def _family(self) -> Glm:
         return Glm.named(self.family, self.link, self.variance_power, self.link_power)

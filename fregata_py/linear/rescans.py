@@ -18,7 +18,7 @@ from fregata_py.linear import tasks
 from fregata_py.solver import objective
 from fregata_py.solver.kept import Room
 from fregata_py.solver.objective import Query, Sums
-from fregata_py.solver.survey import Survey
+from fregata_py.solver.survey import FeatureSurvey
 from fregata_py.spark import session
 from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.progress import Progress
@@ -70,7 +70,7 @@ class Rereading:
 
     data: TrainingData
     task: tasks.PassTask
-    survey: Survey
+    survey: FeatureSurvey
     is_exact, entry_cost = False, 20.0
 
     def answer(self, queries: Sequence[Query], shifts: Array) -> list[Sums]:

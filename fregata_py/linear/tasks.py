@@ -14,7 +14,7 @@ import pyarrow as pa
 from fregata_py.arrow.batches import ExampleReader
 from fregata_py.core.rows import Array, Examples
 from fregata_py.solver import drift, fit, merge, objective, passes, survey, windows
-from fregata_py.solver.blocks import Block
+from fregata_py.solver.blocks import RowBlock
 from fregata_py.solver.kept import Room
 from fregata_py.solver.objective import Query
 from fregata_py.solver.state import State
@@ -25,7 +25,7 @@ from fregata_py.spark.broadcast import Broadcast
 UPDATE, SURVEY, ROWS, DRIFT = range(4)
 
 
-class Part(NamedTuple):
+class ScanPart(NamedTuple):
     """One of the things that a scan gives."""
 
     kind: int
@@ -58,7 +58,7 @@ class PassTask:
 
     def scan(
         self, start: Broadcast[State], duties: Duties, index: int, batches: Iterable[pa.RecordBatch]
-    ) -> Iterator[tuple[int, Part]]:
+    ) -> Iterator[tuple[int, ScanPart]]:
         """Each kind of part has a run of shards to itself."""
         state, settings, rows, watch = start.get(), self.recipe.settings, self._windows(batches), drift.Watch()
         if duties.room:
@@ -71,32 +71,36 @@ class PassTask:
         deque(rows, 0)
         if duties.room:
             terms[SURVEY] = gatherer.term()
-            yield ROWS * duties.shards, Part(ROWS, gatherer.rows())
+            yield ROWS * duties.shards, ScanPart(ROWS, gatherer.rows())
         if duties.watches:
-            yield DRIFT * duties.shards, Part(DRIFT, watch.term())
+            yield DRIFT * duties.shards, ScanPart(DRIFT, watch.term())
         for kind, term in terms.items():
-            yield from ((kind * duties.shards + at, Part(kind, each)) for at, each in merge.split(term, duties.shards))
+            yield from (
+                (kind * duties.shards + at, ScanPart(kind, each)) for at, each in merge.split(term, duties.shards)
+            )
 
     def in_one_value(
         self, start: Broadcast[State], duties: Duties, index: int, batches: Iterable[pa.RecordBatch]
-    ) -> list[tuple[int, list[Part]]]:
+    ) -> list[tuple[int, list[ScanPart]]]:
         return [(0, [part for _, part in self.scan(start, duties, index, batches)])]
 
     def blocks(
         self, ids: Broadcast[Array], index: int, batches: Iterable[pa.RecordBatch]
-    ) -> Iterator[tuple[int, Block]]:
+    ) -> Iterator[tuple[int, RowBlock]]:
         """The rows, with the slots of these ids."""
         vocabulary = Vocabulary(ids.get())
-        return enumerate(Block.of(window, vocabulary.find(Block.ids(window))) for window in self._windows(batches))
+        return enumerate(
+            RowBlock.of(window, vocabulary.find(RowBlock.ids(window))) for window in self._windows(batches)
+        )
 
 
 def sweep(
-    asked: Broadcast[tuple[Sequence[Query], Array]], shards: int, blocks: Iterable[Block]
+    asked: Broadcast[tuple[Sequence[Query], Array]], shards: int, blocks: Iterable[RowBlock]
 ) -> Iterator[tuple[int, Array]]:
     return enumerate(np.array_split(objective.sweep(*asked.get(), blocks), shards))
 
 
-def add_parts(most_features: int, parts: Iterator[Part]) -> Part:
+def add_parts(most_features: int, parts: Iterator[ScanPart]) -> ScanPart:
     kind, first = next(parts)
     adders: dict[int, Callable[[Any], Any]] = {
         UPDATE: lambda terms: merge.add(terms, most_features),
@@ -104,10 +108,10 @@ def add_parts(most_features: int, parts: Iterator[Part]) -> Part:
         ROWS: fit.add_rows,
         DRIFT: merge.add,
     }
-    return Part(kind, adders[kind](chain([first], (part.value for part in parts))))
+    return ScanPart(kind, adders[kind](chain([first], (part.value for part in parts))))
 
 
-def values_of(parts: Iterable[Part], kind: int) -> list[Any]:
+def values_of(parts: Iterable[ScanPart], kind: int) -> list[Any]:
     return [part.value for part in parts if part.kind == kind]
 
 

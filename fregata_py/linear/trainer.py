@@ -10,7 +10,7 @@ from functools import partial
 
 from fregata_py.arrow.labels import LabelCounts
 from fregata_py.linear import rescans
-from fregata_py.linear.tasks import DRIFT, ROWS, SURVEY, UPDATE, Duties, Part, Problem, add_parts, values_of
+from fregata_py.linear.tasks import DRIFT, ROWS, SURVEY, UPDATE, Duties, Problem, ScanPart, add_parts, values_of
 from fregata_py.solver import drift, fit, merge, passes, pruning, rounds
 from fregata_py.solver.goal import Goal
 from fregata_py.solver.kept import Room
@@ -75,7 +75,7 @@ class Trainer:
         data.progress.expect(max(recipe.passes, 1))
         with ExitStack() as stack:
             room = rescans.room(data.spark, self.models, stack) if goals and not recipe.gram_width else Room(0)
-            parts: list[Part] = []
+            parts: list[ScanPart] = []
 
             def run(state: State, step: Pass) -> tuple[State, merge.PassTotals]:
                 # A budget's features are known only once the pass has ended.
@@ -101,7 +101,7 @@ class Trainer:
     def _on_executors(self, rows: rescans.Rereading, stack: ExitStack) -> rescans.Rescans:
         return rows.cached(self.models, stack)
 
-    def _scan(self, purpose: str, state: State, duties: Duties) -> tuple[State, merge.PassTotals, list[Part]]:
+    def _scan(self, purpose: str, state: State, duties: Duties) -> tuple[State, merge.PassTotals, list[ScanPart]]:
         """If it shows that the rows will not do as they come, start again on shuffled ones."""
         try:
             parts = self._parts(purpose, state, duties)
@@ -112,7 +112,7 @@ class Trainer:
             return state, merge.PassTotals(), parts
         return *merge.apply(state, values_of(parts, UPDATE), self._recipe.settings), parts
 
-    def _parts(self, purpose: str, state: State, duties: Duties) -> list[Part]:
+    def _parts(self, purpose: str, state: State, duties: Duties) -> list[ScanPart]:
         data, plan, settings = self._data, self._plan, self._recipe.settings
         features = 1 + (data.width or data.label_counts.rows * data.first_rows.row_bytes // 8)
         each_bytes = 16 + 8 * state.outputs + 16 * bool(settings.budget) + 48 * bool(duties.room)
@@ -157,9 +157,9 @@ class ScheduledTrainer(Trainer):
     def _on_executors(self, rows: rescans.Rereading, stack: ExitStack) -> rescans.Rescans:
         return rows.scheduled(self._shards, stack)
 
-    def _scan(self, purpose: str, state: State, duties: Duties) -> tuple[State, merge.PassTotals, list[Part]]:
+    def _scan(self, purpose: str, state: State, duties: Duties) -> tuple[State, merge.PassTotals, list[ScanPart]]:
         data, total = self._data, merge.PassTotals()
-        scan, gathered = self._scheduled.scan(self._shards, data.row_check), list[Part]()
+        scan, gathered = self._scheduled.scan(self._shards, data.row_check), list[ScanPart]()
         with data.progress.step(f"{purpose}, on chosen executors"):
             while scan:
                 with Broadcast(data.spark, rounds.opening(state)) as broadcast:

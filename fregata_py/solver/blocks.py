@@ -22,12 +22,12 @@ _DENSE_CELLS = 1 << 18
 
 
 def padded(outputs: int) -> int:
-    """The columns that `Block.margins` and `Block.add_products` need for so many outputs."""
+    """The columns that `RowBlock.margins` and `RowBlock.add_products` need for so many outputs."""
     return outputs if outputs == 1 else -(-outputs // DOUBLE_LANES) * DOUBLE_LANES
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     indptr: Array
     slots: Array
     """One for each entry, or if `values` is a matrix, for each of its columns."""
@@ -37,7 +37,7 @@ class Block:
     weights: Array
 
     @staticmethod
-    def of(examples: Examples, slots: Array) -> Block:
+    def of(examples: Examples, slots: Array) -> RowBlock:
         """`slots` are those of `ids(examples)`. Entries with the slot -1 are dropped."""
         rows, known = examples.rows, slots >= 0
         if not known.all():
@@ -48,7 +48,7 @@ class Block:
         elif _is_single(values[:1] if values.ndim == 2 else values[:64]):
             single = values.astype(np.float32)
             values = single if (single == values).all() else values
-        return Block(rows.indptr, slots, np.ascontiguousarray(values), examples.targets, examples.weights)
+        return RowBlock(rows.indptr, slots, np.ascontiguousarray(values), examples.targets, examples.weights)
 
     @staticmethod
     def ids(examples: Examples) -> Array:
@@ -62,14 +62,14 @@ class Block:
     def is_matrix(self) -> bool:
         return self.values.ndim == 2
 
-    def slice(self, start: int, stop: int) -> Block:
+    def slice(self, start: int, stop: int) -> RowBlock:
         indptr, targets, weights = self.indptr[start : stop + 1], self.targets[start:stop], self.weights[start:stop]
         if self.is_matrix:
-            return Block(indptr - indptr[0], self.slots, self.values[start:stop], targets, weights)
+            return RowBlock(indptr - indptr[0], self.slots, self.values[start:stop], targets, weights)
         entries = slice(indptr[0], indptr[-1])
-        return Block(indptr - indptr[0], self.slots[entries], self.values[entries], targets, weights)
+        return RowBlock(indptr - indptr[0], self.slots[entries], self.values[entries], targets, weights)
 
-    def shifted(self, shifts: Array) -> Block:
+    def shifted(self, shifts: Array) -> RowBlock:
         """Less a number for each slot, which must be 0 unless every row has that slot."""
         return replace(self, values=(self.values if self.values.size else 1.0) - shifts[self.slots])
 

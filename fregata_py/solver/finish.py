@@ -19,13 +19,14 @@ from fregata_py.solver.blocks import BLAS_GAIN
 from fregata_py.solver.goal import Goal
 from fregata_py.solver.lbfgs import Lbfgs
 from fregata_py.solver.newton import Move, Newton
-from fregata_py.solver.objective import DIAGONAL, GRADIENT, HESSIAN, LOSS, Penalty, Query, Rows, Sums, Totals
+from fregata_py.solver.objective import DIAGONAL, GRADIENT, HESSIAN, LOSS, Penalty, Query, Sums, Totals, TrainingRows
 from fregata_py.solver.prior import Prior
-from fregata_py.solver.survey import ROWS, Survey
+from fregata_py.solver.survey import ROWS, FeatureSurvey
 
 MOST_NEWTON_WEIGHTS = 4200
 _SHARED_NUMBERS = 1 << 24  # The most that goals which share a scan may ask of it.
-_NEAR = 8  # Under L-BFGS, the prior is revised within this many times the allowed gap.
+_NEAR, _NEWTON_NEAR = 8, 0.02
+"""The prior is revised within so many times the allowed gap, or under Newton's method, this share of the objective."""
 _MOST_STEPS, _MOST_CUTS = 1000, 30
 _USUAL_NEWTON_STEPS, _USUAL_LBFGS_STEPS, _FREE_WORK = 4, 25, 3e8
 
@@ -48,7 +49,7 @@ class Solution:
 
 
 @one_blas_thread()
-def solve(rows: Rows, survey: Survey, goals: Sequence[Goal], starts: Sequence[Array]) -> list[Solution]:
+def solve(rows: TrainingRows, survey: FeatureSurvey, goals: Sequence[Goal], starts: Sequence[Array]) -> list[Solution]:
     """The goals differ only in their penalties. Each goes on from the best of the `starts`."""
     shifts = shifts_of(survey, goals[0], rows)
     count = max(1, _SHARED_NUMBERS // starts[0].size ** (2 if starts[0].size <= MOST_NEWTON_WEIGHTS else 1))
@@ -68,7 +69,7 @@ def solve(rows: Rows, survey: Survey, goals: Sequence[Goal], starts: Sequence[Ar
     return [solutions[at] for at in range(len(goals))]
 
 
-def shifts_of(survey: Survey, goal: Goal, rows: Rows) -> Array:
+def shifts_of(survey: FeatureSurvey, goal: Goal, rows: TrainingRows) -> Array:
     """Queries are about weights on features less these. The intercept makes up for them, so it must be free."""
     return (survey.means if rows.is_exact else survey.shifts) * goal.has_free_intercept
 
@@ -92,7 +93,7 @@ def variances(model: Newton, penalty: Penalty, shifts: Array) -> Array:
 
 
 class _Minimiser:
-    def __init__(self, goal: Goal, survey: Survey, rows: Rows, shifts: Array) -> None:
+    def __init__(self, goal: Goal, survey: FeatureSurvey, rows: TrainingRows, shifts: Array) -> None:
         self._goal, self._survey, self._rows, self._shifts = goal, survey, rows, shifts
         sizes = survey.squared_sizes(goal.fit_intercept)[:, None]
         self._prior = Prior(goal.family, sizes, survey.rows) if goal.strength is None else None
@@ -159,21 +160,22 @@ class _Minimiser:
             # Weights may count rows. The lightest stands for one at least, and so does the mean.
             self._noise = min(survey.weight / survey.rows, max(survey.lightest, 1 / survey.weight_unit))
         if self._prior and is_first:
-            self._penalty = self._prior.first(model, self._penalty, totals, weights)
+            self._penalty = self._prior.first(model, self._penalty, totals, self._noise, weights)
         elif goal.by_curvature and goal.strength:
             l2 = self._stated.l2 * (totals.curvature / survey.weight)
             self._is_up_to_date = isinstance(model, Newton) or np.allclose(l2, self._penalty.l2, 1e-4, 0)
             self._penalty = replace(self._penalty, l2=l2)
         move, before = model.move(self._penalty), self._penalty
         value = totals.loss + before.value(weights)
-        near = 0.05 * value if isinstance(model, Newton) else _NEAR * self._allowed_gap(value, False)
-        if self._prior and (move.gap <= near or self._rows.is_exact):
+        is_newton = isinstance(model, Newton)
+        near = _NEWTON_NEAR * value if is_newton else _NEAR * self._allowed_gap(value, False)
+        if self._prior and (move.gap <= near or self._rows.is_exact or (is_newton and self._prior.is_dropped)):
             self._penalty = self._prior.revised(model, before, totals, self._noise, weights + move.change)
-            self._is_up_to_date = isinstance(model, Newton) or self._penalty is before
+            self._is_up_to_date = is_newton or self._penalty is before
         return move if self._penalty is before else model.move(self._penalty)
 
     def _allowed_gap(self, value: float, is_newton: bool) -> float:
-        rounding = 1e-13 * self._first_loss
+        rounding = 1e-13 * max(self._first_loss, 0 if self._goal.family.dispersed else self._survey.weight)
         if self._rows.is_exact:
             return max(1e-12 * value, rounding)
         if self._goal.tolerance is not None:

@@ -19,10 +19,10 @@ from fregata_py.solver.glm import Glm, LinkedSquares, labels_and_offsets
 from fregata_py.solver.goal import Goal
 from fregata_py.solver.kept import KeptRows, Room, Shelf
 from fregata_py.solver.learners import Settings, check_size
-from fregata_py.solver.objective import Rows
+from fregata_py.solver.objective import TrainingRows
 from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.state import CLOCK, State
-from fregata_py.solver.survey import WEIGHT, Survey
+from fregata_py.solver.survey import WEIGHT, FeatureSurvey
 from fregata_py.solver.units import Units
 
 PASS_TOLERANCE = 1e-3
@@ -97,22 +97,28 @@ def add_rows(parts: Iterable[Any]) -> Any:
     return sum(parts, next(parts))
 
 
-def at_hand(found: gram.Scatter | list[Shelf], surveyed: Survey, threads: int) -> Rows | None:
+def at_hand(found: gram.Scatter | list[Shelf], surveyed: FeatureSurvey, threads: int) -> TrainingRows | None:
     """None if some partition could not keep its rows."""
     if isinstance(found, gram.Scatter):
         return gram.GramRows(found, surveyed)
     return KeptRows(found, surveyed, threads) if all(shelf.is_whole for shelf in found) else None
 
 
-def surveyed(shards: Sequence[Arrays], goal: Goal, weight_unit: float) -> Survey:
+def surveyed(shards: Sequence[Arrays], goal: Goal, weight_unit: float) -> FeatureSurvey:
     """A bound can keep a weight from 0 though no row has its feature."""
     if not goal.bounds:
-        return Survey.of(shards, weight_unit)
-    return Survey.of(shards, weight_unit, np.flatnonzero(np.clip(0, *goal.bounds)[1:].any(axis=1)))
+        return FeatureSurvey.of(shards, weight_unit)
+    return FeatureSurvey.of(shards, weight_unit, np.flatnonzero(np.clip(0, *goal.bounds)[1:].any(axis=1)))
 
 
 def finished(
-    rows: Rows, later_rows: Rows, found: Survey, goals: Sequence[Goal], blank: State, passed: Outcome, labels: Moments
+    rows: TrainingRows,
+    later_rows: TrainingRows,
+    found: FeatureSurvey,
+    goals: Sequence[Goal],
+    blank: State,
+    passed: Outcome,
+    labels: Moments,
 ) -> list[Outcome]:
     """Go on from GSA's result to each goal. `later_rows` must outlast the fit: they give standard errors on request."""
     from fregata_py.solver import finish, inference  # SciPy is slow to import, and workers need none of this.

@@ -11,7 +11,7 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.solver.families import Classes, Family, Squares
 from fregata_py.solver.objective import Penalty
-from fregata_py.solver.survey import Survey
+from fregata_py.solver.survey import FeatureSurvey
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Goal:
     def has_free_intercept(self) -> bool:
         return self.fit_intercept and (not self.bounds or all(np.isinf(each[0]).all() for each in self.bounds))
 
-    def penalty(self, survey: Survey, outputs: int) -> Penalty:
+    def penalty(self, survey: FeatureSurvey, outputs: int) -> Penalty:
         """On the summed loss, by slot."""
         variances, weight = survey.variances[:, None], survey.weight
         movable = np.repeat(variances > 0, outputs, axis=1)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fregata_py.core.rows import Array, Examples
-from fregata_py.solver.blocks import Block
+from fregata_py.solver.blocks import RowBlock
 from fregata_py.solver.glm import labels_and_offsets
 from fregata_py.solver.objective import Query, Sums, Totals
-from fregata_py.solver.survey import Survey
+from fregata_py.solver.survey import FeatureSurvey
 
 USUAL_WIDTH, MOST_WIDTH = 1024, 4096
 """The widest rows that take this way by default, and on request."""
@@ -45,7 +45,7 @@ class ScatterSum:
         self._shifts, self._half, self._by_label = shifts, np.zeros((size, size)), np.zeros((size + 1, 1))
 
     def add(self, window: Examples) -> None:
-        block, weights = Block.of(window, (Block.ids(window) + 1).astype(np.int32)), window.weights
+        block, weights = RowBlock.of(window, (RowBlock.ids(window) + 1).astype(np.int32)), window.weights
         labels, size = np.subtract(*labels_and_offsets(window.targets)), len(self._half)
         full = np.bincount(block.slots, minlength=size) == (1 if block.is_matrix else len(block))
         if not np.array_equal(full, self._full):
@@ -70,7 +70,7 @@ class GramRows:
 
     is_exact, entry_cost = True, 0.0
 
-    def __init__(self, found: Scatter, survey: Survey) -> None:
+    def __init__(self, found: Scatter, survey: FeatureSurvey) -> None:
         at = np.concatenate([[0], survey.ids[1:] + 1, [-1]])
         self._found = replace(found, means=found.means[at], products=found.products[np.ix_(at, at)])
         self._mean_weight = survey.squared_weights / survey.weight

@@ -9,11 +9,13 @@ from fregata_py.solver import finish
 from fregata_py.solver.families import Huber
 from fregata_py.solver.goal import Goal
 from fregata_py.solver.newton import Newton
-from fregata_py.solver.objective import HESSIAN, Query, Rows
-from fregata_py.solver.survey import Survey
+from fregata_py.solver.objective import HESSIAN, Query, TrainingRows
+from fregata_py.solver.survey import FeatureSurvey
 
 
-def standard_errors(rows: Rows, survey: Survey, goal: Goal, solution: finish.Solution, order: Array) -> Array:
+def standard_errors(
+    rows: TrainingRows, survey: FeatureSurvey, goal: Goal, solution: finish.Solution, order: Array
+) -> Array:
     """For the slots in `order`. The rows are read only if the finish had no Hessian.
 
     As in MLlib, a weight counts rows where the family fixes the noise, and is a row's precision where it does not.

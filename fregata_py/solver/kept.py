@@ -14,9 +14,9 @@ import numpy as np
 
 from fregata_py.core.rows import Array
 from fregata_py.solver import objective
-from fregata_py.solver.blocks import Block
+from fregata_py.solver.blocks import RowBlock
 from fregata_py.solver.objective import Query, Sums
-from fregata_py.solver.survey import ROWS, Survey
+from fregata_py.solver.survey import ROWS, FeatureSurvey
 from fregata_py.solver.vocabulary import Vocabulary
 
 _ENTRIES_A_THREAD = 1 << 18
@@ -47,8 +47,8 @@ class Shelf:
     _bytes: int = 0
     _path: str = ""
 
-    def add(self, block: Block) -> None:
-        self._blocks.append([self._put(getattr(block, name)) for name in Block.__dataclass_fields__])
+    def add(self, block: RowBlock) -> None:
+        self._blocks.append([self._put(getattr(block, name)) for name in RowBlock.__dataclass_fields__])
         if not self.is_whole:
             self._blocks = []
 
@@ -75,7 +75,7 @@ class Shelf:
             self.is_whole = False
         return _Filed(start, array.dtype.str, array.shape)
 
-    def blocks(self, vocabulary: Vocabulary) -> list[Block]:
+    def blocks(self, vocabulary: Vocabulary) -> list[RowBlock]:
         """With the slots of this vocabulary. They are renumbered in place, so call it once."""
         if not self._blocks:
             return []
@@ -86,7 +86,7 @@ class Shelf:
                 return np.require(each, requirements=["C", "W"])
             return np.ndarray(each.shape, each.kind, mapped, each.start)
 
-        blocks, slots = [Block(*map(got, each)) for each in self._blocks], vocabulary.find(got(self._ids))
+        blocks, slots = [RowBlock(*map(got, each)) for each in self._blocks], vocabulary.find(got(self._ids))
         for block in blocks:
             block.slots[:] = slots.take(block.slots)
         return blocks
@@ -97,13 +97,13 @@ class KeptRows:
 
     is_exact, entry_cost = False, 0.0
 
-    def __init__(self, shelves: Iterable[Shelf], survey: Survey, threads: int) -> None:
+    def __init__(self, shelves: Iterable[Shelf], survey: FeatureSurvey, threads: int) -> None:
         entries, vocabulary = survey.moments[:, ROWS].sum(), Vocabulary(survey.ids)
         # A thread's sums are as long as the weights, so it needs several times that many entries to pay its way.
         count = int(max(1, min(threads, entries // max(_ENTRIES_A_THREAD, 2 * len(survey.ids)))))
         with ThreadPoolExecutor(count) as pool:
             blocks = [block for own in pool.map(lambda shelf: shelf.blocks(vocabulary), shelves) for block in own]
-        self._runs: list[list[Block]] = [[] for _ in range(count)]
+        self._runs: list[list[RowBlock]] = [[] for _ in range(count)]
         for block in blocks:
             ends = np.linspace(0, len(block), count + 1).astype(int)
             whole = len(blocks) >= 8 * count

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fregata_py.core.rows import Array
-from fregata_py.solver.blocks import Block, padded
+from fregata_py.solver.blocks import RowBlock, padded
 from fregata_py.solver.families import Family
 
 LOSS, GRADIENT, DIAGONAL, HESSIAN = range(4)
@@ -70,7 +70,7 @@ class Query:
         return Sums(Totals(*totals.tolist()), by_slot[0], by_slot[1:3] if self.order == DIAGONAL else None, hessian)
 
 
-class Rows(Protocol):
+class TrainingRows(Protocol):
     """The training rows, wherever they are."""
 
     is_exact: bool
@@ -100,7 +100,7 @@ def answers(queries: Sequence[Query], flat: Array) -> list[Sums]:
     return [query.sums(own) for query, own in zip(queries, _cut(flat, queries), strict=True)]
 
 
-def sweep(queries: Sequence[Query], shifts: Array, blocks: Iterable[Block]) -> Array:
+def sweep(queries: Sequence[Query], shifts: Array, blocks: Iterable[RowBlock]) -> Array:
     """Answer all the queries in one reading of some blocks."""
     flat, is_shifted = np.zeros(sum(query.size for query in queries)), shifts.any()
     work = [(q, _widened(q.weights), *q.parts(own)) for q, own in zip(queries, _cut(flat, queries), strict=True)]
@@ -115,7 +115,7 @@ def sweep(queries: Sequence[Query], shifts: Array, blocks: Iterable[Block]) -> A
     return flat
 
 
-def _add(block: Block, query: Query, weights: Array, totals: Array, by_slot: Array, half: Array) -> None:
+def _add(block: RowBlock, query: Query, weights: Array, totals: Array, by_slot: Array, half: Array) -> None:
     outputs, each = query.weights.shape[1], block.weights[:, None]
     found = query.family.derivatives(block.margins(weights)[:, :outputs], block.targets)
     gradient, own = each * found.gradient, slice(outputs - query.family.extra)

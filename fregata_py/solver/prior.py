@@ -28,13 +28,15 @@ class Prior:
     def __init__(self, family: Family, squared_sizes: Array, rows: float) -> None:
         self._family, self._sizes, self._rows = family, squared_sizes, rows
         self._likeliest, self._tried = 0.0, list[float]()
-        self.strength = 0.0
+        self.strength, self.is_dropped, self._is_needed = 0.0, False, False
         self.determined = 0.0
         """How many weights the rows determine, times the noise."""
 
-    def first(self, model: Newton | Lbfgs, penalty: Penalty, totals: Totals, weights: Array) -> Penalty:
+    def first(
+        self, model: Newton | Lbfgs, penalty: Penalty, totals: Totals, row_noise: float, weights: Array
+    ) -> Penalty:
         """A guess from the size of the starting weights, which one pass of GSA leaves about right."""
-        noise = self._noise(totals) or 1.0
+        noise = self._noise(model, totals, row_noise) or 1.0
         squares, factor = noise * np.vdot(self._sizes * weights, weights), 1.0
         spectrum = model.spectrum(replace(penalty, l2=noise * self._sizes), weights)
         for _ in range(10):
@@ -50,7 +52,7 @@ class Prior:
         """Near the optimum, which is expected at `least`. `row_noise` is the loss that is worth a nat, if weights count
         rows.
         """
-        noise, known, is_exact = self._noise(totals), self._likeliest, isinstance(model, Newton)
+        noise, known, is_exact = self._noise(model, totals, row_noise), self._likeliest, isinstance(model, Newton)
         if len(self._tried) > _MOST_REVISIONS:
             return penalty
         likely = penalty if known == self.strength else replace(penalty, l2=known * self._sizes)
@@ -72,20 +74,26 @@ class Prior:
         nat = min(noise, row_noise) if is_exact else noise
         is_worth = gain > _WORTH_NATS and gain * nat > _WORTH_SHARE * totals.loss
         self.determined = noise * min(self._count(spectrum, model), self._rows)
-        strength = self._likeliest if is_worth else self._faint(spectrum, row_noise)
+        # The model without the prior may show that it was needed. Then it stays.
+        self._is_needed |= is_worth and self.is_dropped and self._family.separable
+        self.is_dropped = not (is_worth or self._is_needed)
+        strength = self._faint(spectrum, row_noise) if self.is_dropped else self._likeliest
         if strength == self.strength:
             return penalty
         # A strength that keeps coming round would do so for ever.
         self._tried += [strength] * (_MOST_REVISIONS if self._tried.count(strength) >= 1 + is_exact else 1)
         return self._set(strength, penalty)
 
-    def _noise(self, totals: Totals) -> float:
+    def _noise(self, model: Newton | Lbfgs, totals: Totals, row_noise: float) -> float:
         """The gradient's variance over the curvature: for least squares, the mean squared residual.
 
-        Where the family fixes it at 1, overfitting lowers it, so it is believed only if it is far lower.
+        Where the family fixes it at 1, overfitting lowers it, and believing that would weaken the prior further. So it
+        is raised by half, and has a floor. Under a diagonal the floor is lower, since the count is too high.
         """
         found = totals.squared_gradients / max(totals.curvature, 1e-300)
-        return found if self._family.dispersed else max(found, min(1.5 * found, 1.0))
+        if self._family.dispersed:
+            return found
+        return max(found, min(1.5 * found, 1.0), row_noise / (1 if isinstance(model, Newton) else 8))
 
     def _set(self, strength: float, penalty: Penalty) -> Penalty:
         self.strength = strength

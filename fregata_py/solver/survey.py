@@ -10,7 +10,7 @@ import numpy as np
 
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Arrays, Examples, grown
-from fregata_py.solver.blocks import Block
+from fregata_py.solver.blocks import RowBlock
 from fregata_py.solver.state import INTERCEPT
 from fregata_py.solver.vocabulary import Vocabulary
 
@@ -33,8 +33,8 @@ class Surveyor:
     def ids(self) -> Array:
         return self._vocabulary.ids
 
-    def add(self, window: Examples) -> Block:
-        block, weights = Block.of(window, self._slots(Block.ids(window))), window.weights
+    def add(self, window: Examples) -> RowBlock:
+        block, weights = RowBlock.of(window, self._slots(RowBlock.ids(window))), window.weights
         self._table = grown(self._table, len(self._vocabulary))
         values = np.require(block.values.reshape(-1), np.float64, ["C", "W"])
         _add(block.indptr, block.slots, values, values.view(np.int64), block.is_matrix, weights, self._table)
@@ -67,7 +67,7 @@ def add(terms: Iterable[Arrays]) -> Arrays:
 
 
 @dataclass(frozen=True)
-class Survey:
+class FeatureSurvey:
     """Its order of the ids gives the slots: the intercept, and then the common features, which share the cache."""
 
     ids: Array
@@ -82,7 +82,7 @@ class Survey:
     """The user's weights were divided by this."""
 
     @staticmethod
-    def of(shards: Sequence[Arrays], weight_unit: float, more_ids: Array | None = None) -> Survey:
+    def of(shards: Sequence[Arrays], weight_unit: float, more_ids: Array | None = None) -> FeatureSurvey:
         """`more_ids` get slots even if no row has them."""
         ids, moments = (np.concatenate([shard[name] for shard in shards]) for name in ("ids", "moments"))
         if more_ids is not None:
@@ -91,7 +91,9 @@ class Survey:
         rarity = np.where(ids == INTERCEPT, 0, 100 - np.frexp(moments[:, ROWS])[1]).astype(np.uint8)
         order = np.argsort(rarity, kind="stable")
         squared_weights, pairs, offsets, most = np.sum([shard["totals"] for shard in shards], axis=0)
-        return Survey(ids[order], moments.take(order, axis=0), squared_weights, pairs, offsets, 1 / most, weight_unit)
+        return FeatureSurvey(
+            ids[order], moments.take(order, axis=0), squared_weights, pairs, offsets, 1 / most, weight_unit
+        )
 
     @property
     def rows(self) -> float:
@@ -117,7 +119,7 @@ class Survey:
 
     @property
     def shifts(self) -> Array:
-        """For `Block.shifted`."""
+        """For `RowBlock.shifted`."""
         far = (self.moments[:, ROWS] == self.rows) & (self.means**2 > _FAR**2 * self.variances) & (self.variances > 0)
         return np.where(far, self.means, 0)
 

@@ -113,6 +113,9 @@ def test_a_set_penalty_is_mllibs_objective_reached(table, name, params):
     assert getattr(ours, "scale", 1) == pytest.approx(getattr(theirs, "scale", 1), rel=1e-4)
 
 
+LOOSE = "pValues", "r2", "r2adj"  # Under weights, MLlib's r2 mixes two corrections for the number of rows.
+
+
 def same_member(ours, theirs, name):
     mine, other = (getattr(each, name) for each in (ours, theirs))
     mine, other = (each() if callable(each) else each for each in (mine, other))
@@ -124,7 +127,7 @@ def same_member(ours, theirs, name):
     elif isinstance(other, str):
         assert mine == other
     else:
-        assert mine == pytest.approx(other, rel=1e-2 if name == "pValues" else 1e-3, abs=1e-7), name
+        assert mine == pytest.approx(other, rel=1e-2 if name in LOOSE else 1e-3, abs=1e-7), name
 
 
 @pytest.mark.classic

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fregata_py.core.rows import Examples, Matrix
 from fregata_py.solver import gram, objective, survey
-from fregata_py.solver.blocks import Block
+from fregata_py.solver.blocks import RowBlock
 from fregata_py.solver.families import Classes, Huber, Squares
 from fregata_py.solver.glm import LINKS, Glm
 from fregata_py.solver.objective import DIAGONAL, HESSIAN, Query
@@ -19,7 +19,7 @@ GLMS += [Glm.named("tweedie", None, power, link) for power, link in [(1.5, 0), (
 
 def block_of(x, targets, weights, form):
     examples = Examples(Matrix(x) if form == "matrix" else rows(x), targets, weights)
-    return Block.of(examples, (Block.ids(examples) + 1).astype(np.int32))
+    return RowBlock.of(examples, (RowBlock.ids(examples) + 1).astype(np.int32))
 
 
 def features(rng, form, count=40, width=4):
@@ -76,7 +76,7 @@ def test_moments_and_the_gram_matrix_keep_their_digits_however_the_rows_are_cut(
         surveyor.add(part)
         terms.append(surveyor.term())
         total.add(part)
-    found = survey.Survey.of([survey.add(terms)], 1.0)
+    found = survey.FeatureSurvey.of([survey.add(terms)], 1.0)
     exact = np.cov(np.column_stack([x, y]).T - [[mean], [0], [0], [0], [mean]], aweights=weights, bias=True)
     np.testing.assert_allclose(found.variances[1:], exact.diagonal()[found.ids[1:]], rtol=1e-5)
     np.testing.assert_allclose(total.total().products[1:, 1:] / weights.sum(), exact, atol=1e-5)
