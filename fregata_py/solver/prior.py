@@ -93,7 +93,7 @@ class Prior:
         found = totals.squared_gradients / max(totals.curvature, 1e-300)
         if self._family.dispersed:
             return found
-        return max(found, min(1.5 * found, 1.0), row_noise / (1 if isinstance(model, Newton) else 8))
+        return max(found, min(1.5 * found, 1.0), row_noise * (0.75 if isinstance(model, Newton) else 0.125))
 
     def _set(self, strength: float, penalty: Penalty) -> Penalty:
         self.strength = strength

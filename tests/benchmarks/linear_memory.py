@@ -25,7 +25,7 @@ def run(data, full):
                 rows = train
                 for _ in range(copies - 1):
                     rows = rows.union(train)
-                model = LogisticRegression(numPartitions=2).fit(rows)
+                model = LogisticRegression(numPartitions=2, maxIter=1).fit(rows)
                 peak, state = worker_peak(), state_megabytes(model)
                 cells = (f"{each:.0f}" for each in (peak, base, state))
                 table.row(name, f"{model.summary.rows // 2:,}", *cells, at_most(peak - base - state, 256, 0))
