@@ -168,7 +168,7 @@ class _Minimiser:
         move, before = model.move(self._penalty), self._penalty
         value = totals.loss + before.value(weights)
         is_newton = isinstance(model, Newton)
-        near = _NEWTON_NEAR * value if is_newton else _NEAR * self._allowed_gap(value, False)
+        near = max(_NEWTON_NEAR * value * is_newton, _NEAR * self._allowed_gap(value, is_newton))
         if self._prior and (move.gap <= near or self._rows.is_exact or (is_newton and self._prior.is_dropped)):
             self._penalty = self._prior.revised(model, before, totals, self._noise, weights + move.change)
             self._is_up_to_date = is_newton or self._penalty is before

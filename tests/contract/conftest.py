@@ -1,6 +1,6 @@
 """The contract that every estimator keeps. An estimator joins by adding a `Member`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -62,7 +62,7 @@ MEMBERS = [
     _linear(classification, "LogisticRegression", "classifier", "local cluster connect"),
     _linear(classification, "SoftmaxRegression", "classifier", "local"),
     _linear(regression, "LinearRegression", "regressor", "connect"),
-    _linear(regression, "GeneralizedLinearRegression", "regressor", ""),
+    replace(_linear(regression, "GeneralizedLinearRegression", "regressor", ""), choice=("regParam", 1e9, 0.0)),
     _linear(lookalike, "Lookalike", "classifier binary", "local", holdoutFraction=0),
     *_forests("DeepForest", "forest cascade", ("cluster", "connect"), "numBlocks", numTrees=8, maxLayers=2),
     *_forests("RandomDecisionTrees", "forest", ("connect", "local"), "numPartitions"),
