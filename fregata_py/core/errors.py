@@ -25,7 +25,8 @@ class ConvergenceWarning(UserWarning):
     def __str__(self) -> str:
         return (
             f"The fit stopped after {self.args[0]} steps, short of the optimum. Set a larger penalty, or raise the cap "
-            "on iterations. With a link that limits the predictions, the optimum may lie on that limit."
+            "on iterations. Centre features whose mean dwarfs their spread, if the intercept is bounded or absent. "
+            "With a link that limits the predictions, the optimum may lie on that limit."
         )
 
 

@@ -16,10 +16,23 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.core.threads import one_blas_thread
 from fregata_py.solver.blocks import BLAS_GAIN
+from fregata_py.solver.families import Family
 from fregata_py.solver.goal import Goal
 from fregata_py.solver.lbfgs import Lbfgs
 from fregata_py.solver.newton import Move, Newton
-from fregata_py.solver.objective import DIAGONAL, GRADIENT, HESSIAN, LOSS, Penalty, Query, Sums, Totals, TrainingRows
+from fregata_py.solver.noise import Noise
+from fregata_py.solver.objective import (
+    DIAGONAL,
+    GRADIENT,
+    HESSIAN,
+    LOSS,
+    PRODUCTS,
+    Penalty,
+    Query,
+    Sums,
+    Totals,
+    TrainingRows,
+)
 from fregata_py.solver.prior import Prior
 from fregata_py.solver.survey import ROWS, FeatureSurvey
 
@@ -27,6 +40,7 @@ MOST_NEWTON_WEIGHTS = 4200
 _SHARED_NUMBERS = 1 << 24  # The most that goals which share a scan may ask of it.
 _NEAR, _NEWTON_NEAR = 8, 0.02
 """The prior is revised within so many times the allowed gap, or under Newton's method, this share of the objective."""
+_ALIASED = 1e9  # A variance inflation that only the damping of `newton.solve` has kept finite.
 _MOST_STEPS, _MOST_CUTS = 1000, 30
 _USUAL_NEWTON_STEPS, _USUAL_LBFGS_STEPS, _FREE_WORK = 4, 25, 3e8
 
@@ -76,20 +90,24 @@ def shifts_of(survey: FeatureSurvey, goal: Goal, rows: TrainingRows) -> Array:
 
 def _place(query: Query, distinct: list[Query]) -> int:
     for at, other in enumerate(distinct):
-        if other.order == query.order and other.family == query.family and np.array_equal(other.weights, query.weights):
+        is_alike = other.order == query.order != PRODUCTS and other.family == query.family
+        if is_alike and np.array_equal(other.weights, query.weights):
             return at
     distinct.append(query)
     return len(distinct) - 1
 
 
-def variances(model: Newton, penalty: Penalty, shifts: Array) -> Array:
-    """Of the weights on unshifted features. NaN for those that were not fitted."""
+def variances(model: Newton, penalty: Penalty, shifts: Array, family: Family) -> Array:
+    """Of the weights on unshifted features. NaN for those that were not fitted, or that others can stand in for."""
     slots, outputs = penalty.movable.shape
     covariance, to_intercept = model.covariance(penalty).reshape(slots, outputs, slots, outputs), -shifts
-    to_intercept[0] = 1
-    found = np.einsum("jkjk->jk", covariance).copy()
+    if outputs > 1 and not family.extra:  # Each feature's weights sum to 0 over the classes.
+        covariance -= covariance.mean(axis=1, keepdims=True)
+        covariance -= covariance.mean(axis=3, keepdims=True)
+    found, to_intercept[0] = np.einsum("jkjk->jk", covariance).copy(), 1
+    is_known = penalty.movable & (found * model.diagonal < _ALIASED)
     found[0] = np.einsum("i,ikjk,j->k", to_intercept, covariance, to_intercept)
-    return np.where(penalty.movable, found, np.nan)
+    return np.where(is_known, np.maximum(found, 0), np.nan)
 
 
 class _Minimiser:
@@ -97,6 +115,7 @@ class _Minimiser:
         self._goal, self._survey, self._rows, self._shifts = goal, survey, rows, shifts
         sizes = survey.squared_sizes(goal.fit_intercept)[:, None]
         self._prior = Prior(goal.family, sizes, survey.rows) if goal.strength is None else None
+        self._sizes, self._last_diagonal = sizes, np.zeros(1)
         self._damping, self._metric = 0.0, np.maximum(sizes, survey.variances[:, None])
         self._metric[0] = 1
         self._is_up_to_date = not (self._prior or (goal.by_curvature and goal.strength))
@@ -112,13 +131,18 @@ class _Minimiser:
             model = lbfgs.at(weights, sums, self._penalty) if sums.hessian is None else Newton(weights, sums)
             before, is_newton = self._penalty, isinstance(model, Newton)
             move = self._move(model, weights, sums, is_first=not history)
+            if not is_newton and len(history) < most and (probes := lbfgs.probes(self._penalty)) is not None:
+                (probed,) = yield [Query(goal.family, weights, PRODUCTS, probes)]
+                lbfgs.correlate(self._penalty, probes, probed.products)
+                self._is_up_to_date &= not self._prior
+                move, last_gap = lbfgs.move(self._penalty), math.inf
             value = (
                 history[-1] if history and self._penalty is before else sums.totals.loss + self._penalty.value(weights)
             )
             allowed = self._allowed_gap(value, is_newton)
             # L-BFGS only estimates the gap, so the step before must have been small too.
             converged = move.gap <= allowed and (is_newton or last_gap <= 4 * allowed or move.gap <= 0)
-            converged = converged and self._is_up_to_date
+            converged = not self._is_saturating(model, sums.totals) and converged and self._is_up_to_date
             if converged and is_newton and len(history) < most:  # It about squares the error, and needs no check.
                 weights = _along(weights, move, 1)
                 history.append(value - move.gap)
@@ -155,12 +179,9 @@ class _Minimiser:
         goal, survey, totals = self._goal, self._survey, sums.totals
         if sums.hessian is None and sums.diagonal is None:
             return model.move(self._penalty)
-        self._totals, self._noise = totals, totals.pearson / survey.rows
-        if not goal.family.dispersed:
-            # Weights may count rows. The lightest stands for one at least, and so does the mean.
-            self._noise = min(survey.weight / survey.rows, max(survey.lightest, 1 / survey.weight_unit))
+        self._totals, self._noise = totals, Noise.of(goal.family, survey, sums)
         if self._prior and is_first:
-            self._penalty = self._prior.first(model, self._penalty, totals, self._noise, weights)
+            self._penalty = self._prior.first(model, self._penalty, self._noise, weights)
         elif goal.by_curvature and goal.strength:
             l2 = self._stated.l2 * (totals.curvature / survey.weight)
             self._is_up_to_date = isinstance(model, Newton) or np.allclose(l2, self._penalty.l2, 1e-4, 0)
@@ -169,22 +190,34 @@ class _Minimiser:
         value = totals.loss + before.value(weights)
         is_newton = isinstance(model, Newton)
         near = max(_NEWTON_NEAR * value * is_newton, _NEAR * self._allowed_gap(value, is_newton))
-        if self._prior and (move.gap <= near or self._rows.is_exact or (is_newton and self._prior.is_dropped)):
-            self._penalty = self._prior.revised(model, before, totals, self._noise, weights + move.change)
+        if self._prior and (move.gap <= near or self._rows.is_exact or (is_newton and not self._prior.strength)):
+            self._penalty = self._prior.revised(model, before, self._noise, totals, weights + move.change)
             self._is_up_to_date = is_newton or self._penalty is before
         return move if self._penalty is before else model.move(self._penalty)
+
+    def _is_saturating(self, model: Newton | Lbfgs, totals: Totals) -> bool:
+        """Whether a row with a wild value has most of some weight's curvature, and is losing it.
+
+        The gap then looks small, though the other rows have yet to move that weight.
+        """
+        if isinstance(model, Lbfgs):
+            return False
+        last, self._last_diagonal = self._last_diagonal, model.diagonal
+        is_wild = model.diagonal[1:] > 1e5 * totals.curvature * self._sizes[1:] * self._penalty.movable[1:]
+        is_wild &= self._penalty.movable[1:] & (self._sizes[1:] < self._metric[1:])
+        return bool((is_wild & (model.diagonal < 0.6 * last)[1:]).any())
 
     def _allowed_gap(self, value: float, is_newton: bool) -> float:
         rounding = 1e-13 * max(self._first_loss, 0 if self._goal.family.dispersed else self._survey.weight)
         if self._rows.is_exact:
             return max(1e-12 * value, rounding)
         if self._goal.tolerance is not None:
-            return self._goal.tolerance * value
+            return max(self._goal.tolerance * value, rounding)
         if is_newton:
-            return max(min((0.1 if self._prior else 1e-4) * self._noise, 1e-6 * value), rounding)
+            return max(min((0.1 if self._prior else 1e-4) * self._noise.nat, 1e-6 * value), rounding)
         if self._prior:
             return max(0.005 * self._prior.determined, rounding)
-        return max(min(1e-4 * self._noise, 1e-9 * value), rounding)
+        return max(min(1e-4 * self._noise.nat, 1e-9 * value), rounding)
 
     def _order(self, step: int, outputs: int, wants_curvature: bool) -> int:
         """Newton takes over once L-BFGS has spent, or can be expected to spend, as much as it would."""
@@ -230,11 +263,25 @@ class _Minimiser:
     def _solution(self, weights: Array, history: list[float], converged: bool, model: Newton | Lbfgs) -> Solution:
         weights, penalty, total = weights.copy(), self._penalty, self._survey.weight
         weights[0] -= self._shifts @ weights
-        if weights.shape[1] > 1 and not (self._goal.family.extra or penalty.bounds):
+        if (
+            weights.shape[1] > 1
+            and not self._goal.family.extra
+            and (self._goal.has_free_intercept or not penalty.bounds)
+        ):
             # Adding one number to every class changes no probability. Of those models, take the least.
-            free = slice(None if penalty.l1 is None else 1)
+            free = slice(None if penalty.is_smooth else 1)
             weights[free] -= weights[free].mean(axis=1, keepdims=True)
-        known = variances(model, penalty, self._shifts) if isinstance(model, Newton) and penalty.is_smooth else None
+        # Beside an intercept that cannot take up a shift, such a feature is lost to rounding.
+        is_far = (self._survey.shifts - self._shifts) ** 2 > 1e10 * self._survey.variances
+        if not self._goal.has_free_intercept:
+            converged &= (
+                not is_far.any() or is_far.sum() + (penalty.movable[:, 0] & (self._survey.variances == 0)).sum() < 2
+            )
+        known = (
+            variances(model, penalty, self._shifts, self._goal.family)
+            if isinstance(model, Newton) and penalty.is_smooth
+            else None
+        )
         prior = self._prior.strength / total if self._prior else None
         return Solution(weights, [each / total for each in history], converged, penalty, prior, self._totals, known)
 

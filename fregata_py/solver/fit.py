@@ -56,11 +56,11 @@ class Recipe:
             return Recipe(settings, 1 if most is None else most, pass_tolerance=tolerance)
         widest = min(gram.MOST_WIDTH if solver == "normal" else gram.USUAL_WIDTH, settings.budget or gram.MOST_WIDTH)
         is_squares = family.is_least_squares if isinstance(family, Glm) else family == Squares()
-        if is_squares and 0 < width <= widest:
+        if is_squares and 0 < width <= widest and most != 0:
             return Recipe(replace(settings, budget=0), 0, goal, width)
         steps = None if most is None else max(most - has_gsa, min(most, 1))
         # The pass is only a start, so it has no penalty, and a grid of penalties can share it.
-        return Recipe(replace(settings, penalty=0.0), int(has_gsa), replace(goal, most_steps=steps))
+        return Recipe(replace(settings, penalty=0.0), int(has_gsa and most != 0), replace(goal, most_steps=steps))
 
 
 class Gatherer:

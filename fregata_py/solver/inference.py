@@ -25,7 +25,7 @@ def standard_errors(
         shifts, weights = finish.shifts_of(survey, goal, rows), solution.weights.copy()
         weights[0] += shifts @ weights
         (sums,) = rows.answer([Query(family, weights, HESSIAN)], shifts)
-        variances, totals = finish.variances(Newton(weights, sums), solution.penalty, shifts), sums.totals
+        variances, totals = finish.variances(Newton(weights, sums), solution.penalty, shifts, family), sums.totals
     fitted = slice(variances.shape[1] - family.extra)
     freedom = survey.rows - solution.penalty.movable[:, fitted].sum()
     dispersion = 1 / survey.weight_unit

@@ -1,6 +1,7 @@
 """Steps for wide models: L-BFGS, and under L1 or bounds its orthant-wise form, OWL-QN (Andrew and Gao, 2007).
 
-It starts from the Hessian's diagonal, with each feature centred so that the intercept is independent of it.
+It starts from the Hessian's diagonal, with each feature centred so that the intercept is independent of it, and from
+any `factors` that the features share.
 """
 
 from __future__ import annotations
@@ -12,10 +13,12 @@ from scipy.linalg.blas import daxpy
 
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array
+from fregata_py.solver import factors
 from fregata_py.solver.newton import Move, Spectrum
 from fregata_py.solver.objective import Penalty, Sums
 
 _MEMORY, _FEWEST_PAIRS, _MOST_PAIRS = 1 << 22, 3, 30
+_CORRELATED = 0.15
 
 
 class Lbfgs:
@@ -26,6 +29,10 @@ class Lbfgs:
         """Recent changes in the weights, and in the gradient under the penalty `_l2`."""
         self._l2 = np.zeros(1)
         self._inverse: Array | None = None
+        self._factors: factors.Factors | None = None
+        self._may_probe = True
+        self._scale = 1.0
+        """Of the starting inverse Hessian, by the latest pair."""
 
     def at(self, weights: Array, sums: Sums, penalty: Penalty) -> Lbfgs:
         """Move on to these weights."""
@@ -41,9 +48,24 @@ class Lbfgs:
             firsts, seconds = sums.diagonal
             is_free = penalty.movable[0] & (not penalty.bounds or np.isinf([b[0] for b in penalty.bounds]).all(axis=0))
             self._centres = firsts * (is_free / np.maximum(firsts[0], 1e-300))
-            self._centres[0] = 0
-            self._diagonal, self._inverse = np.maximum(seconds - self._centres * firsts, 1e-12 * seconds), None
+            self._centres[0], self._class_shares = 0, firsts[0] / max(firsts[0].sum(), 1e-300)
+            self.diagonal, self._inverse = np.maximum(seconds - self._centres * firsts, 1e-12 * seconds), None
         return self
+
+    def probes(self, penalty: Penalty) -> Array | None:
+        """Once, when the steps show that the features are strongly correlated: what `correlate` needs multiplied."""
+        if not (self._may_probe and self._scale < _CORRELATED):
+            return None
+        self._may_probe, fitted = False, penalty.movable[1:].any(axis=0)
+        centres = self._centres @ (self._class_shares * fitted / (self._class_shares @ fitted or 1))
+        return factors.probes(self.diagonal * penalty.movable, centres)
+
+    def correlate(self, penalty: Penalty, probes: Array, products: Array) -> None:
+        self._factors, self._inverse = factors.Factors(self.diagonal * penalty.movable, probes, products), None
+
+    @property
+    def _own_diagonal(self) -> Array:
+        return self.diagonal * self._factors.own if self._factors else self.diagonal
 
     def least(self, penalty: Penalty) -> Array:
         return self._weights + self.move(penalty).change
@@ -51,7 +73,7 @@ class Lbfgs:
     def spectrum(self, penalty: Penalty, least: Array) -> Spectrum:
         """As if the features were independent. Weights of like curvature are pooled, eight pools to an octave."""
         l2 = penalty.l2 * penalty.movable
-        ratios = np.divide(self._diagonal, l2, out=np.zeros_like(least), where=l2 > 0).ravel()
+        ratios = np.divide(self._own_diagonal, l2, out=np.zeros_like(least), where=l2 > 0).ravel()
         pools = ratios.view(np.int64) >> 49
         counts = np.bincount(pools)
         at = 1 + np.flatnonzero(counts[1:])
@@ -64,14 +86,18 @@ class Lbfgs:
                 difference += (penalty.l2 - self._l2) * change
             self._l2, self._inverse = penalty.l2, None
         if self._inverse is None:
-            total = self._diagonal + penalty.l2
+            total = self._own_diagonal + penalty.l2
             self._inverse = np.divide(penalty.movable, total, out=np.zeros_like(total), where=total > 0)
+            if self._factors and penalty.is_smooth:
+                self._factors.prepare(self.diagonal, self._inverse)
         gradient = penalty.gradient(self._weights, self._gradient)
         if penalty.is_smooth:
             change = self._two_loops(gradient, list(self._pairs), self._inverse)
             return Move(change, -float(np.vdot(gradient, change)) / 2)
         gradient, lower, upper = penalty.orthant(self._weights, gradient)
         free = lower < upper
+        if self._factors:
+            self._factors.prepare(self.diagonal, self._inverse * free)
         change = self._two_loops(gradient, [(s * free, y * free) for s, y in self._pairs], self._inverse * free)
         change[np.where(change > 0, upper, lower) == self._weights] = 0
         return Move(change, -float(np.vdot(gradient, change)) / 2, (lower, upper))
@@ -79,22 +105,31 @@ class Lbfgs:
     def _two_loops(self, gradient: Array, pairs: list[tuple[Array, Array]], inverse: Array) -> Array:
         usable = [(s.ravel(), y.ravel(), product) for s, y in pairs if (product := np.vdot(s, y)) > 0]
         result, factors = -gradient.ravel(), []
-        centres, scale = self._centres, 1.0
         for s, y, product in reversed(usable):
             factors.append(s @ result / product)
             result = daxpy(y, result, a=-factors[-1])
         if usable:
             _, y, product = usable[-1]
-            scale = product / (_precondition(y.reshape(inverse.shape), centres, inverse, 0.0) or product)
-        _precondition(result.reshape(inverse.shape), centres, inverse, scale)
+            self._scale = product / (self._precondition(y.reshape(inverse.shape), inverse, 0.0) or product)
+        self._precondition(result.reshape(inverse.shape), inverse, self._scale)
         for (s, y, product), factor in zip(usable, reversed(factors), strict=True):
             result = daxpy(s, result, a=factor - y @ result / product)
         return result.reshape(gradient.shape)
 
+    def _precondition(self, vector: Array, inverse: Array, scale: float) -> float:
+        """Gives v P v, where P is the starting inverse Hessian. With a `scale`, it overwrites v with that times P v."""
+        if not self._factors:
+            return _by_diagonal(vector, self._centres, inverse, scale)
+        centred = vector - self._centres * vector[0]
+        correction = self._factors.correction(centred)
+        total = _by_diagonal(vector, self._centres, inverse, scale) - np.vdot(centred, correction)
+        correction[0] -= np.einsum("jk,jk->k", self._centres, correction)
+        vector -= scale * correction
+        return float(total)
+
 
 @lean
-def _precondition(vector: Array, centres: Array, inverse: Array, scale: float) -> float:
-    """Gives v P v, where P is the starting inverse Hessian. With a `scale`, it overwrites v with that times P v."""
+def _by_diagonal(vector: Array, centres: Array, inverse: Array, scale: float) -> float:
     total = 0.0
     for j in range(1, len(vector)):
         for k in range(vector.shape[1]):

@@ -57,6 +57,7 @@ class Newton:
     def __init__(self, weights: Array, sums: Sums) -> None:
         assert sums.hessian is not None
         self._weights, self._gradient, self._hessian = weights, sums.gradient, sums.hessian
+        self.diagonal = sums.hessian.diagonal().reshape(weights.shape)
 
     def _matrix(self, penalty: Penalty) -> Array:
         movable = _flat(penalty.movable, self._weights)
@@ -64,6 +65,11 @@ class Newton:
 
     def covariance(self, penalty: Penalty) -> Array:
         return solve(self._matrix(penalty), np.eye(self._weights.size))
+
+    def lost_to(self, penalty: Penalty) -> float:
+        """How much higher the loss is at the penalty's least point than at its own."""
+        gradient = (penalty.l2 * penalty.movable * self.least(penalty)).ravel()
+        return float(gradient @ solve(self._matrix(replace(penalty, l2=0 * penalty.l2)), gradient) / 2)
 
     def least(self, penalty: Penalty) -> Array:
         return self._weights + self.move(penalty).change

@@ -11,11 +11,13 @@ import numpy as np
 
 from fregata_py.core.rows import Array
 from fregata_py.solver.blocks import RowBlock, padded
-from fregata_py.solver.families import Family
+from fregata_py.solver.families import Derivatives, Family
 
-LOSS, GRADIENT, DIAGONAL, HESSIAN = range(4)
-_BY_SLOT = 1, 1, 4, 1  # For each of those orders, the arrays that are like the weights.
+LOSS, GRADIENT, DIAGONAL, HESSIAN, PRODUCTS = range(5)
+_BY_SLOT = 1, 1, 4, 1, 1  # For each of those orders, the arrays that are like the weights.
 _MARGINS = 1 << 18  # Worked out at a time.
+_BUCKET_BITS, _SPREAD = 10, np.uint64(0x9E3779B97F4A7C15)
+_HEAD = 5 + (1 << _BUCKET_BITS)  # The totals, and then a sketch of the first output's gradient.
 
 
 class Totals(NamedTuple):
@@ -39,6 +41,10 @@ class Sums(NamedTuple):
     """Two arrays like the weights: the Hessian's entries for each slot with the intercept, and with itself."""
     hessian: Array | None = None
     """Of the flattened weights."""
+    products: Array | None = None
+    """Of the query's probes, with the Hessian summed over the outputs."""
+    uncancelled: float = 1.0
+    """The share of Σ (w r)² that is left if rows with equal margins, and so equal features, are added up first."""
 
 
 @dataclass(frozen=True)
@@ -48,26 +54,36 @@ class Query:
     family: Family
     weights: Array
     order: int
+    probes: Array | None = None
 
     @property
     def size(self) -> int:
         slots, outputs = self.weights.shape
-        square = self.weights.size**2 if self.order == HESSIAN else 0
-        return len(Totals._fields) + slots * padded(outputs) * _BY_SLOT[self.order] + square
+        square = self.weights.size**2 if self.order == HESSIAN else 0 if self.probes is None else self.probes.size
+        return _HEAD + slots * padded(outputs) * _BY_SLOT[self.order] + square
 
     def parts(self, flat: Array) -> tuple[Array, Array, Array]:
-        """Views of the totals, the arrays by slot, and the Hessian's half."""
+        """Views of the head, the arrays by slot, and the Hessian's half or the products."""
         (slots, outputs), count = self.weights.shape, _BY_SLOT[self.order]
-        totals, by_slot, half = np.split(flat, np.cumsum([len(Totals._fields), count * slots * padded(outputs)]))
-        return totals, by_slot.reshape(count, slots, -1), half.reshape(-1, slots * outputs)
+        head, by_slot, rest = np.split(flat, np.cumsum([_HEAD, count * slots * padded(outputs)]))
+        rest = rest.reshape((-1, slots * outputs) if self.probes is None else self.probes.shape)
+        return head, by_slot.reshape(count, slots, -1), rest
 
     def sums(self, flat: Array) -> Sums:
-        totals, by_slot, half = self.parts(flat)
+        head, by_slot, rest = self.parts(flat)
         by_slot = np.ascontiguousarray(by_slot[..., : self.weights.shape[1]])
         if self.order == DIAGONAL and by_slot[3, 0].any():  # A flag is its own square, so those are summed once.
             by_slot[1:3] += by_slot[3]
-        hessian = half + half.T if self.order == HESSIAN else None
-        return Sums(Totals(*totals.tolist()), by_slot[0], by_slot[1:3] if self.order == DIAGONAL else None, hessian)
+        with np.errstate(all="ignore"):
+            share = head[5:] @ head[5:] / head[4]
+        return Sums(
+            Totals(*head[:4].tolist()),
+            by_slot[0],
+            by_slot[1:3] if self.order == DIAGONAL else None,
+            rest + rest.T if self.order == HESSIAN else None,
+            rest if self.order == PRODUCTS else None,
+            float(share) if share < 0.8 and self.weights[1:].any() else 1.0,  # The sketch is good to about 5%.
+        )
 
 
 class TrainingRows(Protocol):
@@ -104,7 +120,7 @@ def sweep(queries: Sequence[Query], shifts: Array, blocks: Iterable[RowBlock]) -
     """Answer all the queries in one reading of some blocks."""
     flat, is_shifted = np.zeros(sum(query.size for query in queries)), shifts.any()
     work = [(q, _widened(q.weights), *q.parts(own)) for q, own in zip(queries, _cut(flat, queries), strict=True)]
-    step = 1 + _MARGINS // max(query.weights.shape[1] for query in queries)
+    step = 1 + _MARGINS // max((query.weights if query.probes is None else query.probes).shape[1] for query in queries)
     with np.errstate(all="ignore"):  # A step that is too long gives a loss that is not finite, and is then cut.
         for block in blocks:
             for start in range(0, len(block), step):
@@ -115,40 +131,49 @@ def sweep(queries: Sequence[Query], shifts: Array, blocks: Iterable[RowBlock]) -
     return flat
 
 
-def _add(block: RowBlock, query: Query, weights: Array, totals: Array, by_slot: Array, half: Array) -> None:
-    outputs, each = query.weights.shape[1], block.weights[:, None]
-    found = query.family.derivatives(block.margins(weights)[:, :outputs], block.targets)
-    gradient, own = each * found.gradient, slice(outputs - query.family.extra)
-    totals[0] += block.weights @ found.loss
-    if query.order == LOSS:
+def _add(block: RowBlock, query: Query, weights: Array, head: Array, by_slot: Array, rest: Array) -> None:
+    margins, each = block.margins(weights)[:, : query.weights.shape[1]], block.weights[:, None]
+    found, own = query.family.derivatives(margins, block.targets), slice(margins.shape[1] - query.family.extra)
+    head[0] += block.weights @ found.loss
+    if query.probes is not None:
+        block.add_products(
+            (each * found.curvature[:, own]).sum(axis=1, keepdims=True) * block.margins(query.probes), rest
+        )
+    if query.order in (LOSS, PRODUCTS):
         return
+    gradient = each * found.gradient
     block.add_products(_widened(gradient), by_slot[0])
     if query.order == GRADIENT:
         return
-    curvature = each * found.curvature
-    squares = np.square(gradient[:, own])
-    totals[1:] += curvature[:, own].sum(), squares.sum(), (squares / curvature[:, own])[curvature[:, own] > 0].sum()
-    if query.order == DIAGONAL:
-        curvature = _widened(curvature)
-        if block.values.size:
-            block.add_products(curvature, by_slot[1])
-            block.add_products(curvature, by_slot[2], squared=True)
-        else:
-            block.add_products(curvature, by_slot[3])
-    elif found.coupling is None:
-        block.add_gram(curvature[:, 0], half)
+    curvature, squares = each * found.curvature, np.square(gradient[:, own])
+    pearson = (squares / curvature[:, own])[curvature[:, own] > 0].sum()
+    head[1:5] += curvature[:, own].sum(), squares.sum(), pearson, squares[:, 0].sum()
+    # A count sketch: each margin's leading bits choose a bucket and a sign.
+    hashes = ((margins[:, 0].view(np.uint64) >> np.uint64(16)) * _SPREAD >> np.uint64(63 - _BUCKET_BITS)).view(np.int64)
+    head[5:] += np.diff(np.bincount(hashes, gradient[:, 0], 2 << _BUCKET_BITS).reshape(2, -1), axis=0)[0]
+    if query.order == HESSIAN:
+        _add_hessian(block, found, query.family.coupling_sign, rest)
+    elif block.values.size:
+        block.add_products(_widened(curvature), by_slot[1])
+        block.add_products(_widened(curvature), by_slot[2], squared=True)
     else:
-        coupling, sign, slots = np.sqrt(each / 2) * found.coupling, query.family.coupling_sign, len(weights)
-        rest, by_output = (
-            curvature / 2 - sign * coupling**2,
-            np.einsum("ikjk->ijk", half.reshape(slots, outputs, slots, -1)),
+        block.add_products(_widened(curvature), by_slot[3])
+
+
+def _add_hessian(block: RowBlock, found: Derivatives, sign: int, half: Array) -> None:
+    if found.coupling is None:
+        block.add_gram(block.weights * found.curvature[:, 0], half)
+        return
+    outputs, each = found.coupling.shape[1], block.weights[:, None] / 2
+    coupling, slots = np.sqrt(each) * found.coupling, len(half) // outputs
+    rest = each * found.curvature - sign * coupling**2
+    by_output = np.einsum("ikjk->ijk", half.reshape(slots, outputs, slots, outputs))  # A view of its diagonal blocks.
+    for at, dense in block.densified(slots, len(half)):
+        spread, own = (
+            (dense[:, :, None] * factors[at, None, :]).reshape(len(dense), -1) for factors in (coupling, rest)
         )
-        for at, dense in block.densified(slots, len(half)):
-            spread = (dense[:, :, None] * coupling[at, None, :]).reshape(len(dense), -1)
-            half += sign * (spread.T @ spread)
-            by_output += (dense.T @ (dense[:, :, None] * rest[at, None, :]).reshape(len(dense), -1)).reshape(
-                by_output.shape
-            )
+        half += sign * (spread.T @ spread)
+        by_output += (dense.T @ own).reshape(by_output.shape)
 
 
 @dataclass(frozen=True)

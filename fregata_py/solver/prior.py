@@ -11,15 +11,18 @@ from fregata_py.core.rows import Array
 from fregata_py.solver.families import Family
 from fregata_py.solver.lbfgs import Lbfgs
 from fregata_py.solver.newton import Newton, Spectrum
+from fregata_py.solver.noise import Noise
 from fregata_py.solver.objective import Penalty, Totals
 
 _WORTH_NATS, _WORTH_SHARE = 8.0, 0.0005
 """The prior is used only if it should save so many nats on as many new rows, and this share of their loss."""
-_FAINT, _FAINT_SQUARES, _FAINT_SHRINKAGE = 0.25, 25.0, 0.03
+_FAINT = 0.01
 _OVERLAP = 0.5
 """A diagonal counts correlated features as if each were alone. That is exact for a feature of which the rows say
 little, so only one that they seem to determine is discounted, by this share."""
 _MOST_CHANGE, _MOST_REVISIONS = 32.0, 16
+
+Curvature = Newton | Lbfgs
 
 
 class Prior:
@@ -27,79 +30,67 @@ class Prior:
 
     def __init__(self, family: Family, squared_sizes: Array, rows: float) -> None:
         self._family, self._sizes, self._rows = family, squared_sizes, rows
-        self._likeliest, self._tried = 0.0, list[float]()
-        self.strength, self.is_dropped, self._is_needed = 0.0, False, False
+        self._likeliest, self._tried, self._is_needed = 0.0, list[float](), False
+        self._unsure = np.zeros(squared_sizes.shape, bool)
+        self.strength = 0.0
         self.determined = 0.0
         """How many weights the rows determine, times the noise."""
 
-    def first(
-        self, model: Newton | Lbfgs, penalty: Penalty, totals: Totals, row_noise: float, weights: Array
-    ) -> Penalty:
+    def first(self, model: Curvature, penalty: Penalty, noise: Noise, weights: Array) -> Penalty:
         """A guess from the size of the starting weights, which one pass of GSA leaves about right."""
-        noise = self._noise(model, totals, row_noise) or 1.0
-        squares, factor = noise * np.vdot(self._sizes * weights, weights), 1.0
-        spectrum = model.spectrum(replace(penalty, l2=noise * self._sizes), weights)
+        unit = noise.gradient or 1.0
+        squares, factor = unit * np.vdot(self._sizes * weights, weights), 1.0
+        spectrum = model.spectrum(replace(penalty, l2=unit * self._sizes), weights)
         for _ in range(10):
-            self.determined = noise * max(self._count(_scaled(spectrum, factor), model), 0.01)
+            self.determined = unit * max(self._count(_scaled(spectrum, factor), model), 0.01)
             factor = self.determined / squares if squares else 1
-        self.determined = min(self.determined, noise * self._rows)
-        self._likeliest = _on_grid(noise * factor)
-        return self._set(self._likeliest, penalty)
+        self.determined = min(self.determined, unit * self._rows)
+        self.strength = self._likeliest = _on_grid(unit * factor)
+        return replace(penalty, l2=self.strength * self._sizes)
 
-    def revised(
-        self, model: Newton | Lbfgs, penalty: Penalty, totals: Totals, row_noise: float, least: Array
-    ) -> Penalty:
-        """Near the optimum, which is expected at `least`. `row_noise` is the loss that is worth a nat, if weights count
-        rows.
-        """
-        noise, known, is_exact = self._noise(model, totals, row_noise), self._likeliest, isinstance(model, Newton)
+    def revised(self, model: Curvature, penalty: Penalty, noise: Noise, totals: Totals, least: Array) -> Penalty:
+        """Near the optimum, which is expected at `least`. With no change, it gives the same penalty back."""
         if len(self._tried) > _MOST_REVISIONS:
             return penalty
-        likely = penalty if known == self.strength else replace(penalty, l2=known * self._sizes)
-        spectrum = model.spectrum(likely, least if likely is penalty else model.least(likely))
-        factor = _on_grid(self._fixed_point(spectrum, noise, model))
-        # Every change costs L-BFGS some steps, and the loss on new rows barely notices a factor of 2.
-        if not is_exact:
+        known, is_exact = self._likeliest, isinstance(model, Newton)
+        likely = penalty if self.strength else replace(penalty, l2=known * self._sizes)
+        spectrum = model.spectrum(likely, least if self.strength else model.least(likely))
+        factor = _on_grid(self._fixed_point(spectrum, noise.gradient, model))
+        if not is_exact:  # Every change costs L-BFGS some steps, and new rows barely notice a factor of 2.
             factor = 1 if 0.6 < factor < 1.7 else min(max(factor, 1 / 4), 4)
         self._likeliest, spectrum = _on_grid(known * factor), _scaled(spectrum, factor)
+        self.determined = noise.gradient * min(self._count(spectrum, model), self._rows)
 
-        counts = spectrum.counts * (spectrum.shrinkage < 1 - 1e-6)
-        # A diagonal cannot show that correlated features are determined, so it takes them all for shrunk.
-        shrunk = counts @ spectrum.shrinkage if is_exact else counts.sum()
-        # The gain grows as the weights near the rows in number. A row that is predicted surely counts for little.
-        gain = shrunk / 2 * self._rows / max(self._rows - counts.sum(), 1)
-        if self._family.separable:
-            unsure_rows = totals.curvature / max(row_noise, 1e-300)
-            gain = max(gain, shrunk / 2 * unsure_rows / max(unsure_rows - counts.sum(), 1e-9))
-        nat = min(noise, row_noise) if is_exact else noise
-        is_worth = gain > _WORTH_NATS and gain * nat > _WORTH_SHARE * totals.loss
-        self.determined = noise * min(self._count(spectrum, model), self._rows)
+        is_worth = self._is_worth(model, replace(penalty, l2=self._likeliest * self._sizes), spectrum, noise, totals)
         # The model without the prior may show that it was needed. Then it stays.
-        self._is_needed |= is_worth and self.is_dropped and self._family.separable
-        self.is_dropped = not (is_worth or self._is_needed)
-        strength = self._faint(spectrum, row_noise) if self.is_dropped else self._likeliest
-        if strength == self.strength:
+        self._is_needed |= is_worth and not self.strength and self._family.separable
+        strength, unsure = self._likeliest * (is_worth or self._is_needed), self._unsure
+        if self._family.separable and not strength:  # A level whose rows are all of one class has no finite weight.
+            self._unsure = unsure | (model.diagonal.max(axis=1, keepdims=True) < noise.nat * self._sizes)
+        if strength == self.strength and np.array_equal(unsure, self._unsure):
             return penalty
-        # A strength that keeps coming round would do so for ever.
-        self._tried += [strength] * (_MOST_REVISIONS if self._tried.count(strength) >= 1 + is_exact else 1)
-        return self._set(strength, penalty)
-
-    def _noise(self, model: Newton | Lbfgs, totals: Totals, row_noise: float) -> float:
-        """The gradient's variance over the curvature: for least squares, the mean squared residual.
-
-        Where the family fixes it at 1, overfitting lowers it, and believing that would weaken the prior further. So it
-        is raised by half, and has a floor. Under a diagonal the floor is lower, since the count is too high.
-        """
-        found = totals.squared_gradients / max(totals.curvature, 1e-300)
-        if self._family.dispersed:
-            return found
-        return max(found, min(1.5 * found, 1.0), row_noise * (0.75 if isinstance(model, Newton) else 0.125))
-
-    def _set(self, strength: float, penalty: Penalty) -> Penalty:
+        if strength != self.strength:  # One that keeps coming round would do so for ever.
+            self._tried += [strength] * (_MOST_REVISIONS if self._tried.count(strength) > is_exact else 1)
         self.strength = strength
-        return replace(penalty, l2=strength * self._sizes)
+        return replace(penalty, l2=self._sizes * (strength or _FAINT * noise.nat * self._unsure))
 
-    def _count(self, spectrum: Spectrum, model: Newton | Lbfgs) -> float:
+    def _is_worth(self, model: Curvature, likely: Penalty, spectrum: Spectrum, noise: Noise, totals: Totals) -> bool:
+        """By Stein's estimate of what it saves on new rows: the noise that it does not fit, less the fit that it loses."""
+        counts = spectrum.counts * (spectrum.shrinkage < 1 - 1e-6)
+        rank = counts.sum()
+        # The saving grows as the weights near the rows in number. A row that is predicted surely counts for little.
+        crowding = self._rows / max(self._rows - rank, 1)
+        if self._family.separable:
+            unsure_rows = totals.curvature / max(noise.nat, 1e-300)
+            crowding = max(crowding, unsure_rows / max(unsure_rows - rank, 1e-9))
+        if isinstance(model, Newton):
+            shrunk, nat = counts @ spectrum.shrinkage, min(noise)
+            gain = shrunk * (1 + crowding) / 2 - model.lost_to(likely) / max(noise.gradient, 1e-300)
+        else:  # A diagonal cannot show that correlated features are determined, so it takes them all for shrunk.
+            gain, nat = rank * crowding / 2, noise.gradient
+        return bool(gain > _WORTH_NATS and gain * nat > _WORTH_SHARE * totals.loss)
+
+    def _count(self, spectrum: Spectrum, model: Curvature) -> float:
         """The weights that the rows determine. It allows for their fit making residuals understate the noise."""
         shares = 1 - spectrum.shrinkage
         if isinstance(model, Lbfgs):
@@ -107,7 +98,7 @@ class Prior:
         count = float(spectrum.counts @ shares)
         return count * self._rows / max(self._rows - count, 1)
 
-    def _fixed_point(self, spectrum: Spectrum, noise: float, model: Newton | Lbfgs) -> float:
+    def _fixed_point(self, spectrum: Spectrum, noise: float, model: Curvature) -> float:
         """MacKay's: twice the penalty is the noise times the number of determined weights. Gives a factor on it."""
         factor = 1.0
         for _ in range(30):
@@ -117,12 +108,6 @@ class Prior:
             factor *= noise * count / max(found.squares.sum(), 1e-300)
             factor = min(max(factor, 1 / _MOST_CHANGE), _MOST_CHANGE)
         return factor
-
-    def _faint(self, likeliest: Spectrum, row_noise: float) -> float:
-        """Enough to keep weights finite where some rows can be separated, and 0 where it would do nothing."""
-        strength = _on_grid(row_noise * _FAINT / (_FAINT_SQUARES + likeliest.squares.sum() / self._likeliest))
-        is_felt = (_scaled(likeliest, strength / self._likeliest).shrinkage > _FAINT_SHRINKAGE).any()
-        return strength if self._family.separable and is_felt else 0.0
 
 
 def _scaled(spectrum: Spectrum, factor: float) -> Spectrum:

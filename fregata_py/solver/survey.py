@@ -11,6 +11,7 @@ import numpy as np
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Arrays, Examples, grown
 from fregata_py.solver.blocks import RowBlock
+from fregata_py.solver.glm import labels_and_offsets
 from fregata_py.solver.state import INTERCEPT
 from fregata_py.solver.vocabulary import Vocabulary
 
@@ -27,7 +28,7 @@ class Surveyor:
     def __init__(self, only: Array | None = None) -> None:
         self._vocabulary = Vocabulary(np.array([INTERCEPT]) if only is None else only)
         self._slots = self._vocabulary.add if only is None else self._vocabulary.find
-        self._table, self._totals, self._lightest = np.zeros((len(self._vocabulary), 6)), np.zeros(3), np.inf
+        self._table, self._totals, self._lightest = np.zeros((len(self._vocabulary), 6)), np.zeros(4), np.inf
 
     @property
     def ids(self) -> Array:
@@ -40,7 +41,9 @@ class Surveyor:
         _add(block.indptr, block.slots, values, values.view(np.int64), block.is_matrix, weights, self._table)
         self._table[0, [ROWS, WEIGHT]] += len(block), weights.sum()
         offsets = weights @ window.targets[:, 1] if window.targets.ndim == 2 else 0
-        self._totals += np.array([weights @ weights, (np.diff(block.indptr) ** 2.0).sum(), offsets])
+        labels = labels_and_offsets(window.targets)[0]
+        numbers = labels.dtype.kind == "f" and ((labels != 0) & (labels != 1)).any()
+        self._totals += np.array([weights @ weights, (np.diff(block.indptr) ** 2.0).sum(), offsets, numbers])
         self._lightest = min(self._lightest, weights.min(initial=np.inf))
         return block
 
@@ -76,6 +79,8 @@ class FeatureSurvey:
     pairs: float
     """The sum of each row's squared number of entries."""
     offsets: float
+    has_classes: bool
+    """Whether the labels are classes, or all 0 or 1."""
     lightest: float
     """The least weight of a row."""
     weight_unit: float
@@ -90,9 +95,9 @@ class FeatureSurvey:
             moments = grown(moments, len(ids))[: len(ids)]
         rarity = np.where(ids == INTERCEPT, 0, 100 - np.frexp(moments[:, ROWS])[1]).astype(np.uint8)
         order = np.argsort(rarity, kind="stable")
-        squared_weights, pairs, offsets, most = np.sum([shard["totals"] for shard in shards], axis=0)
+        squared_weights, pairs, offsets, numbers, most = np.sum([shard["totals"] for shard in shards], axis=0)
         return FeatureSurvey(
-            ids[order], moments.take(order, axis=0), squared_weights, pairs, offsets, 1 / most, weight_unit
+            ids[order], moments.take(order, axis=0), squared_weights, pairs, offsets, not numbers, 1 / most, weight_unit
         )
 
     @property

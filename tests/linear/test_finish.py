@@ -26,7 +26,7 @@ from fregata_py.solver.kept import Room
 from fregata_py.spark import caching, session
 from tests.contract.test_input import refused
 from tests.frames import column, estimates, frame
-from tests.synthetic import logistic
+from tests.synthetic import blobs, logistic
 
 
 @pytest.fixture(scope="module")
@@ -152,3 +152,13 @@ def test_a_poisson_model_of_more_tokens_than_mllib_takes_with_an_exposure(spark,
 def test_a_generalized_model_of_an_rdd(spark):
     rows = spark.sparkContext.range(12).map(lambda x: (1 / (2 + x), [x]))
     assert estimates(rdd.GeneralizedLinearRegression(family="gamma").fit(rows)) == pytest.approx([1, 2])
+
+
+def test_softmax_standard_errors_are_those_of_the_centred_weights_and_a_copy_has_none(spark):
+    x, y = blobs(300, 3, 2, spread=2)
+    exact, centring = sm.MNLogit(y, np.column_stack([x, np.ones(300)])).fit(disp=0), (np.eye(3) - 1 / 3)[:, 1:]
+    variances = np.einsum("ka,ajbj,kb->kj", centring, np.asarray(exact.cov_params()).reshape(2, 3, 2, 3), centring)
+    errors = LogisticRegression(regParam=0.0).fit(frame(spark, x, y)).summary.coefficientStandardErrors
+    assert errors == pytest.approx(np.sqrt([*variances[:, :2].ravel(), *variances[:, 2]]), rel=1e-2)
+    errors = LinearRegression().fit(frame(spark, x[:, [0, 1, 1]], y)).summary.coefficientStandardErrors
+    assert np.isnan(errors).tolist() == [False, True, True, False]

@@ -250,3 +250,80 @@ def test_only_a_fit_that_stops_short_unasked_warns(monkeypatch):
     monkeypatch.setattr(finish, "_MOST_STEPS", 2)
     with pytest.warns(ConvergenceWarning, match="after 2 steps"):
         assert not LogisticRegression(reg_param=1e-6).fit(x, y).converged_
+
+
+@pytest.mark.parametrize("width", [20, 1500])
+def test_counts_that_fix_weak_effects_are_not_taken_for_noisy_rows(width):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 20)) if width == 20 else sparse.random(6000, width, 0.004, "csr", random_state=0).ceil()
+    trials, both = np.full(x.shape[0], 10_000), sparse.vstack([sparse.csr_matrix(x)] * 2)
+    hits = rng.binomial(trials, special.expit(x @ np.full(width, 0.05)))
+    models = [
+        LogisticRegression().fit(both, np.repeat([1, 0], len(hits)), np.r_[hits, trials - hits]),
+        GeneralizedLinearRegression(family="binomial").fit(x, hits / trials, trials),
+    ]
+    assert [model.coef_.mean() for model in models] == pytest.approx([0.05, 0.05], rel=0.03)
+    rates = rng.poisson(trials * np.exp(x @ np.full(width, 0.05) - 3)) / trials
+    assert GeneralizedLinearRegression(family="poisson").fit(x, rates, trials).coef_.mean() == pytest.approx(
+        0.05, rel=0.05
+    )
+
+
+@pytest.mark.parametrize("others", [0, 60])
+def test_a_well_determined_effect_of_nearly_collinear_columns_survives_the_prior(others):
+    rng = np.random.default_rng(0)
+    year = rng.integers(2015, 2025, 5000) * 1.0
+    y = rng.random(5000) < special.expit(0.15 * (year - 2020) ** 2 - 1)
+    model = LogisticRegression().fit(np.column_stack([year, year**2, rng.normal(size=(5000, others))]), y)
+    assert model.coef_[0, 1] == pytest.approx(0.15, abs=0.015)
+
+
+def test_a_rare_level_of_one_class_gets_a_moderate_weight_and_moves_no_other():
+    x, y, _ = logistic(20_000, 3)
+    rare = np.isin(np.arange(len(y)), np.flatnonzero(y == 0)[:3])
+    model, without = (
+        LogisticRegression().fit(np.column_stack([x, rare]), y),
+        LogisticRegression().fit(x[~rare], y[~rare]),
+    )
+    assert model.prior_ == 0 and -8 < model.coef_[0, 3] < -1
+    assert model.coef_[0, :3] == pytest.approx(without.coef_[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_dense_features_that_share_a_few_factors_are_fitted_along_the_other_directions_too(seed):
+    rng, width = np.random.default_rng(seed), 1100
+    x = rng.normal(size=(9000, 20)) @ rng.normal(size=(20, width)) + rng.normal(size=(9000, width)) / 2
+    margins = x @ rng.normal(size=width) * 2 / width**0.5
+    y, classes = margins + rng.normal(size=9000) / 10, margins > rng.logistic(size=9000)
+    assert np.mean((LinearRegression().fit(x[:6000], y[:6000]).predict(x[6000:]) - y[6000:]) ** 2) < 0.013
+    peers = (linear_model.LogisticRegression(C=c, solver="newton-cholesky") for c in (0.003, 0.01))
+    ours, *tuned = (
+        log_loss(classes[6000:], each.fit(x[:6000], classes[:6000]).predict_proba(x[6000:]))
+        for each in (LogisticRegression(), *peers)
+    )
+    assert ours < 1.03 * min(tuned)
+
+
+@pytest.mark.parametrize("penalty", [None, 0.0])
+def test_one_wild_value_on_its_labels_side_does_not_hide_the_other_rows(penalty):
+    x, y, _ = logistic(300, 3)
+    exact = sm.Logit(y[1:], design(x[1:])).fit(disp=0).params
+    x[0, 0] = 1e9 * (2 * y[0] - 1) * np.sign(exact[0])
+    for model in (
+        LogisticRegression(reg_param=penalty),
+        GeneralizedLinearRegression(family="binomial", reg_param=penalty),
+    ):
+        assert estimates(model.fit(x, y)) == pytest.approx(exact, abs=0.01)
+
+
+def test_no_tolerance_and_constant_labels_still_converge():
+    x, y, _ = logistic(300, 3)
+    assert LogisticRegression(tol=0).fit(x, y).n_iter_ < 20
+    for family in "poisson", "binomial":
+        assert GeneralizedLinearRegression(family=family).fit(x, 0 * y).predict(x).max() < 1e-5
+
+
+def test_a_timestamp_beside_a_bounded_intercept_is_not_called_converged():
+    x, y, _ = logistic(300, 3)
+    with pytest.warns(ConvergenceWarning, match="Centre features"):
+        LogisticRegression(reg_param=0.0, bounds=(None, None, [-1e12], None)).fit(x + np.array([1.7e9, 0, 0]), y)
