@@ -10,24 +10,24 @@ from __future__ import annotations
 import numpy as np
 
 from fregata_py.core.rows import Array
+from fregata_py.solver.objective import Sums
 
 _MOST, _FEWEST, _MOST_WORK = 64, 16, 1 << 30
-_LEAST_OWN = 1e-4
+_TRUST = 0.995  # The share of the correlations that is believed. They move with the weights, and differ by class.
 
 
-def probes(diagonal: Array, centres: Array) -> Array | None:
-    """Random weights on centred, scaled features, a column each. None if a useful number would cost too much."""
+def probes(diagonal: Array) -> Array | None:
+    """Random weights on scaled features, a column each. None if a useful number would cost too much."""
     count = min(_MOST, len(diagonal) // 4, int((_MOST_WORK / diagonal.size) ** 0.5)) // 4 * 4
     if count < min(_FEWEST, max(len(diagonal) // 16 * 4, 4)):
         return None
-    found = np.random.default_rng(0).standard_normal((len(diagonal), count)) * _units(diagonal)
-    found[0] = -centres @ found
-    return found
+    return np.random.default_rng(0).standard_normal((len(diagonal), count)) * _units(
+        diagonal.sum(axis=1, keepdims=True)
+    )
 
 
 def _units(diagonal: Array) -> Array:
-    pooled = diagonal.sum(axis=1, keepdims=True)
-    units = (pooled > 0) / np.sqrt(np.where(pooled > 0, pooled, 1))
+    units = (diagonal > 0) / np.sqrt(np.where(diagonal > 0, diagonal, 1))
     units[0] = 0
     return units
 
@@ -35,19 +35,29 @@ def _units(diagonal: Array) -> Array:
 class Factors:
     """The features' correlations, pooled over the outputs, as `loadings @ loadings.T` plus the diagonal `own`."""
 
-    def __init__(self, diagonal: Array, tried: Array, products: Array) -> None:
+    def __init__(self, tried: Array, sums: Sums, movable: Array, is_centred: bool) -> None:
+        assert sums.diagonal is not None and sums.products is not None
+        fitted = movable[1:].any(axis=0)
+        firsts, seconds = sums.diagonal[..., fitted].sum(axis=2, keepdims=True)
+        centres = firsts * (is_centred / max(firsts[0, 0], 1e-300))
+        products, diagonal = sums.products - centres * sums.products[0], seconds - centres * firsts
         values, vectors = np.linalg.eigh(tried.T @ products)
         kept = values > 1e-8 * max(values[-1], 1e-300)
-        loadings = (_units(diagonal) * products) @ (vectors[:, kept] / np.sqrt(values[kept]))
-        # The outputs' centres differ, so a feature's share can pass 1.
-        self._loadings = loadings / np.sqrt(np.maximum(np.square(loadings).sum(axis=1, keepdims=True), 1))
-        self.own = np.maximum(1 - np.square(self._loadings).sum(axis=1, keepdims=True), _LEAST_OWN)
+        units = _units(diagonal * movable.any(axis=1, keepdims=True))
+        loadings = (units * products) @ (vectors[:, kept] / np.sqrt(values[kept]))
+        loadings /= np.sqrt(np.maximum(np.square(loadings).sum(axis=1, keepdims=True), 1))  # Against rounding.
+        self._loadings = loadings * _TRUST**0.5
+        self.own = 1 - np.square(self._loadings).sum(axis=1, keepdims=True)
 
     def prepare(self, diagonal: Array, inverse: Array) -> None:
         """`inverse` is that of the diagonal part: the features' own curvature, and the penalty's."""
         self._roots = np.sqrt(diagonal) * inverse
         cores = [self._loadings.T * each @ self._loadings for each in (diagonal * inverse).T]
         self._cores = np.linalg.inv(np.eye(self._loadings.shape[1]) + np.array(cores))
+
+    def determined(self) -> float:
+        """How many weights the factors let the rows determine, under the penalty that `prepare` was given."""
+        return float(self._cores.shape[0] * self._cores.shape[1] - np.einsum("kaa->", self._cores))
 
     def correction(self, centred: Array) -> Array:
         """By Woodbury's identity, what to take from `inverse * centred` to get the whole inverse's product."""

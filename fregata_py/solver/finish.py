@@ -26,7 +26,6 @@ from fregata_py.solver.objective import (
     GRADIENT,
     HESSIAN,
     LOSS,
-    PRODUCTS,
     Penalty,
     Query,
     Sums,
@@ -90,7 +89,7 @@ def shifts_of(survey: FeatureSurvey, goal: Goal, rows: TrainingRows) -> Array:
 
 def _place(query: Query, distinct: list[Query]) -> int:
     for at, other in enumerate(distinct):
-        is_alike = other.order == query.order != PRODUCTS and other.family == query.family
+        is_alike = (other.order, other.family) == (query.order, query.family) and other.probes is query.probes
         if is_alike and np.array_equal(other.weights, query.weights):
             return at
     distinct.append(query)
@@ -115,7 +114,7 @@ class _Minimiser:
         self._goal, self._survey, self._rows, self._shifts = goal, survey, rows, shifts
         sizes = survey.squared_sizes(goal.fit_intercept)[:, None]
         self._prior = Prior(goal.family, sizes, survey.rows) if goal.strength is None else None
-        self._sizes, self._last_diagonal = sizes, np.zeros(1)
+        self._sizes, self._last_diagonal = sizes, np.zeros_like(sizes)
         self._damping, self._metric = 0.0, np.maximum(sizes, survey.variances[:, None])
         self._metric[0] = 1
         self._is_up_to_date = not (self._prior or (goal.by_curvature and goal.strength))
@@ -124,7 +123,9 @@ class _Minimiser:
         goal = self._goal
         self._penalty = self._stated = goal.penalty(self._survey, starts[0].shape[1])
         weights, sums = yield from self._best_start(starts)
-        lbfgs, history, last_gap = Lbfgs(weights.size), list[float](), math.inf
+        can_saturate = goal.family.separable and self._survey.has_classes
+        lbfgs = Lbfgs(weights.size, 0.1 * can_saturate * self._survey.one_row * self._sizes)
+        history, last_gap = list[float](), math.inf
         most = _MOST_STEPS if goal.most_steps is None or self._rows.is_exact else goal.most_steps
         self._first_loss = sums.totals.loss
         while True:
@@ -132,8 +133,8 @@ class _Minimiser:
             before, is_newton = self._penalty, isinstance(model, Newton)
             move = self._move(model, weights, sums, is_first=not history)
             if not is_newton and len(history) < most and (probes := lbfgs.probes(self._penalty)) is not None:
-                (probed,) = yield [Query(goal.family, weights, PRODUCTS, probes)]
-                lbfgs.correlate(self._penalty, probes, probed.products)
+                (probed,) = yield [Query(goal.family, weights, DIAGONAL, probes)]
+                lbfgs.correlate(self._penalty, probes, probed)
                 self._is_up_to_date &= not self._prior
                 move, last_gap = lbfgs.move(self._penalty), math.inf
             value = (

@@ -22,7 +22,9 @@ _CORRELATED = 0.15
 
 
 class Lbfgs:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, damping: Array) -> None:
+        """`damping` joins the diagonal. A weight whose rows are saturated would otherwise ask for a huge step."""
+        self._damping = damping
         self._pairs: deque[tuple[Array, Array]] = deque(
             maxlen=int(np.clip(_MEMORY // size, _FEWEST_PAIRS, _MOST_PAIRS))
         )
@@ -44,24 +46,28 @@ class Lbfgs:
             self._pairs.append((change, difference))
         self._weights: Array = weights
         self._gradient: Array = sums.gradient
+        self._measure(sums, penalty)
+        return self
+
+    def _measure(self, sums: Sums, penalty: Penalty) -> None:
         if sums.diagonal is not None:
             firsts, seconds = sums.diagonal
             is_free = penalty.movable[0] & (not penalty.bounds or np.isinf([b[0] for b in penalty.bounds]).all(axis=0))
             self._centres = firsts * (is_free / np.maximum(firsts[0], 1e-300))
-            self._centres[0], self._class_shares = 0, firsts[0] / max(firsts[0].sum(), 1e-300)
+            self._centres[0] = 0
             self.diagonal, self._inverse = np.maximum(seconds - self._centres * firsts, 1e-12 * seconds), None
-        return self
 
     def probes(self, penalty: Penalty) -> Array | None:
         """Once, when the steps show that the features are strongly correlated: what `correlate` needs multiplied."""
         if not (self._may_probe and self._scale < _CORRELATED):
             return None
-        self._may_probe, fitted = False, penalty.movable[1:].any(axis=0)
-        centres = self._centres @ (self._class_shares * fitted / (self._class_shares @ fitted or 1))
-        return factors.probes(self.diagonal * penalty.movable, centres)
+        self._may_probe = False
+        return factors.probes(self.diagonal * penalty.movable)
 
-    def correlate(self, penalty: Penalty, probes: Array, products: Array) -> None:
-        self._factors, self._inverse = factors.Factors(self.diagonal * penalty.movable, probes, products), None
+    def correlate(self, penalty: Penalty, probes: Array, sums: Sums) -> None:
+        self._measure(sums, penalty)
+        self._factors = factors.Factors(probes, sums, penalty.movable, bool(self._centres.any()))
+        self._scale = 1.0
 
     @property
     def _own_diagonal(self) -> Array:
@@ -78,7 +84,8 @@ class Lbfgs:
         counts = np.bincount(pools)
         at = 1 + np.flatnonzero(counts[1:])
         means, squares = (np.bincount(pools, each)[at] for each in (ratios, (l2 * least**2).ravel()))
-        return Spectrum(1 / (1 + means / counts[at]), squares, counts[at])
+        shrinkage, shared = 1 / (1 + means / counts[at]), self._factors.determined() if self._factors else 0
+        return Spectrum(np.append(shrinkage, 0), np.append(squares, 0), np.append(counts[at], shared))
 
     def move(self, penalty: Penalty) -> Move:
         if penalty.l2 is not self._l2:
@@ -86,7 +93,7 @@ class Lbfgs:
                 difference += (penalty.l2 - self._l2) * change
             self._l2, self._inverse = penalty.l2, None
         if self._inverse is None:
-            total = self._own_diagonal + penalty.l2
+            total = self._own_diagonal + (penalty.l2 + self._damping)
             self._inverse = np.divide(penalty.movable, total, out=np.zeros_like(total), where=total > 0)
             if self._factors and penalty.is_smooth:
                 self._factors.prepare(self.diagonal, self._inverse)

@@ -23,7 +23,7 @@ class Noise(NamedTuple):
         found = totals.squared_gradients / max(totals.curvature, 1e-300)
         if family.dispersed:
             return Noise(found, totals.pearson / survey.rows)
-        one_row, floor = min(mean_weight, 1 / survey.weight_unit), 0.0
+        one_row, floor = survey.one_row, 0.0
         if survey.has_classes:
             # The lightest row stands for one, unless rows come in pairs that count the two outcomes of the same case.
             found = max(found * sums.uncancelled, min(found, one_row))

@@ -13,8 +13,8 @@ from fregata_py.core.rows import Array
 from fregata_py.solver.blocks import RowBlock, padded
 from fregata_py.solver.families import Derivatives, Family
 
-LOSS, GRADIENT, DIAGONAL, HESSIAN, PRODUCTS = range(5)
-_BY_SLOT = 1, 1, 4, 1, 1  # For each of those orders, the arrays that are like the weights.
+LOSS, GRADIENT, DIAGONAL, HESSIAN = range(4)
+_BY_SLOT = 1, 1, 4, 1  # For each of those orders, the arrays that are like the weights.
 _MARGINS = 1 << 18  # Worked out at a time.
 _BUCKET_BITS, _SPREAD = 10, np.uint64(0x9E3779B97F4A7C15)
 _HEAD = 5 + (1 << _BUCKET_BITS)  # The totals, and then a sketch of the first output's gradient.
@@ -55,6 +55,7 @@ class Query:
     weights: Array
     order: int
     probes: Array | None = None
+    """Vectors to multiply by the Hessian. They go with the order `DIAGONAL`."""
 
     @property
     def size(self) -> int:
@@ -81,7 +82,7 @@ class Query:
             by_slot[0],
             by_slot[1:3] if self.order == DIAGONAL else None,
             rest + rest.T if self.order == HESSIAN else None,
-            rest if self.order == PRODUCTS else None,
+            None if self.probes is None else rest,
             float(share) if share < 0.8 and self.weights[1:].any() else 1.0,  # The sketch is good to about 5%.
         )
 
@@ -139,7 +140,7 @@ def _add(block: RowBlock, query: Query, weights: Array, head: Array, by_slot: Ar
         block.add_products(
             (each * found.curvature[:, own]).sum(axis=1, keepdims=True) * block.margins(query.probes), rest
         )
-    if query.order in (LOSS, PRODUCTS):
+    if query.order == LOSS:
         return
     gradient = each * found.gradient
     block.add_products(_widened(gradient), by_slot[0])

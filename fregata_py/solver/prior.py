@@ -75,7 +75,7 @@ class Prior:
         return replace(penalty, l2=self._sizes * (strength or _FAINT * noise.nat * self._unsure))
 
     def _is_worth(self, model: Curvature, likely: Penalty, spectrum: Spectrum, noise: Noise, totals: Totals) -> bool:
-        """By Stein's estimate of what it saves on new rows: the noise that it does not fit, less the fit that it loses."""
+        """By Stein's estimate of its saving on new rows: the noise that it does not fit, less the fit it loses."""
         counts = spectrum.counts * (spectrum.shrinkage < 1 - 1e-6)
         rank = counts.sum()
         # The saving grows as the weights near the rows in number. A row that is predicted surely counts for little.

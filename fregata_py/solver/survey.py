@@ -108,6 +108,11 @@ class FeatureSurvey:
     def weight(self) -> float:
         return float(self.moments[0, WEIGHT])
 
+    @property
+    def one_row(self) -> float:
+        """The weight that counts as one row: the user's 1, or the mean weight if that is less."""
+        return min(self.weight / self.rows, 1 / self.weight_unit)
+
     @cached_property
     def _shares(self) -> Array:
         return np.where(self.moments[:, ROWS] == self.rows, 1, np.minimum(self.moments[:, WEIGHT] / self.weight, 1))
