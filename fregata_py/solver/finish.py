@@ -204,8 +204,8 @@ class _Minimiser:
         if isinstance(model, Lbfgs):
             return False
         last, self._last_diagonal = self._last_diagonal, model.diagonal
-        is_wild = model.diagonal[1:] > 1e5 * totals.curvature * self._sizes[1:] * self._penalty.movable[1:]
-        is_wild &= self._penalty.movable[1:] & (self._sizes[1:] < self._metric[1:])
+        is_wild = model.diagonal[1:] > 4 * totals.curvature * self._sizes[1:]
+        is_wild &= self._penalty.movable[1:] & (100 * self._sizes[1:] < self._metric[1:])
         return bool((is_wild & (model.diagonal < 0.6 * last)[1:]).any())
 
     def _allowed_gap(self, value: float, is_newton: bool) -> float:

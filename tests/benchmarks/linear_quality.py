@@ -16,8 +16,8 @@ MOST_RATIO = dict.fromkeys(["a9a", "Adult raw", "w8a", "late flights", "claims"]
 OTHERS = "Lookalike", "MNIST", "Fashion-MNIST", "news20"
 
 
-def tuned_loss(split):
-    """scikit-learn at the penalty and the scaling that are best on the test rows, which flatters it."""
+def tuned_losses(split):
+    """scikit-learn at the penalty that is best on the test rows, which flatters it: under each of two scalings."""
     split, losses = datasets.without_empty_columns(split) if sparse.issparse(split.x) else split, []
     solver = "newton-cholesky" if split.x.shape[1] < 1000 else "lbfgs"
     for scaler, weakest in (MaxAbsScaler(), 1e6), (StandardScaler(with_mean=False), 1e3):
@@ -27,12 +27,21 @@ def tuned_loss(split):
             own.append(log_loss(split.test_y, peer.predict_proba(split.test_x)))
             if own[-1] > 1.02 * min(own):
                 break
-        losses += own
-    return min(losses)
+        losses.append(min(own))
+    return losses
 
 
 def run(data, full):
-    header = "data", "AUC or accuracy", "with maxIter=1", "log-loss", "over a tuned peer's", "steps", "prior"
+    header = (
+        "data",
+        "AUC or accuracy",
+        "with maxIter=1",
+        "log-loss",
+        "over a tuned peer's",
+        "standardized",
+        "steps",
+        "prior",
+    )
     table = Table("Linear models, defaults", *header)
     with session() as spark:
         for name in datasets.available(data, *MOST_RATIO, *OTHERS):
@@ -40,6 +49,10 @@ def run(data, full):
             with cached(spark, split.x, split.y) as train:
                 model, one_pass = (LogisticRegression(maxIter=most).fit(train) for most in (None, 1))
             (score, loss, _), digits = measure(model, split), 4 if split.binary else 2
-            ratio = at_most(loss / tuned_loss(split), MOST_RATIO[name], 4) if name in MOST_RATIO else ""
+            ratios = (
+                [at_most(loss / each, MOST_RATIO[name], 4) for each in tuned_losses(split)]
+                if name in MOST_RATIO
+                else ["", ""]
+            )
             scores = (f"{each:.{digits}f}" for each in (score, measure(one_pass, split)[0]))
-            table.row(name, *scores, f"{loss:.4f}", ratio, model.summary.passes, f"{model.summary.prior:.1e}")
+            table.row(name, *scores, f"{loss:.4f}", *ratios, model.summary.passes, f"{model.summary.prior:.1e}")

@@ -305,8 +305,9 @@ def test_dense_features_that_share_a_few_factors_are_fitted_along_the_other_dire
 
 
 @pytest.mark.parametrize("penalty", [None, 0.0])
-def test_one_wild_value_on_its_labels_side_does_not_hide_the_other_rows(penalty):
-    x, y, _ = logistic(300, 3)
+@pytest.mark.parametrize("seed", range(6))
+def test_one_wild_value_on_its_labels_side_does_not_hide_the_other_rows(penalty, seed):
+    x, y, _ = logistic(300, 3, seed)
     exact = sm.Logit(y[1:], design(x[1:])).fit(disp=0).params
     x[0, 0] = 1e9 * (2 * y[0] - 1) * np.sign(exact[0])
     for model in (
