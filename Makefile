@@ -19,7 +19,7 @@ test: setup
 test-cluster: on-local on-cluster on-connect on-serverless on-nodes on-defaults
 PYTEST := $(BIN)/pytest -q -p no:cacheprovider
 on-local: setup
-	$(PYTEST) -m slow tests/contract tests/spark tests/forest tests/files tests/deploy/test_notebooks.py
+	$(PYTEST) -m slow tests/contract tests/spark tests/forest tests/files tests/linear tests/deploy/test_notebooks.py
 on-cluster: setup
 	$(PYTEST) --spark cluster -k "not zip and not new_process and not platforms" tests/contract tests/spark tests/deploy/test_faults.py tests/scheduling/test_scheduler.py tests/scheduling/test_rounds.py
 on-connect: setup

@@ -236,6 +236,10 @@ class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
         twin.needs_offset_ = bool(names_of(self).offset)
         return self._filled(twin)
 
+    def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """MLlib's `GeneralizedLinearRegressionModel`. With `path`, which Connect needs, it is saved there."""
+        return mllib.generalized(self, path)
+
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         facts, arrays = super()._stored()
         return facts | {"glm": self._scorer.glm.facts()}, arrays

@@ -23,6 +23,7 @@ from fregata_py.storage import store
 
 _MOST_WEIGHTS, _MOST_ON_CONNECT = 1 << 25, 1 << 23
 _SHARED = "featuresCol", "labelCol", "predictionCol", "rawPredictionCol", "probabilityCol", "regParam", "fitIntercept"
+_GLM = "family", "link", "variancePower", "linkPower", "offsetCol", "linkPredictionCol"
 _INSTEAD = "Use transform, or toLocal()."
 
 Path = str | os.PathLike[str] | None
@@ -63,6 +64,15 @@ def regressor(model: Any, path: Path) -> Any:
     }
     order = "coefficients", "intercept", "scale"
     return _model(regression.LinearRegressionModel, fields, order, _params(model), path)
+
+
+def generalized(model: Any, path: Path) -> Any:
+    fields = {
+        "intercept": (T.DoubleType(), model.intercept),
+        "coefficients": (VectorUDT(), DenseVector(_weights(model)[0])),
+    }
+    params = _params(model) | {name: value for name in _GLM if (value := model._given(name)) is not None}
+    return _model(regression.GeneralizedLinearRegressionModel, fields, ("coefficients", "intercept"), params, path)
 
 
 def _params(model: Any) -> dict[str, Any]:

@@ -1,16 +1,19 @@
-"""What the finish costs: beside one pass of GSA, beside MLlib's normal equations, and for a grid of penalties."""
+"""What the finish costs: beside one pass of GSA, beside MLlib, and for a grid of penalties."""
 
+from pyspark.ml import classification as their_classification
 from pyspark.ml import regression as mllib
 
 from fregata_py.classification import LogisticRegression
 from fregata_py.regression import LinearRegression
 from tests.benchmarks.datasets import available, rows_of
-from tests.benchmarks.harness import Table, at_least, at_most, cached, interleaved, session
+from tests.benchmarks.harness import Table, at_least, at_most, cached, interleaved, measure, session
 
 QUICK = "a9a", "claims", "flight delays", "late flights", "MNIST", "Lookalike"
 SLOW = "Adult raw", "w8a", "intrusions", "news20", "dense"
 GRIDS = "a9a", "claims", "flight delays", "late flights"
 PENALTIES = 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0
+PEERS = {"MNIST": {"regParam": 0.0, "maxIter": 26}, "dense": {"regParam": 0.0, "maxIter": 20}}
+"""MLlib's quickest way to the score of our defaults, from the benchmark `mllib_search`."""
 
 
 def compare(train, name, rounds, grid):
@@ -37,9 +40,25 @@ def costs(title, spark, data, names, rounds, grids):
     return found
 
 
+def beside_mllib(spark, data, names):
+    table = Table("The defaults beside MLlib", "data", "score", "fit, s", "MLlib's score", "MLlib, s", "MLlib / fit")
+    for name in available(data, *names):
+        split, fitted = rows_of(data, name), {}
+        with cached(spark, split.x, split.y) as train:
+            estimators = {"ours": LogisticRegression(), "MLlib": their_classification.LogisticRegression(**PEERS[name])}
+            actions = {
+                key: lambda key=key, each=each, fitted=fitted: fitted.update({key: each.fit(train)})
+                for key, each in estimators.items()
+            }
+            times = interleaved(actions, 3)
+        cells = [cell for key in times for cell in (f"{measure(fitted[key], split)[0]:.4g}", f"{times[key]:.2f}")]
+        table.row(name, *cells, at_least(times["MLlib"] / times["ours"], 6, 1))
+
+
 def run(data, full):
     with session() as spark:
         found = costs("The finish, under a local master", spark, data, QUICK + SLOW * full, 3, GRIDS)
+        beside_mllib(spark, data, PEERS if full else ["MNIST"])
     table = Table("Six penalties, and MLlib's normal solver", "data", "one, s", "six, s", "ratio", "MLlib / default")
     for name, times in found.items():
         if "grid" in times:

@@ -1,4 +1,4 @@
-"""Find MLlib's best penalty, and its fewest iterations to our score, for `linear_speed`. In a full run only."""
+"""Find MLlib's best penalty, and its fewest iterations to our score, for the timed benchmarks. In a full run only."""
 
 import numpy as np
 from pyspark.ml.classification import LogisticRegression
@@ -7,6 +7,7 @@ from scipy import sparse
 from fregata_py import classification
 from tests.benchmarks.datasets import available, load, without_empty_columns
 from tests.benchmarks.harness import Table, cached, measure, session
+from tests.benchmarks.linear_finish import PEERS as DEFAULTS_PEERS
 from tests.benchmarks.linear_speed import PEERS
 
 PENALTIES = [{"regParam": penalty} for penalty in (0.0, 1e-3, 1e-2, 1e-1)] + [
@@ -42,9 +43,12 @@ def run(data, full):
     if not full:
         return
     with session() as spark:
-        table = Table("MLlib's quickest way to our score", "data", "ours", "params", "MLlib's")
-        for name in available(data, *PEERS):
+        table = Table("MLlib's quickest way to our score", "data", "maxIter", "ours", "params", "MLlib's")
+        cases = [
+            (name, most) for most, peers in ((1, PEERS), (None, DEFAULTS_PEERS)) for name in available(data, *peers)
+        ]
+        for name, most in cases:
             split = load(data, name)
             with cached(spark, split.x, split.y) as train:
-                ours = measure(classification.LogisticRegression().fit(train), split)[0]
-            table.row(name, ours, *quickest(spark, split, ours))
+                ours = measure(classification.LogisticRegression(maxIter=most).fit(train), split)[0]
+            table.row(name, most, ours, *quickest(spark, split, ours))

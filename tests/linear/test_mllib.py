@@ -150,7 +150,10 @@ def same_member(ours, theirs, name):
     ],
 )
 def test_the_whole_summary_is_mllibs(table, name, params):
-    ours, theirs = (model.summary for model in both(name, table, params))
+    models = both(name, table, params)
+    ours, theirs = (model.summary for model in models)
+    exported = models[0].toMLlib().transform(table)
+    np.testing.assert_allclose(column(exported, "prediction"), column(ours.predictions, "prediction"), rtol=1e-9)
     members = {each for each in dir(type(theirs)) if each[0] != "_"}
     assert len(members) > 15 and members <= set(dir(ours))
     own = {"objectiveHistory", "totalIterations", "numIterations", *["aic"] * ("variancePower" in params)}

@@ -8,13 +8,16 @@ import pytest
 from pyspark.sql import functions as F
 
 from deepforest_spark import DeepForestClassifier
-from fregata_py import rdd, swarm
+from fregata_py import local, rdd, swarm
 from fregata_py.classification import LogisticRegression, SoftmaxRegression
+from fregata_py.linear import rescans
+from fregata_py.regression import LinearRegression
+from fregata_py.solver.kept import Room
 from fregata_py.spark.scheduled import ScheduledTasks, ShardQueue
 from nodesel import SchedulingError
 from tests.forest.test_backup import same
 from tests.frames import frame
-from tests.synthetic import blobs, checkerboard
+from tests.synthetic import blobs, checkerboard, logistic
 
 
 @pytest.fixture(scope="module")
@@ -35,10 +38,10 @@ def ordinary(data, held_out):
 
 
 def test_a_slowed_or_exhausted_node_gets_fewer_shards(nodes, scheduler, data, held_out, ordinary):
-    LogisticRegression(numPartitions=4).setScheduler(scheduler()).fit(data)  # Every node compiles the kernels.
+    LogisticRegression(numPartitions=4, maxIter=1).setScheduler(scheduler()).fit(data)  # Every node compiles.
     limited = scheduler({"a": 1e6, "b": 1e6, "c": 1e6, "d": 64}, meter=lambda usage: 2, peakPower=1)
     with nodes.slowed("a"):
-        model = LogisticRegression().setScheduler(limited).fit(data)
+        model = LogisticRegression(maxIter=1).setScheduler(limited).fit(data)
     shards = {node: spending.shards for node, spending in model.summary.nodes.items()}
     assert sum(shards.values()) == model.summary.numPartitions == 32
     assert shards["d"] == 1 and 2 * shards["a"] < min(shards["b"], shards["c"])
@@ -46,6 +49,25 @@ def test_a_slowed_or_exhausted_node_gets_fewer_shards(nodes, scheduler, data, he
         node: account.spent for node, account in limited.accounts.items()
     }
     assert model.evaluate(held_out).accuracy > ordinary - 0.01
+
+
+@pytest.mark.parametrize("room", [0, 1 << 30])
+def test_a_scheduled_fit_reaches_the_same_optimum(nodes, spark, scheduler, monkeypatch, room):
+    monkeypatch.setattr(rescans, "room", lambda *_: Room(room))
+    x, y, _ = logistic(400, 3)
+    model = LogisticRegression(numPartitions=4).setScheduler(scheduler(groupSize=4)).fit(frame(spark, x, y))
+    assert model.coefficients.toArray() == pytest.approx(local.LogisticRegression().fit(x, y).coef_[0], abs=1e-4)
+    assert len(model.summary.runs) == 4 * (model.summary.scans - 2) and (model.summary.scans == 3) == bool(room)
+
+
+def test_a_swarm_learns_a_feature_that_starts_constant_and_refuses_what_needs_a_finish(nodes, spark, scheduler):
+    rng = np.random.default_rng(0)
+    x = 1000 + rng.normal(size=(20_000, 1)) * (np.arange(20_000) >= 1000)[:, None]
+    rows = frame(spark, x, 2 * x[:, 0] + 0.1 * rng.normal(size=len(x)))
+    (model,) = swarm.fit(scheduler(rounds=2), [(LinearRegression(), rows)])
+    assert model.coefficients[0] == pytest.approx(2, abs=0.02)
+    with pytest.raises(ValueError, match="GSA alone"):
+        swarm.fit(scheduler(rounds=2), [(LinearRegression(loss="huber"), rows)])
 
 
 def kill_once(nodes, scheduler, node, turn):
