@@ -1,4 +1,4 @@
-"""Linear models for PySpark that need no tuning and one pass.
+"""Linear models for PySpark that need no tuning.
 
 The estimators are in `fregata_py.classification`. Nothing is imported here, so that a worker can run a
 kernel without loading `pyspark.ml`.

@@ -16,7 +16,8 @@ from fregata_py.solver.objective import Penalty, Totals
 
 _WORTH_NATS, _WORTH_SHARE = 8.0, 0.0005
 """The prior is used only if it should save so many nats on as many new rows, and this share of their loss."""
-_FAINT = 0.01
+_FAINT = 1e-4
+"""The precision on a weight that the rows barely know. It is this small because its pull spreads to correlated ones."""
 _OVERLAP = 0.5
 """A diagonal counts correlated features as if each were alone. That is exact for a feature of which the rows say
 little, so only one that they seem to determine is discounted, by this share."""
@@ -61,7 +62,7 @@ class Prior:
         self._likeliest, spectrum = _on_grid(known * factor), _scaled(spectrum, factor)
         self.determined = noise.gradient * min(self._count(spectrum, model), self._rows)
 
-        is_worth = self._is_worth(model, replace(penalty, l2=self._likeliest * self._sizes), spectrum, noise, totals)
+        is_worth = self._is_worth(model, penalty, spectrum, noise, totals)
         # The model without the prior may show that it was needed. Then it stays.
         self._is_needed |= is_worth and not self.strength and self._family.separable
         strength, unsure = self._likeliest * (is_worth or self._is_needed), self._unsure
@@ -74,8 +75,15 @@ class Prior:
         self.strength = strength
         return replace(penalty, l2=self._sizes * (strength or _FAINT * noise.nat * self._unsure))
 
-    def _is_worth(self, model: Curvature, likely: Penalty, spectrum: Spectrum, noise: Noise, totals: Totals) -> bool:
+    def _is_worth(self, model: Curvature, penalty: Penalty, spectrum: Spectrum, noise: Noise, totals: Totals) -> bool:
         """By Stein's estimate of its saving on new rows: the noise that it does not fit, less the fit it loses."""
+        factor = 1.0
+        if isinstance(model, Newton) and self._family.dispersed and noise.nat < noise.gradient:
+            # Uneven weights add noise. The test takes them for precisions, as weighted least squares does.
+            factor = noise.nat / noise.gradient
+            factor *= self._fixed_point(_scaled(spectrum, factor), noise.nat, model)
+            spectrum, noise = _scaled(spectrum, factor), Noise(noise.nat, noise.nat)
+        likely = replace(penalty, l2=factor * self._likeliest * self._sizes)
         counts = spectrum.counts * (spectrum.shrinkage < 1 - 1e-6)
         rank = counts.sum()
         # The saving grows as the weights near the rows in number. A row that is predicted surely counts for little.

@@ -12,7 +12,7 @@ QUICK = "a9a", "claims", "flight delays", "late flights", "MNIST", "Lookalike"
 SLOW = "Adult raw", "w8a", "intrusions", "news20", "dense"
 GRIDS = "a9a", "claims", "flight delays", "late flights"
 PENALTIES = 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0
-PEERS = {"MNIST": {"regParam": 0.0, "maxIter": 26}, "dense": {"regParam": 0.0, "maxIter": 20}}
+PEERS = {"MNIST": {"regParam": 1e-3, "maxIter": 40}, "dense": {"regParam": 0.0, "maxIter": 20}}
 """MLlib's quickest way to the score of our defaults, from the benchmark `mllib_search`."""
 
 

@@ -74,6 +74,30 @@ def test_the_prior_vanishes_where_the_rows_determine_the_weights(make, skew):
     assert model.converged_ and (np.abs(estimates(model) - exact.params) / exact.bse).max() < 0.1
 
 
+def nested_levels(rows):
+    """A distance that its destination nearly gives away, and three destinations of one row each."""
+    rng = np.random.default_rng(0)
+    places = np.append([1, 2, 3], rng.choice([0, *range(4, 30)], rows - 3))
+    distance = rng.uniform(0, 2000, 30)[places] + rng.normal(0, 3, rows)
+    x = np.column_stack([distance, rng.normal(size=(rows, 3)), np.eye(30)[places][:, 1:]])
+    return x, 0.05 * (distance - np.bincount(places, distance)[places] / np.bincount(places)[places]) + x[:, 1], rng
+
+
+def test_levels_of_one_class_do_not_pull_the_well_determined_weights():
+    x, margins, rng = nested_levels(100_000)
+    y = (margins > rng.logistic(size=len(x))) * 1.0
+    exact, model = sm.GLM(y, design(x), sm.families.Binomial()).fit(maxiter=12), LogisticRegression().fit(x, y)
+    assert (np.abs(estimates(model) - exact.params) / exact.bse)[:4].max() < 0.1
+    assert np.abs(model.decision_function(x[:3])).max() < 15
+
+
+def test_least_squares_under_very_skewed_weights_is_weighted_least_squares():
+    x, margins, rng = nested_levels(20_000)
+    y, weights = margins + rng.normal(size=len(x)), rng.lognormal(0, 3, len(x))
+    exact = sm.WLS(y, design(x), weights).fit()
+    assert (np.abs(estimates(LinearRegression().fit(x, y, weights)) - exact.params) / exact.bse).max() < 0.1
+
+
 LINKS = sm.families.links
 FAMILIES = [
     ({"link": "log"}, sm.families.Gaussian(LINKS.Log())),
