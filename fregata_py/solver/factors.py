@@ -13,6 +13,7 @@ from fregata_py.core.rows import Array
 from fregata_py.solver.objective import Sums
 
 _MOST, _FEWEST, _MOST_WORK = 64, 16, 1 << 30
+_CACHED_SLOTS = 1024
 _TRUST = 0.995  # The share of the correlations that is believed. They move with the weights, and differ by class.
 
 
@@ -52,8 +53,11 @@ class Factors:
     def prepare(self, diagonal: Array, inverse: Array) -> None:
         """`inverse` is that of the diagonal part: the features' own curvature, and the penalty's."""
         self._roots = np.sqrt(diagonal) * inverse
-        cores = [self._loadings.T * each @ self._loadings for each in (diagonal * inverse).T]
-        self._cores = np.linalg.inv(np.eye(self._loadings.shape[1]) + np.array(cores))
+        shares, cores = (diagonal * inverse).T, np.eye(self._loadings.shape[1])
+        for start in range(0, len(diagonal), _CACHED_SLOTS):
+            part = self._loadings[start : start + _CACHED_SLOTS]
+            cores = cores + (shares[:, None, start : start + _CACHED_SLOTS] * part.T.copy()) @ part
+        self._cores = np.linalg.inv(cores)
 
     def determined(self) -> float:
         """How many weights the factors let the rows determine, under the penalty that `prepare` was given."""

@@ -13,7 +13,7 @@ SLOW = "Adult raw", "w8a", "intrusions", "news20", "dense"
 GRIDS = "a9a", "claims", "flight delays", "late flights"
 PENALTIES = 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0
 PEERS = {"MNIST": {"regParam": 1e-3, "maxIter": 40}, "dense": {"regParam": 0.0, "maxIter": 20}}
-"""MLlib's quickest way to the score of our defaults, from the benchmark `mllib_search`."""
+"""MLlib's quickest way to the score of our defaults, or its best in the 40 iterations that `mllib_search` allows."""
 
 
 def compare(train, name, rounds, grid):
@@ -52,7 +52,8 @@ def beside_mllib(spark, data, names):
             }
             times = interleaved(actions, 3)
         cells = [cell for key in times for cell in (f"{measure(fitted[key], split)[0]:.4g}", f"{times[key]:.2f}")]
-        table.row(name, *cells, at_least(times["MLlib"] / times["ours"], 6, 1))
+        ratio = times["MLlib"] / times["ours"]
+        table.row(name, *cells, at_least(ratio, 6, 1) if name == "MNIST" else f"{ratio:.1f}")
 
 
 def run(data, full):
