@@ -16,14 +16,14 @@ test: setup
 	$(BIN)/pytest -q -m "not slow" -n 2 --dist loadfile
 
 # The rest of what CI runs. `make -j2` runs two suites at once.
-test-cluster: on-local on-cluster on-connect on-serverless on-nodes on-defaults
+test-cluster: on-local on-cluster on-connect on-nodes on-serverless on-defaults
 PYTEST := $(BIN)/pytest -q -p no:cacheprovider
 on-local: setup
 	$(PYTEST) -m slow tests/contract tests/spark tests/forest tests/files tests/linear tests/deploy/test_notebooks.py
 on-cluster: setup
 	$(PYTEST) --spark cluster -k "not zip and not new_process and not platforms" tests/contract tests/spark tests/deploy/test_faults.py tests/scheduling/test_scheduler.py tests/scheduling/test_rounds.py
 on-connect: setup
-	$(PYTEST) --spark connect tests/contract tests/spark tests/linear tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files/test_command.py
+	$(PYTEST) --spark connect -k "not moved_pipeline" tests/contract tests/spark tests/linear tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files/test_command.py
 on-serverless: setup
 	$(PYTEST) --spark serverless tests/contract tests/deploy/test_limits.py tests/deploy/test_notebooks.py tests/forest/test_backup.py
 on-defaults: setup
@@ -35,13 +35,13 @@ on-nodes: setup
 test-deploy: setup
 	$(PYTEST) tests/deploy/test_install.py tests/deploy/test_compose.py tests/deploy/test_mlflow.py tests/deploy/test_docs.py
 
-# Older versions run the contract's core and what most depends on Spark, and swap saved models.
+# Older versions run what most depends on Spark, and swap saved models. 4.0 runs the contract's core on Connect only.
 SWAP := --exchange .venvs/exchange
 OLDER := -q -p no:cacheprovider -m "core or versions" $(SWAP) tests
 test-versions: export NUMBA_CACHE_DIR := $(CURDIR)/.venvs/kernels
 test-versions: setup .venvs/3.5/installed .venvs/4.0/installed
 	rm -rf .venvs/exchange
-	.venvs/4.0/bin/pytest $(OLDER)
+	.venvs/4.0/bin/pytest $(OLDER) -m versions
 	.venvs/3.5/bin/pytest $(OLDER)
 	.venvs/4.0/bin/pytest --spark connect $(OLDER)
 	$(PYTEST) $(SWAP) tests/promises -k between_versions

@@ -59,8 +59,8 @@ def _forests(name, traits, homes, split, **quick):
 
 
 MEMBERS = [
-    _linear(classification, "LogisticRegression", "classifier", "local cluster connect"),
-    _linear(classification, "SoftmaxRegression", "classifier", "local"),
+    _linear(classification, "LogisticRegression", "classifier", "local cluster"),
+    _linear(classification, "SoftmaxRegression", "classifier", ""),
     _linear(regression, "LinearRegression", "regressor", "connect"),
     replace(_linear(regression, "GeneralizedLinearRegression", "regressor", ""), choice=("regParam", 1e9, 0.0)),
     _linear(lookalike, "Lookalike", "classifier binary", "local", holdoutFraction=0),

@@ -27,7 +27,7 @@ def test_fifty_million_features_are_never_made_dense(spark, member):
         assert member.right(model, spark, *wide(100, 50_000_000, 3, seed=1)) == 1
 
 
-@pytest.mark.only("linear", "classifier")
+@pytest.mark.only("linear")
 @pytest.mark.slow
 def test_many_partitions_of_a_wide_model_merge_on_the_executors(spark, member):
     """The partial models come to over 40 MB, and the driver takes 16 MB."""

@@ -16,6 +16,7 @@ from pyspark import TaskContext
 from deepforest_spark import DeepForestClassifier, RandomDecisionTreesClassifier
 from fregata_py.classification import LogisticRegression
 from fregata_py.lookalike import Lookalike
+from fregata_py.solver.kept import Room
 from nodesel import Scheduler
 from tests import cluster, processes
 from tests.frames import column, frame
@@ -87,9 +88,16 @@ def kill(request, tmp_path):
     assert (tmp_path / "killed").exists()
 
 
-def test_an_executor_lost_in_a_linear_fit_changes_no_bit(data, kill):
+@pytest.fixture
+def rows_stay_on_the_executors(monkeypatch):
+    monkeypatch.setattr("fregata_py.linear.rescans.room", lambda *_: Room(0))
+
+
+@pytest.mark.usefixtures("rows_stay_on_the_executors")
+@pytest.mark.parametrize("step", ["pass 1", "finish, scan 1"])
+def test_an_executor_lost_in_a_linear_fit_changes_no_bit(data, kill, step):
     estimator = ESTIMATORS["linear"]
-    assert np.array_equal(scores(estimator.fit(tripped(data, kill, "pass 2")), data), scores(estimator.fit(data), data))
+    assert np.array_equal(scores(estimator.fit(tripped(data, kill, step)), data), scores(estimator.fit(data), data))
 
 
 def test_an_executor_lost_in_a_transform_changes_no_bit(data, kill):
@@ -120,8 +128,9 @@ def test_an_executor_lost_in_a_round_is_reported_and_the_next_round_runs(spark, 
     assert [result.value for result in scheduler.run(lambda _: 7)] == [7]
 
 
+@pytest.mark.usefixtures("rows_stay_on_the_executors")
 @pytest.mark.parametrize(
-    ("name", "step"), [("linear", "pass 2"), ("cascade", "layer 1"), ("scheduled", "cut the rows")]
+    ("name", "step"), [("linear", "finish, scan 1"), ("cascade", "layer 1"), ("scheduled", "cut the rows")]
 )
 def test_an_interrupt_stops_the_fits_jobs_and_the_session_goes_on(spark, data, tmp_path, name, step):
     """With Python's own handler, as in a notebook. PySpark's would cancel every job of the application."""
