@@ -123,7 +123,8 @@ def same_member(ours, theirs, name):
         assert mine.schema["prediction"].metadata == other.schema["prediction"].metadata
     elif hasattr(other, "collect"):
         assert mine.columns == other.columns
-        np.testing.assert_allclose(mine.collect(), other.collect(), rtol=1e-3, atol=1e-4, err_msg=name)
+        near = 1e-3 if name == "residuals" else 1e-4  # A fit may stop a hundredth of a standard error from the optimum.
+        np.testing.assert_allclose(mine.collect(), other.collect(), rtol=1e-3, atol=near, err_msg=name)
     elif isinstance(other, str):
         assert mine == other
     else:
