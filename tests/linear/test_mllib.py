@@ -114,6 +114,7 @@ def test_a_set_penalty_is_mllibs_objective_reached(table, name, params):
 
 
 LOOSE = "pValues", "r2", "r2adj"  # Under weights, MLlib's r2 mixes two corrections for the number of rows.
+RESIDUAL_GAP = 1e-3  # A fit may stop a hundredth of a standard error from the optimum.
 
 
 def same_member(ours, theirs, name):
@@ -123,7 +124,7 @@ def same_member(ours, theirs, name):
         assert mine.schema["prediction"].metadata == other.schema["prediction"].metadata
     elif hasattr(other, "collect"):
         assert mine.columns == other.columns
-        near = 1e-3 if name == "residuals" else 1e-4  # A fit may stop a hundredth of a standard error from the optimum.
+        near = RESIDUAL_GAP if name == "residuals" else 1e-4
         np.testing.assert_allclose(mine.collect(), other.collect(), rtol=1e-3, atol=near, err_msg=name)
     elif isinstance(other, str):
         assert mine == other
@@ -163,7 +164,7 @@ def test_the_whole_summary_is_mllibs(table, name, params):
     for kind in ("pearson", "working", "response") if name == "glm" else ():
         mine, other = (each.residuals(kind) for each in (ours, theirs))
         assert mine.columns == other.columns
-        np.testing.assert_allclose(mine.collect(), other.collect(), rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(mine.collect(), other.collect(), rtol=1e-3, atol=RESIDUAL_GAP)
 
 
 def test_a_carried_over_hundred_is_only_a_cap(data):
