@@ -38,7 +38,6 @@ test-deploy: setup
 # Older versions run what most depends on Spark, and swap saved models. 4.0 runs the contract's core on Connect only.
 SWAP := --exchange .venvs/exchange
 OLDER := -q -p no:cacheprovider -m "core or versions" $(SWAP) tests
-test-versions: export NUMBA_CACHE_DIR := $(CURDIR)/.venvs/kernels
 test-versions: setup .venvs/3.5/installed .venvs/4.0/installed
 	rm -rf .venvs/exchange
 	.venvs/4.0/bin/pytest $(OLDER) -m versions

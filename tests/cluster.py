@@ -15,6 +15,12 @@ import psutil
 import pyspark
 
 _SPARK_CLASS = Path(pyspark.__file__).parent / "bin" / "spark-class"
+# Tests end before the full JIT pays off. Without it the code cache defaults to a size that Spark's queries overflow.
+# Verifying Spark's classes as they load is a seventh of a JVM's start.
+SHORT_LIVED = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
+    " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 EXECUTORS = {
     "spark.executor.memory": "512m",
     "spark.executor.cores": "1",
@@ -61,7 +67,7 @@ class Standalone:
             | {"SPARK_LOCAL_IP": host, "SPARK_LOCAL_HOSTNAME": host, "PYSPARK_PYTHON": sys.executable}
         )
         environment |= {"SPARK_DAEMON_MEMORY": "256m", "SPARK_LOCAL_DIRS": str(self._folder)}
-        environment["SPARK_DAEMON_JAVA_OPTS"] = "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false"
+        environment["SPARK_DAEMON_JAVA_OPTS"] = f"{SHORT_LIVED} -Dspark.master.rest.enabled=false"
         command = [_SPARK_CLASS, f"org.apache.spark.deploy.{kind}", "--host", host, "--webui-port", "0", *args]
         with (self._folder / f"{name}.log").open("a") as log:
             self._daemons[name] = subprocess.Popen(command, cwd=self._folder, env=environment, stdout=log, stderr=log)

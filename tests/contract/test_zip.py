@@ -27,6 +27,6 @@ def test_a_zip_runs_where_nothing_can_be_cached(tmp_path):
     nowhere = {name: str(tmp_path / "file/home") for name in ("HOME", "XDG_CACHE_HOME")}
     kinds = {member.traits.split()[-1]: member.estimator for member in reversed(MEMBERS)}  # One of each family.
     names = [f"{kind.__module__}.{kind.__name__}" for kind in kinds.values()]
-    *counts, source = processes.run(_FIT, archive, *names, cwd=tmp_path, env=nowhere).split()
+    *counts, source = processes.run(_FIT, archive, *names, master="local[1]", cwd=tmp_path, env=nowhere).split()
     assert counts == ["100"] * len(names)
     assert "lib.zip" in source

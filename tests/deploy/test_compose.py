@@ -47,6 +47,7 @@ def test_the_commands_and_health_checks_work(services, tmp_path):
     here = {"/opt/spark": str(Path(pyspark.__file__).parent), "/opt/fregata": str(ROOT), "/data": str(tmp_path)} | ports
     hosts = r"(?<![-.\w])(?:master|localhost)(?![.\w])|(?<==)connect$|0\.0\.0\.0"
     environment = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
+    environment["JAVA_TOOL_OPTIONS"] = cluster.SHORT_LIVED
 
     def local(words):
         return [re.sub("|".join([*here, hosts]), lambda found: here.get(found[0], "127.0.0.1"), word) for word in words]

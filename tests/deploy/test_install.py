@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster import SHORT_LIVED
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.slow
@@ -25,6 +26,7 @@ class Shell:
 
     def run(self, *command, code=0, **variables):
         kept = {key: value for key, value in os.environ.items() if not re.match("PYSPARK|PYTHON|SPARK_HOME", key)}
+        kept |= {"JAVA_TOOL_OPTIONS": SHORT_LIVED, "NUMBA_CACHE_DIR": str(self.env / "kernels")}
         variables = kept | {"PATH": f"{self.env / 'bin'}{os.pathsep}{os.environ['PATH']}"} | variables
         done = subprocess.run(list(map(str, command)), cwd=self.folder, env=variables, capture_output=True, text=True)
         assert done.returncode == code, done.stdout[-3000:] + done.stderr[-3000:]
@@ -40,6 +42,9 @@ class Shell:
 def builder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
+    # Kernels are filed by their source, so the checkout's serve here. tests/contract/test_zip.py compiles from nothing.
+    for kernels in ROOT.glob("*/__pycache__/kernels-*"):
+        shutil.copytree(kernels, folder / "env/kernels" / kernels.name, ignore=shutil.ignore_patterns("[0-9a-f]" * 32))
     return Shell(folder / "env", folder)
 
 
@@ -60,7 +65,7 @@ def wheel(builder):
 @pytest.fixture(scope="module")
 def dependencies(builder, wheel):
     """An environment with only what the wheel asks for. That is slow to install, so the tests share it."""
-    builder.run("pip", "install", wheel)
+    builder.run("pip", "install", "--no-compile", wheel)
     builder.run("pip", "uninstall", "-y", "fregata-py")
     return builder.env
 
@@ -101,10 +106,9 @@ def test_a_git_url(shell):
     commands_work(shell)
 
 
-def test_spark_submit_with_py_files_and_no_home(shell, wheel):
+def test_spark_submit_with_py_files(shell, wheel):
     shutil.copy(wheel, shell.folder / "fregata.zip")
-    nowhere = str(shell.folder / "data.csv/home")  # No folder can be made under a file, even by root.
-    job_works(shell.submit("--py-files", "fregata.zip", HOME=nowhere, XDG_CACHE_HOME=nowhere))
+    job_works(shell.submit("--py-files", "fregata.zip"))
 
 
 @pytest.fixture
