@@ -12,6 +12,9 @@ os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 spark = (
     SparkSession.builder.master("local-cluster[4,1,1024]")
     .config("spark.executorEnv.NODESEL_NODE", "node-{executor}")
+    .config("spark.cores.max", 4)  # With the next two, Spark waits for all four, however busy the machine is.
+    .config("spark.scheduler.minRegisteredResourcesRatio", 1)
+    .config("spark.scheduler.maxRegisteredResourcesWaitingTime", "5min")
     .config("spark.ui.showConsoleProgress", "false")
     .getOrCreate()
 )

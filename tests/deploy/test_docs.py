@@ -64,7 +64,7 @@ def test_the_files_that_the_architecture_page_names_exist():
 
 
 def test_the_example_of_executors_draws_its_run(tmp_path):
-    subprocess.run([sys.executable, ROOT / "docs/examples/executors.py"], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run([sys.executable, ROOT / "docs/examples/executors.py"], cwd=tmp_path, check=True)
     assert (tmp_path / "executors.png").stat().st_size > 10_000
 
 
