@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from deepforest_spark.blocks.plan import MAX_BLOCKS
 from deepforest_spark.trees.stack import LayerStack
+from fregata_py.columns.choice import Style
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS
 from fregata_py.core.rows import Arrays
@@ -17,6 +18,8 @@ from fregata_py.ml.params import LearnerParams, Option, between
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.source import Source
 from fregata_py.spark.training import TrainingData
+
+_FLAGGED_LEVELS = 100  # Of one column. Every flag costs a byte in every row of a block.
 
 
 class BlockParams(LearnerParams):
@@ -32,6 +35,9 @@ class BlockParams(LearnerParams):
 
 
 class ForestEstimator(SparkEstimator):
+    def _style(self) -> Style:
+        return Style(_FLAGGED_LEVELS, for_trees=True)
+
     def _start(self, source: Source, progress: Progress, scheduled: Any) -> tuple[TrainingData, Any]:
         if source.keys:
             raise InputError(

@@ -19,6 +19,7 @@ from deepforest_spark.trees import spec
 from fregata_py.core.errors import InputError, RowsChangedError
 from fregata_py.core.rows import Array, Arrays
 from fregata_py.ml.classifier import ClassifierModel, ClassifierParams
+from fregata_py.ml.display import SHOWN, Leading
 from fregata_py.ml.estimator import Schedulable, Trained
 from fregata_py.ml.params import Option, PredictorParams, between
 from fregata_py.ml.regressor import RegressorModel
@@ -38,6 +39,9 @@ class CascadeSummary(Summary):
     """Every layer that was grown, with those past the best."""
     resumedLayers: int
     """How many of them came from a backup."""
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"layers grown": len(self.layers), "blocks": self.numBlocks}
 
     @classmethod
     def _from_json(cls, values: dict[str, Any]) -> CascadeSummary:
@@ -62,7 +66,7 @@ class CascadeParams(BlockParams, PredictorParams):
     def _identity(self) -> dict[str, Any]:
         """The params that shape the trees."""
         others = ("checkpointDir", "thresholds", "numSubForests")
-        names = [option.name for option in self._options() if not option.name.endswith(("Col", *others))]
+        names = [option.name for option in self._options() if not option.name.endswith(("Col", "Cols", *others))]
         return {"estimator": type(self).__name__} | {name: self._value(name) for name in names}
 
 
@@ -79,6 +83,10 @@ class _CascadeModel(ForestModel, CascadeParams):
     def featureImportances(self) -> Vector:
         """Each original feature's share of the fall in impurity, directly or through class vectors."""
         return DenseVector(self._importances.copy())
+
+    def _leading(self) -> Leading:
+        top = np.argsort(-self._importances, kind="stable")[:SHOWN]
+        return Leading("importance", self._names_at(top), self._importances[top].tolist())
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         facts, arrays = super()._stored()

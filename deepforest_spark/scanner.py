@@ -27,9 +27,7 @@ from fregata_py.ml.estimator import Trained
 from fregata_py.ml.model import FittedModel
 from fregata_py.ml.params import Option, Rule, between
 from fregata_py.ml.summary import Summary, summarize
-from fregata_py.ml.transform import with_outputs
 from fregata_py.spark.broadcast import Broadcast
-from fregata_py.spark.columns import Features
 from fregata_py.spark.training import TrainingData
 
 MAX_OUTPUTS = 1 << 16
@@ -92,11 +90,13 @@ class MultiGrainedScannerModel(FittedModel, _ScannerParams):
         return int(self._scorer.output_width)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        self._check_params()
-        features, size = Features(dataset, self.getFeaturesCol()), self.outputSize
+        size = self.outputSize
         field = T.StructField(self.getOutputCol(), VectorUDT(), True, {"ml_attr": {"num_attrs": size}})
-        compute = partial(tasks.scanned, self._broadcast(dataset), self._layout(features))
-        return with_outputs(dataset, features.flat(features.column), compute, {"outputCol": field}, size + self._width)
+
+        def task(features: Any) -> Any:
+            return partial(tasks.scanned, self._broadcast(dataset), self._layout(features))
+
+        return self._scored(dataset, task, {"outputCol": field}, size + self._width)
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         scan = self._scorer

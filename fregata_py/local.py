@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from fregata_py.columns import records
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS, keyed_rows
 from fregata_py.core.rows import LARGEST_LABEL, LARGEST_VALUE, MAX_CLASSES, Array, Arrays, Examples
@@ -58,7 +59,7 @@ class _Linear(LocalEstimator):
 
     def _fit(self, x: Any, y: Any, weights: Any, offset: Any) -> Any:
         settings = self._settings()
-        for name in "_fitted", "_stream", "_keys", "_names", "_thresholds", "classes_":
+        for name in "_fitted", "_stream", "_keys", "_names", "_encoder", "_thresholds", "classes_":
             self.__dict__.pop(name, None)
         examples = self._examples(x, y, weights, None, offset)
         scaled, settings, start = self._begin(settings, None, examples)
@@ -135,7 +136,9 @@ class _Linear(LocalEstimator):
         return Settings(*rule, seed, budget=self.max_features or 0)
 
     def _examples(self, x: Any, y: Any, weights: Any, classes: Any, offset: Any = None) -> Examples:
-        if self._keys:
+        if self._encoder:
+            rows, y = self._encoder.rows(records.as_batch(self._encoder.design, x)), column_or_1d(y)
+        elif self._keys:
             rows, y = keyed_rows(x, self._keys), column_or_1d(y)
         else:
             x, y = self._checked(x, y, reset=not self.__sklearn_is_fitted__())
@@ -430,12 +433,14 @@ class GeneralizedLinearRegression(_Regressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Any:
         """`offset` is added to each row's linear predictor."""
         self._fit(X, y, sample_weight, offset)
-        self.needs_offset_ = offset is not None
+        self.needs_offset_, self.offset_column_ = offset is not None, ""
         return self
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """Each row's mean. A model that was fitted with offsets needs them here too."""
+        """Each row's mean. A model that was fitted with offsets needs them here too, or in a raw row's column."""
         scorer = self._scorer
+        if offset is None and self._encoder and self.needs_offset_:
+            (offset,) = records.columns_of(X, [self.offset_column_])
         if offset is None and self.needs_offset_:
             raise InputError("The model was fitted with an offset. Pass one for each row, or zeros for none.")
         margins = self._apply(X, scorer.state.margins)[:, 0]

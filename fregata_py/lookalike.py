@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import fields
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +13,18 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.audience import people, report, selection
+from fregata_py.audience import naming, people, report, selection
 from fregata_py.audience.people import Ids, Seeds
 from fregata_py.audience.report import LookalikeSummary
 from fregata_py.audience.source import SeededSource
 from fregata_py.audience.tasks import SeedIndex, SeedLabeller, ShortlistTask
 from fregata_py.core.errors import InputError, RowsChangedError
-from fregata_py.core.rows import Arrays
+from fregata_py.core.metrics import ClassMetrics
+from fregata_py.core.rows import Array, Arrays
 from fregata_py.linear.classifier import LinearClassifier, LinearClassifierModel
 from fregata_py.linear.params import LogisticParams
 from fregata_py.ml.classifier import infer_classes
+from fregata_py.ml.display import SHOWN, Leading
 from fregata_py.ml.model import names_of
 from fregata_py.ml.params import Option, Self, between
 from fregata_py.spark import columns, reduce
@@ -63,8 +66,8 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
             raise InputError(f"scoreCol and idCol are both {self.getIdCol()!r}. Set scoreCol to another name.")
         scorer, ids = self._broadcast(population), Ids(population, self.getIdCol(), "idCol")
         key, keys = self._seeds.against(ids)
-        names = ColumnNames(self.getFeaturesCol())
-        source = FrameSource(population, names, carried={"id": ids.column, "person": key})
+        names, carried = ColumnNames(names_of(self).features), {"id": ids.column, "person": key}
+        source = FrameSource(population, names, carried=carried, features=self._features(population))
         task = ShortlistTask(
             SeedLabeller(Broadcast(source.spark, SeedIndex(keys)), ids.name),
             scorer,
@@ -75,6 +78,11 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
         with labelled(source.spark, f"{type(self).__name__}: expand"):
             best = selection.best(source.flat(source.sizing(self._width)).mapInArrow(task, schema), int(n))
         return columns.select(best, {ids.name: F.col("id"), self.getScoreCol(): F.col("score")})
+
+    def _leading(self) -> Leading | None:
+        top = getattr(self._summary, "topFeatures", [])[:SHOWN]  # The fit inside has a plain summary.
+        names = [each.name or self._names_at(np.array([each.feature]))[0] for each in top]
+        return Leading("part of the seeds' lead in log-odds", names, [each.contribution for each in top])
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         facts, arrays = super()._stored()
@@ -135,35 +143,36 @@ class Lookalike(LinearClassifier, _LookalikeParams):
             source = SeededSource(dataset, names_of(self), key, labeller, share, self.getSeed())
             with progress.step("find the seeds"):
                 rows, met = self._match(source, seed_ids, ids)
-            model, found = self._learn(source, rows, progress, scheduled)
+            model, found, counts = self._learn(source, dataset, rows, progress, scheduled)
         plain = {each.name: getattr(model.summary, each.name) for each in fields(model.summary)}
         plain |= {
             "seconds": progress.seconds,
             "_inference": plain["_inference"] and plain["_inference"].known(),  # The seeds' index is gone.
-            "classCounts": dict(zip(classes, plain["classCounts"].values(), strict=True)),
+            "classCounts": dict(zip(classes.tolist(), plain["classCounts"].values(), strict=True)),
         }
         found |= {"seeds": len(met), "unknownSeeds": len(keys) - len(met), "duplicateSeeds": seed_rows - len(keys)}
         held = int((met & 1).sum()) * (found["heldOutAUC"] is not None)
         if self._seed_frame is None and len(met) < len(keys):  # They were read from the population itself.
             raise RowsChangedError
-        model._seeds, model._classes = seeds, np.array(classes)
+        model._seeds, model._classes = seeds, classes
         summary = LookalikeSummary(**plain, **found, heldOutSeeds=held)
+        summary._held_out = counts if held else None
         model._set_summary(summary, dataset if self._seed_frame is None else None)
         return model
 
-    def _seed_rows(self, population: DataFrame, ids: Ids, progress: Progress) -> tuple[DataFrame, Ids, list[float]]:
+    def _seed_rows(self, population: DataFrame, ids: Ids, progress: Progress) -> tuple[DataFrame, Ids, Array]:
         """The rows that name seeds, their ids, and the two labels."""
         if (frame := self._seed_frame) is not None:
             name = self.getSeedIdCol() or (frame.columns[0] if len(frame.columns) == 1 else ids.name)
-            return frame, Ids(frame, name, "seedIdCol"), [0.0, 1.0]
+            return frame, Ids(frame, name, "seedIdCol"), np.array([0.0, 1.0])
         if not self.isSet("labelCol") and not columns.lookup(population, self.getLabelCol()):
             raise InputError("There are no seeds. Call fit(population, seeds), or mark them in labelCol.")
-        source = FrameSource(population, names_of(self))
+        source = FrameSource(population, names_of(self), text_labels=True)
         with progress.step("count the labels"):
-            classes = infer_classes(source.label_counts(), source.names).tolist()
+            classes = infer_classes(source.label_counts(), source.names)
         if len(classes) > 2:
             raise InputError(f"Column {source.names.label!r} has {len(classes)} labels. Mark seeds 1 and the rest 0.")
-        return population.where(columns.number(population, source.names.label, "labelCol") == classes[1]), ids, classes
+        return population.where(columns.label(population, source.names.label, True) == classes.item(1)), ids, classes
 
     def _match(self, source: SeededSource, seeds: Ids, ids: Ids) -> tuple[Any, Any]:
         parts = reduce.fetch(source.coalesced(256).map(source.labeller.match, None))
@@ -182,8 +191,8 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         return rows, np.unique(np.concatenate([part.met for part in parts]))
 
     def _learn(
-        self, source: SeededSource, rows: Any, progress: Progress, scheduled: ScheduledTasks | None
-    ) -> tuple[Any, dict]:
+        self, source: SeededSource, frame: DataFrame, rows: Any, progress: Progress, scheduled: ScheduledTasks | None
+    ) -> tuple[Any, dict, ClassMetrics]:
         """`rows` counts them by whether they are held out and whether they are seeds. No count may be 0 to hold out."""
         holding, cheap = rows.all(), rows.sum() < _CHEAP_ROWS
         training = source.where(~F.col("held")) if holding else source
@@ -197,7 +206,9 @@ class Lookalike(LinearClassifier, _LookalikeParams):
             assessment = report.assess(measured, data.first_rows, classify, features)
         auc, lift = report.quality(assessment.counts) if holding else (None, {})
         if holding and cheap:
-            data, model = self._start(source, progress, scheduled)
+            earlier, (data, model) = model._encoder, self._start(source, progress, scheduled)
             self._finish(model, self._train(data, model), None)
-        top_features = report.top_features(measured, model._state, features, assessment.sums)
-        return model, {"heldOutAUC": auc, "heldOutLift": lift, "topFeatures": top_features}
+            features = model._encoder.positions_of(earlier, features) if earlier else features
+        namer = model._names_at if model._encoder else partial(naming.names, measured, frame)
+        top_features = report.top_features(namer, model._state, features, assessment.sums)
+        return model, {"heldOutAUC": auc, "heldOutLift": lift, "topFeatures": top_features}, assessment.counts

@@ -181,41 +181,37 @@ class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
     """The model that `GeneralizedLinearRegression` fits. `predict` takes the offset for 0."""
 
     _summary_class = _fit_summary_class = GlmSummary
+    _in_jvm = False
 
     def _new_scorer(self, state: State) -> GlmScorer:
         return GlmScorer(state, self._family())
 
-    def _task(self, dataset: DataFrame, labelled: bool) -> tuple[GlmTask, columns.Features, dict[str, Any]]:
-        features = columns.Features(dataset, self.getFeaturesCol())
-        return (
-            GlmTask(self._broadcast(dataset), self._layout(features)),
-            features,
-            self._inputs(dataset, features, labelled),
-        )
+    def _task(self, dataset: DataFrame, features: Any) -> GlmTask:
+        return GlmTask(self._broadcast(dataset), self._layout(features))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        task, _, inputs = self._task(dataset, False)
         names = {param: self._value(param) for param in ("predictionCol", "linkPredictionCol")}
         fields = {param: number_field(name) for param, name in names.items() if name}
-        return with_outputs(dataset, inputs, task.columns, fields, 2)
+        return self._scored(dataset, lambda features: self._task(dataset, features).columns, fields, 2)
 
     def evaluate(self, dataset: DataFrame) -> GlmEvaluation:  # type: ignore[override]
         """Score labelled rows in one scan: `deviance`, `aic`, `dispersion`, `residuals()` and more."""
-        task, features, _ = self._task(dataset, True)
-        sums, own = self._measure(dataset, features, task.measure, add_sums), self.copy()
+        features = self._features(dataset)
+        sums, own = self._measure(dataset, features, self._task(dataset, features).measure, add_sums), self.copy()
         frames, null_deviance = partial(own._frame, dataset), partial(own._null_deviance, dataset)
         return GlmEvaluation(self, self._scorer.glm, sums, frames, null_deviance)
 
     def _frame(self, dataset: DataFrame, kind: str) -> DataFrame:
         if not kind:
-            return self._transform(dataset.drop(*filter(None, [self.getPredictionCol(), self.getLinkPredictionCol()])))
-        task, _, inputs = self._task(dataset, True)
+            return self._transform(self._unscored(dataset))
+        features = self._features(dataset)
+        task, inputs = self._task(dataset, features), self._inputs(dataset, features, labelled=True)
         rows, field = columns.select(dataset, inputs), T.StructField(f"{kind}Residuals", T.DoubleType())
         chosen = {name: F.col(name) for name in inputs}
         return with_outputs(rows, chosen, partial(task.residuals, kind), {"residuals": field}, 1).select(field.name)
 
     def _null_deviance(self, dataset: DataFrame) -> float:
-        numbers = self._inputs(dataset, columns.Features(dataset, self.getFeaturesCol()), labelled=True)
+        numbers = self._inputs(dataset, self._features(dataset), labelled=True)
         numbers = {name: numbers[name] for name in ("label", "weight", "offset") if name in numbers}
         rows = columns.select(dataset, numbers | {"features": F.array(F.lit(0.0))})
         params = {name: self._value(name) for name in ("family", "link", "variancePower", "linkPower", "fitIntercept")}
@@ -233,7 +229,7 @@ class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
             link_power=self.getLinkPower(),
             **self._local_params(),
         )
-        twin.needs_offset_ = bool(names_of(self).offset)
+        twin.needs_offset_, twin.offset_column_ = bool(names_of(self).offset), names_of(self).offset
         return self._filled(twin)
 
     def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:

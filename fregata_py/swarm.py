@@ -17,7 +17,6 @@ from fregata_py.arrow.labels import LabelCounts, add_label_counts
 from fregata_py.core.errors import InputError
 from fregata_py.linear.estimator import LinearEstimator
 from fregata_py.linear.tasks import Duties
-from fregata_py.ml.model import names_of
 from fregata_py.solver import rounds
 from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.passes import Pass
@@ -67,7 +66,7 @@ def fit(
         raise InputError("jobs must be a list of (estimator, DataFrame) pairs, with fregata_py's regressions.")
     if numRounds is not None and (isinstance(numRounds, bool) or not isinstance(numRounds, Integral) or numRounds < 1):
         raise InputError(f"numRounds is {numRounds!r}, but must be a whole number of 1 or more.")
-    sources = [FrameSource(frame, names_of(estimator)) for estimator, frame in jobs]
+    sources = [estimator._source(frame) for estimator, frame in jobs]
     spark = sources[0].spark
     with ScheduledTasks(scheduler, spark) as tasks, Progress(spark, "swarm", 3 * len(jobs)) as progress:
         if scheduler.models != len(jobs):
@@ -139,7 +138,7 @@ class _Member:
                 name = columns.find(frame, node_col, "nodeCol")[0].cast("string")
                 self.held = _count_rows(frame.select(name.alias("node")), node_col, nodes)
                 home = F.array_position(F.array(*map(F.lit, nodes)), name) - 1
-                source = FrameSource(frame, source.names, home)
+                source = FrameSource(frame, source.names, home, text_labels=True)
             else:
                 self.held = [self._data.label_counts.rows / len(nodes)] * len(nodes)
             self.shards = replace(self._data, source=source).shuffled(len(nodes), estimator.getSeed()).shards()

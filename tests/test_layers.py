@@ -28,9 +28,10 @@ LAYERS = {
     ],
     "fregata_py": [
         "__init__ core",
-        "solver arrow serving",
-        "columns local",
-        "spark",
+        "solver arrow",
+        "columns",
+        "serving",
+        "local spark",
         "storage readers",
         "ml",
         "linear",

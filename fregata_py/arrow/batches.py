@@ -1,13 +1,15 @@
 """Arrow batches to checked arrays, on a worker.
 
 A batch has packed `vectors`, or `values` and for vectors `indices` and `size`, which is null in dense rows. Features
-that go by id come packed as `keyed`, or as `keys` and perhaps `values`. It may have `label`, `weight` and `offset`.
+that go by id come packed as `keyed`, or as `keys` and perhaps `values`. A table has the columns of its `Design`.
+Any of them may have `label`, `weight` and `offset`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +22,7 @@ from fregata_py.core.jit import lean
 from fregata_py.core.rows import LARGEST_VALUE, Array, Csr, Examples, Matrix
 
 _SLICE_VALUES = 1 << 20
+_MOST_COLUMN_COST = 1 << 10  # Each column costs a slice some calls, so a wide table's slices keep a thousand rows.
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class RowLayout:
     missing: bool = False
     """Let null and NaN values through, as NaN."""
     width_of: str = "the model was trained on"
+    encoder: Any = None
+    """For a table's raw columns: what its `get` gives makes `rows` of a batch."""
 
 
 def wrong_width(found: int, layout: RowLayout) -> InputError:
@@ -50,8 +55,9 @@ def sliced(batches: Iterable[pa.RecordBatch], row_cost: int = 0) -> Iterator[pa.
     """Cut batches to about a million values, so that no copy grows with Spark's batch size."""
     for batch in batches:
         if batch.num_rows:
-            main, ends = _main_column(batch), row_cost * np.arange(batch.num_rows + 1)
-            ends += 0 if main is None else ragged.ends(main)
+            main, cost = _main_column(batch), row_cost + min(batch.num_columns, _MOST_COLUMN_COST)
+            lists = [each for each in batch.columns if hasattr(each, "offsets")] if main is None else [main]
+            ends = sum(map(ragged.ends, lists), (cost if main is None else row_cost) * np.arange(batch.num_rows + 1))
             cuts = np.unique(np.searchsorted(ends[:-1], np.arange(ends[0], ends[-1] + 1, _SLICE_VALUES)))
             for start, stop in zip(cuts, [*cuts[1:], batch.num_rows], strict=True):
                 if start < stop:
@@ -63,6 +69,8 @@ def _main_column(batch: pa.RecordBatch) -> pa.Array:
 
 
 def read_rows(batch: pa.RecordBatch, layout: RowLayout) -> Csr:
+    if layout.encoder:
+        return layout.encoder.get().rows(batch)
     if _main_column(batch).null_count:
         raise null_row(layout.names.features)
     is_keyed = "keyed" in batch.schema.names or "keys" in batch.schema.names
@@ -116,9 +124,11 @@ class ExampleReader:
     def examples(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Examples]:
         """Rows of weight 0 are dropped."""
         for batch in sliced(batches):
-            found, weights = labels.read(batch, self.layout.names)
+            targets, weights = labels.read(batch, self.layout.names)
             try:
-                targets = found if self.classes is None else labels.positions(found, self.classes, self.layout.names)
+                if self.classes is not None:
+                    found = batch["label"] if labels.are_text(self.classes) else targets
+                    targets = labels.positions(found, self.classes, self.layout.names)
             except InputError:
                 raise RowsChangedError from None  # The scan that counted the labels met no such label.
             if self.layout.names.offset:

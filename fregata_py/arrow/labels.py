@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fregata_py.core.errors import InputError
-from fregata_py.core.hashing import mixed
+from fregata_py.core.hashing import hashed, mixed
 from fregata_py.core.moments import Moments
 from fregata_py.core.rows import LARGEST_LABEL, MAX_CLASSES, Array
 
@@ -25,17 +26,44 @@ class ColumnNames:
     label: str = ""
     weight: str = ""
     offset: str = ""
+    columns: Sequence[str] = ()
+    """A table's raw columns, which take the place of `features`."""
+    categorical: Sequence[str] = ()
+    crosses: Sequence[Sequence[str]] = ()
 
 
 def read(batch: pa.RecordBatch, names: ColumnNames) -> tuple[Array, Array]:
-    """A batch's labels and weights, all finite."""
-    found = _finite(batch["label"], names.label)
-    if "weight" not in batch.schema.names:
-        return found, np.ones(len(found))
-    weights = _finite(batch["weight"], names.weight)
-    if (weights < 0).any():
-        raise InputError(f"Column {names.weight!r} has the weight {weights.min():g}. Weights must be 0 or more.")
-    return found, weights
+    """A batch's labels and weights, all finite. A label that is text comes as its `_codes`."""
+    column = batch["label"]
+    if not _is_text(column):
+        return _finite(column, names.label), weights(batch, names)
+    if column.null_count:
+        raise InputError(f"Column {names.label!r} has the value null. Drop those rows, or fill the value in.")
+    return _codes(column), weights(batch, names)
+
+
+def _is_text(column: pa.Array) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def _codes(texts: pa.Array) -> Array:
+    """A whole number for each text, which a double holds exactly."""
+    return (hashed(texts) >> 11).astype(np.float64)
+
+
+def weights(batch: pa.RecordBatch, names: ColumnNames) -> Array:
+    if batch.schema.get_field_index("weight") < 0:
+        return np.ones(len(batch))
+    found = _finite(batch["weight"], names.weight)
+    if (found < 0).any():
+        raise InputError(f"Column {names.weight!r} has the weight {found.min():g}. Weights must be 0 or more.")
+    return found
+
+
+def targets(batch: pa.RecordBatch, classes: Array, names: ColumnNames) -> tuple[Array, Array]:
+    """Each row's position among the classes, and its weight."""
+    found, row_weights = read(batch, names)
+    return positions(batch["label"] if _is_text(batch["label"]) else found, classes, names), row_weights
 
 
 def offsets(batch: pa.RecordBatch, names: ColumnNames) -> Array:
@@ -51,19 +79,31 @@ def _finite(column: pa.Array, name: str) -> Array:
     return values
 
 
-def positions(found: Array, classes: Array, names: ColumnNames) -> Array:
-    at = np.minimum(np.searchsorted(classes, found), len(classes) - 1)
-    unknown = found[classes[at] != found]
+def are_text(classes: Array) -> bool:
+    return classes.dtype.kind == "O"
+
+
+def positions(found: Array | pa.Array, classes: Array, names: ColumnNames) -> Array:
+    is_text = isinstance(found, pa.Array) or are_text(found)
+    if is_text != are_text(classes):
+        at, unknown = np.zeros(0, np.int64), np.asarray(found[:1])
+    elif is_text:
+        found = found if isinstance(found, pa.Array) else pa.array(found, pa.string())
+        at = pc.index_in(found, pa.array(classes, found.type)).fill_null(-1).to_numpy().astype(np.int64)
+        unknown = np.asarray(found.filter(at < 0)[:1])
+    else:
+        at = np.minimum(np.searchsorted(classes, found), len(classes) - 1)
+        unknown = found[classes[at] != found]
     if len(unknown):
         raise InputError(
-            f"Column {names.label!r} has the label {unknown[0]:g}, which is not among the model's classes "
+            f"Column {names.label!r} has the label {listed(unknown[:1])}, which is not among the model's classes "
             f"({listed(classes)}). Use the labels of training."
         )
     return at
 
 
-def listed(classes: Iterable[float]) -> str:
-    texts = [f"{label:.0f}" for label in classes]
+def listed(classes: Iterable[float | str]) -> str:
+    texts = [f"{label!r:.60}" if isinstance(label, str) else f"{label:.16g}" for label in classes]
     return ", ".join(texts if len(texts) <= 12 else [*texts[:10], "...", texts[-1]])
 
 
@@ -72,6 +112,7 @@ class LabelCounts:
     """What a scan of the labels shows. Labels that are numbers count as one class."""
 
     classes: Array = field(default_factory=lambda: np.zeros(0))
+    """Ascending: doubles, or Python's strings."""
     counts: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     """For each class: its rows."""
     weights: Array = field(default_factory=lambda: np.zeros(0))
@@ -126,11 +167,15 @@ class LabelCounter:
         self._total = LabelCounts(partitions=1)
         self._held: list[Array] = []  # Spark's batches are too short to be worth a count each.
         self._held_rows = self._width = 0
+        self._texts: dict[float, str] = {}
 
     def add(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Gives the batch back."""
         self._held.append(np.array(read(batch, self._names)))
         self._held_rows += len(batch)
+        if _is_text(batch["label"]):
+            distinct = batch["label"].unique()
+            self._texts.update(zip(_codes(distinct).tolist(), distinct.to_pylist(), strict=True))
         if batch.schema.get_field_index("width") >= 0:
             self._width = int(batch["width"].to_numpy().max(initial=self._width))
         if self._held_rows >= _COUNTED_ROWS:
@@ -155,13 +200,14 @@ class LabelCounter:
         if len(odd):
             raise InputError(
                 f"Column {self._names.label!r} has the label {odd[0]:g}, but classes must be whole numbers below "
-                "2**53. Round, bin or index the labels, or fit a regression (in a command, --regression)."
+                "2**53. Round or bin the labels, or fit a regression (in a command, --regression)."
             )
         runs = np.arange(len(at)) // _RUN
         cells, sizes = np.unique((runs * len(classes) + at).astype(np.int32), return_counts=True)
         run_squares = np.bincount(cells % len(classes), sizes**2 / np.bincount(runs)[cells // len(classes)])
         checksum = int(mixed(_rounded(found) << np.uint64(32) ^ _rounded(weights)).sum())
         sums = np.bincount(at), np.bincount(at, weights), np.bincount(at, weights**2), run_squares
+        classes = np.array([self._texts[code] for code in classes.tolist()], object) if self._texts else classes
         part = LabelCounts(classes, *sums, runs=-(-len(at) // _RUN), checksum=checksum)
         return _with_moments(part, found, weights, runs, self._names) if self._numeric else part
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from pyspark.sql import functions as F
 
 from fregata_py.audience.source import SeededSource
 from fregata_py.audience.tasks import Assessment, AssessTask, add_assessments
-from fregata_py.core.hashing import TOKENS
 from fregata_py.core.metrics import ClassMetrics, area_under, roc_curve
 from fregata_py.core.rows import Array
 from fregata_py.linear.summary import LinearSummary
+from fregata_py.ml import plots
 from fregata_py.ml.scoring import ClassifyTask
 from fregata_py.solver import pruning
 from fregata_py.solver.state import State
@@ -30,7 +30,7 @@ class TopFeature(NamedTuple):
     feature: int
     """Its position or id, as in `featureIds`."""
     name: str
-    """Its token, or the name that the schema gives its position. Otherwise empty."""
+    """Such as `town=Oslo & device=phone`, a token, or the schema's name for its position. Otherwise empty."""
     weight: float
     """Its coefficient in the model."""
     seedMean: float
@@ -60,6 +60,27 @@ class LookalikeSummary(LinearSummary):
     topFeatures: list[TopFeature]
     """The features that set the seeds apart, by falling contribution."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._held_out: ClassMetrics | None = None
+
+    @property
+    def heldOutLiftSeeds(self) -> dict[float, int]:
+        """For each share of `heldOutLift`, the held-out seeds that its lift rests on. With n, it is off by about 1/√n."""
+        return {share: round(share * lift * self.heldOutSeeds) for share, lift in self.heldOutLift.items()}
+
+    def plot(self, path: plots.Path = None) -> Any:
+        """A matplotlib figure of ROC, precision-recall and calibration on the people kept back, and the top features.
+
+        The curves are not saved.
+        """
+        counts, title = self._held_out, f"Lookalike, with {self.heldOutSeeds:,} seeds held out"
+        return plots.draw(title, plots.of_classes(counts, ["other", "seed"]) if counts else [], self._leading, path)
+
+    def _facts(self) -> dict[str, Any]:
+        seeds = {"rows": self.rows, "seeds": self.seeds, "unknown seeds": self.unknownSeeds, "seconds": self.seconds}
+        return seeds | {"held-out AUC": self.heldOutAUC} | lift_facts(self)
+
     def _to_json(self) -> dict[str, Any]:
         return super()._to_json() | {"heldOutLift": list(self.heldOutLift.items())}
 
@@ -67,6 +88,14 @@ class LookalikeSummary(LinearSummary):
     def _from_json(cls, values: dict[str, Any]) -> LookalikeSummary:
         top_features = [TopFeature(*each) for each in values["topFeatures"]]
         return super()._from_json(values | {"heldOutLift": dict(values["heldOutLift"]), "topFeatures": top_features})
+
+
+def lift_facts(summary: LookalikeSummary) -> dict[str, str]:
+    seeds, held = summary.heldOutLiftSeeds, summary.heldOutSeeds
+    return {
+        f"lift in the top {share:.0%}": f"{lift:.1f} (on {seeds[share]:,} of {held:,} held-out seeds)"
+        for share, lift in summary.heldOutLift.items()
+    }
 
 
 def candidates(state: State) -> Array:
@@ -90,17 +119,10 @@ def quality(counts: ClassMetrics) -> tuple[float | None, dict[float, float]]:
     return area_under(false, true), dict(zip(LIFT_SHARES, (reached / LIFT_SHARES).tolist(), strict=True))
 
 
-def top_features(source: SeededSource, state: State, features: Array, sums: Array) -> list[TopFeature]:
+def top_features(namer: Callable[[Array], list[str]], state: State, features: Array, sums: Array) -> list[TopFeature]:
     others, seeds = sums[:, 1:] / np.maximum(sums[:, :1], 1e-300)
     weights = state.lookup(features)[0][:, 0]
     gains = weights * (seeds - others)
     top = [at for at in np.argsort(-gains, kind="stable")[:_REPORTED] if gains[at] > 0]
-    names = _tokens(source, features[top].tolist()) if source.keys == TOKENS else source.features.names
-    columns = weights, seeds, others, gains
-    return [TopFeature(int(features[at]), names.get(features[at], ""), *(float(c[at]) for c in columns)) for at in top]
-
-
-def _tokens(source: SeededSource, ids: list[int]) -> dict[int, str]:
-    tokens = source.frame.select(F.explode(source.features.flat(F.col("features"))["keys"]).alias("token"))
-    found = tokens.select(F.xxhash64("token").alias("id"), "token").where(F.col("id").isin(ids))
-    return dict(map(tuple, found.distinct().collect()))
+    columns, named = (weights, seeds, others, gains), zip(top, namer(features[top]), strict=True)
+    return [TopFeature(int(features[at]), name, *(float(each[at]) for each in columns)) for at, name in named]

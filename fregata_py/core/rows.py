@@ -66,6 +66,20 @@ class Csr:
         )
 
 
+def side_by_side(parts: Sequence[Csr]) -> Csr:
+    """Each row has its entries of the first part, then those of the second, and so on."""
+    if len(parts) == 1:
+        return parts[0]
+    indptr: Array = np.sum([part.indptr for part in parts], axis=0)
+    indices, values, free = np.empty(indptr[-1], np.int64), np.empty(indptr[-1]), indptr[:-1].copy()
+    for part in parts:
+        lengths = np.diff(part.indptr)
+        at = np.repeat(free - part.indptr[:-1], lengths) + np.arange(part.indptr[-1])
+        indices[at], values[at] = part.indices, part.values
+        free += lengths
+    return Csr(indptr, indices, values)
+
+
 class Matrix(Csr):
     """Rows that have every feature. Indices would cost more than the values, so they are made only if asked for."""
 

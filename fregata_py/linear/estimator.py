@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fregata_py.columns.choice import ChosenFeatures, Style
 from fregata_py.core.errors import InputError
+from fregata_py.linear import coefficients
 from fregata_py.linear.model import DENSE_WEIGHTS, LinearModel
 from fregata_py.linear.params import PENALTY, FitParams
 from fregata_py.linear.summary import Inference
@@ -41,7 +44,11 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
 
     def _recipe(self, goal: Goal, settings: Settings, data: TrainingData) -> Recipe:
         most, resumes = self._given("maxIter"), self._given("initialModel") is not None
+        goal = replace(goal, groups=data.table.groups) if data.table and not settings.budget else goal
         return Recipe.of(goal, settings, self.getSolver().lower(), most, data.width, resumes)
+
+    def _style(self) -> Style:
+        return Style(self.getMaxLevels())
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -49,8 +56,14 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
 
     def _start(self, source: Source, progress: Progress, scheduled: Any) -> tuple[TrainingData, Any]:
         data, model = super()._start(source, progress, scheduled)
-        if (initial := self._given("initialModel")) is not None:
-            self._go_on_from(initial, model, source)
+        if data.table:
+            model._repeated = max(len(data.table.groups) - (not self.getFitIntercept()), 0)
+        if (initial := self._given("initialModel")) is None:
+            return data, model
+        if initial._encoder or data.table:
+            data = _with_encoder_of(initial, data)
+            model._encoder, model._width = data.table and data.table.encoder, data.width
+        self._go_on_from(initial, model, source)
         return data, model
 
     def _train(self, data: TrainingData, model: Any) -> Trained:
@@ -112,13 +125,14 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
             prior=outcome.prior,
             progressiveLoss=outcome.progressive_loss and outcome.progressive_loss * units.scale**2,
             _inference=inference,
+            _effects=coefficients.effects(state, outcome.deviations),
             **facts,
         )
         return Trained(model._new_scorer(state), summary)
 
     def _go_on_from(self, initial: LinearModel, model: LinearModel, source: Source) -> None:
         initial._check_keys(source.keys, source.open_width, source.names.features)
-        if model._width != initial.numFeatures and not (source.open_width or source.keys):
+        if model._width != initial.numFeatures and not (source.open_width or source.keys or model._encoder):
             raise InputError(
                 f"Column {source.names.features!r} has {model._width:,} features, but initialModel has "
                 f"{initial.numFeatures:,}. Build the rows with the same feature pipeline."
@@ -128,6 +142,18 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
         if initial._state.weights[0].any() and not self.getFitIntercept():
             raise InputError("initialModel has an intercept, but fitIntercept is False. Set it to True.")
         model._width, model._keys = max(model._width, initial.numFeatures), source.keys or initial._keys
+
+
+def _with_encoder_of(initial: LinearModel, data: TrainingData) -> TrainingData:
+    """The earlier model's features keep their positions, and new levels come after them."""
+    designs = [each and each.design for each in (initial._encoder, data.table and data.table.encoder)]
+    shapes = [each and (each.input_names, [replace(c, fill=None, zone="") for c in each.columns]) for each in designs]
+    if not (initial._encoder and data.table) or shapes[0] != shapes[1]:
+        raise InputError(
+            "initialModel was trained on other columns, or on columns of other types. "
+            "Give featuresCols, categoricalCols and crosses as it has them."
+        )
+    return data.encoded(ChosenFeatures(initial._encoder.extended(data.table.encoder), []))
 
 
 def _fit_together(

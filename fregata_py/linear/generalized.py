@@ -98,8 +98,8 @@ class GlmEvaluation:
     ) -> None:
         """`frames` gives the residuals of a kind, or for "", the predictions."""
         self._glm, self._sums, self._frames, self._find_null_deviance = glm, sums, frames, null_deviance
-        self._features, self._has_intercept = model.numFeatures, model.getFitIntercept()
-        self._prediction_col = model.getPredictionCol()
+        self._features, self._has_intercept = model._free_features, model.getFitIntercept()
+        self._params, self._leading = {p.name: v for p, v in model.extractParamMap().items()}, model._leading()
 
     def __repr__(self) -> str:
         return f"GlmEvaluation(numInstances={self.numInstances}, deviance={self.deviance:.6g})"
@@ -107,7 +107,15 @@ class GlmEvaluation:
     @property
     def predictionCol(self) -> str:
         """The column of predictions in `predictions`."""
-        return self._prediction_col
+        return self._params["predictionCol"]
+
+    def plot(self, path: Any = None) -> Any:
+        """A matplotlib figure of a sample's residuals, and of the leading features."""
+        from fregata_py.ml import evaluation, plots  # Workers import this module, and need neither.
+
+        title = f"GeneralizedLinearRegressionModel: deviance {self.deviance:.6g} on {self.numInstances:,} rows"
+        panels = evaluation.residual_panels(self.predictions, self._params, self.numInstances)
+        return plots.draw(title, panels, self._leading, path)
 
     @property
     def predictions(self) -> Any:
@@ -127,7 +135,7 @@ class GlmEvaluation:
 
     @property
     def rank(self) -> int:
-        """The coefficients and any intercept."""
+        """The coefficients and any intercept, less one for each column of levels that the intercept repeats."""
         return self._features + self._has_intercept
 
     @property

@@ -48,7 +48,7 @@ def scored(model: Any, frame: DataFrame, features: Features, outputs: dict[str, 
     if is_classifier:
         margin = F.unwrap_udt(found["rawPredictionCol"])["values"][0]
         if model.classes != list(range(model.numClasses)):
-            labels = F.expr(f"array({','.join(f'{label:.0f}d' for label in model.classes)})")
+            labels = F.array(*map(F.lit, model.classes))
             found["predictionCol"] = labels[found["predictionCol"].cast("int")]
     problem = f"Column {name!r} has NaN or an infinite value. Drop those rows, or replace the value, as Imputer does."
     added = (

@@ -30,7 +30,7 @@ Path = str | os.PathLike[str] | None
 
 
 def classifier(model: Any, path: Path) -> Any:
-    if model.classes != list(range(model.numClasses)):
+    if model.classes != list(range(model.numClasses)) and not model._encoder:
         raise InputError(
             f"MLlib predicts the labels 0 to {model.numClasses - 1}, but this has {labels.listed(model.classes)}. "
             "Renumber them with StringIndexer and fit again, or use toLocal()."
@@ -81,8 +81,9 @@ def _params(model: Any) -> dict[str, Any]:
 
 def _weights(model: Any) -> Array:
     """Dense, since MLlib walks the whole of a sparse model for every row."""
-    if model._keys:
-        raise InputError(f"MLlib takes only vectors, but this model was trained on {KINDS[model._keys]}. {_INSTEAD}")
+    if model._keys or model._encoder:
+        kind = "featuresCols" if model._encoder else KINDS[model._keys]
+        raise InputError(f"MLlib takes only vectors, but this model was trained on {kind}. {_INSTEAD}")
     count = np.int64(model.numFeatures) * model._state.outputs
     most = _MOST_ON_CONNECT if session.is_connect(SparkSession.active()) else _MOST_WEIGHTS
     if count > most:

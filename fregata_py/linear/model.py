@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector
 from pyspark.sql import DataFrame
+from pyspark.sql import types as T
 
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS
 from fregata_py.core.rows import Array, Arrays
-from fregata_py.linear import jvm_scoring
+from fregata_py.linear import coefficients, jvm_scoring
 from fregata_py.linear.params import FitParams
 from fregata_py.linear.summary import LinearSummary
+from fregata_py.linear.tasks import contributing
+from fregata_py.ml.display import Leading
 from fregata_py.ml.model import FittedModel
+from fregata_py.ml.transform import Compute
 from fregata_py.solver.state import State
-from fregata_py.spark.columns import Features
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DENSE_WEIGHTS = 1 << 22  # Larger coefficient vectors and matrices are given sparse.
 
@@ -28,6 +36,10 @@ class LinearModel(FittedModel, FitParams):
     _fit_summary_class: type[LinearSummary] = LinearSummary
     """What `_trained` makes, which a subclass may then add to."""
     _scale = 1.0
+    _in_jvm = True
+    """Whether MLlib's model can score for it."""
+    _repeated = 0
+    """How many of the features the intercept and the others stand in for, as one of each column's levels does."""
 
     @property
     def _state(self) -> State:
@@ -57,6 +69,18 @@ class LinearModel(FittedModel, FitParams):
         """A row for each of `featureIds`, with a column for each class of a multinomial model and otherwise one."""
         return self._state.weights[1:].copy()
 
+    @property
+    def coefficientTable(self) -> pd.DataFrame:
+        """A pandas frame of the coefficients by name, with `standardError`, `tValue` and `pValue` where they exist.
+
+        The intercept comes first. A multinomial model has a row for each feature and class.
+        """
+        return coefficients.table(self)
+
+    @property
+    def _free_features(self) -> int:
+        return self._width - self._repeated
+
     def _single(self, instead: str) -> State:
         if self._state.outputs > 1:
             raise InputError(f"A multinomial model has weights for each class. Use {instead}.")
@@ -74,8 +98,26 @@ class LinearModel(FittedModel, FitParams):
         if self._keys:
             self._width = len(scorer.state.ids) - 1
 
-    def _in_jvm(self, dataset: DataFrame, features: Features, outputs: dict[str, Any]) -> DataFrame | None:
-        return jvm_scoring.scored(self, dataset, features, outputs)
+    def _scored(
+        self, dataset: DataFrame, task: Callable[[Any], Compute], outputs: dict[str, T.StructField], row_cost: int
+    ) -> DataFrame:
+        self._check_params()
+        if self._in_jvm and not self._encoder:
+            scored = jvm_scoring.scored(self, dataset, self._features(dataset), outputs)  # type: ignore[arg-type]
+            if scored is not None:
+                return scored
+        if not (self._encoder and (name := self.getContributionsCol())):
+            return super()._scored(dataset, task, outputs, row_cost)
+        part = T.DoubleType() if self._state.outputs == 1 else T.ArrayType(T.DoubleType())
+        outputs = outputs | {"contributionsCol": T.StructField(name, T.MapType(T.StringType(), part))}
+
+        def splitting(features: Any) -> Compute:
+            return partial(contributing, task(features), self._broadcast(dataset), self._layout(features))
+
+        return super()._scored(dataset, splitting, outputs, row_cost * (len(self._encoder.design.inputs) + 2))
+
+    def _leading(self) -> Leading | None:
+        return coefficients.leading(self)
 
     def _local_params(self) -> dict[str, Any]:
         given = {"max_iter": self._given("maxIter"), "tol": self._given("tol"), "reg_param": self._given("regParam")}
@@ -99,11 +141,12 @@ class LinearModel(FittedModel, FitParams):
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         arrays = self._state.arrays()
-        return {"numFeatures": self._width, "keys": self._keys}, arrays
+        return {"numFeatures": self._width, "keys": self._keys, "repeated": self._repeated}, arrays
 
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
         state = State.checked(arrays)
         self._width, self._keys, ids = int(facts["numFeatures"]), facts.get("keys", ""), state.ids[1:]
+        self._repeated = int(facts.get("repeated", 0))
         if self._keys not in KINDS or not (self._keys or ((ids >= 0) & (ids < self._width)).all()):
             raise ValueError("the weights do not match the width")
         self._set_scorer(self._new_scorer(state))

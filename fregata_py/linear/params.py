@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fregata_py.columns.choice import MOST_LEVELS
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.ml.classifier import ClassifierParams
-from fregata_py.ml.params import Option, PredictorParams, Self, between, one_of
+from fregata_py.ml.params import CROSSES, Option, PredictorParams, Self, between, lists_of_names, one_of
 from fregata_py.solver.families import Classes, Family
 from fregata_py.solver.goal import Goal
 from fregata_py.solver.learners import Settings
@@ -33,6 +34,11 @@ class FitParams(PredictorParams):
     numPartitions = Option(
         int, None, "How many tasks the first scan has. Unset: what the slots and the rows justify.", between(1, 65_536)
     )
+    crosses = Option(lists_of_names, None, "Lists of columns whose combinations are features too.", CROSSES)
+    maxLevels = Option(
+        int, MOST_LEVELS, "The most levels of one of featuresCols to keep. The rarest go.", between(1, 100_000_000)
+    )
+    contributionsCol = Option(str, None, "The output column of each score's parts, by column. Unset leaves it out.")
     aggregationDepth = Option(int, 2, "For MLlib code. Results are always merged in one reduce.", between(2))
 
     def _family(self) -> Family:

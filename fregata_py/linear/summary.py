@@ -27,7 +27,9 @@ class Inference:
     freedom: int | None
     """Of Student's t. None where the noise is known, so that the ratio is normal."""
 
-    def _listed(self, values: Array) -> list[float]:
+    def listed(self, name: str) -> list[float]:
+        """One of `by_feature`, in MLlib's order."""
+        values = self.by_feature()[name]
         by_place = np.full((values.shape[1], self.width), np.nan)
         by_place[:, self.places] = values[1:].T
         return [*by_place.ravel().tolist(), *values[0].tolist() * self.has_intercept]
@@ -37,18 +39,13 @@ class Inference:
             self.errors = self.errors()
         return self.errors
 
-    def standard_errors(self) -> list[float]:
-        return self._listed(self._errors())
-
-    def ratios(self) -> list[float]:
-        with np.errstate(all="ignore"):
-            return self._listed(self.weights / self._errors())
-
-    def p_values(self) -> list[float]:
+    def by_feature(self) -> dict[str, Array]:
         from scipy import special
 
-        below = -np.abs(self.ratios())
-        return (2 * (special.ndtr(below) if self.freedom is None else special.stdtr(self.freedom, below))).tolist()
+        with np.errstate(all="ignore"):
+            ratios = self.weights / self._errors()
+        tails = special.ndtr(-np.abs(ratios)) if self.freedom is None else special.stdtr(self.freedom, -np.abs(ratios))
+        return {"standardError": self._errors(), "tValue": ratios, "pValue": 2 * tails}
 
     def known(self) -> Inference | None:
         """Itself, unless it has yet to read the training rows."""
@@ -78,7 +75,7 @@ class LinearEvaluation(RegressionEvaluation):
 
     def __init__(self, model: Any, residuals: ResidualSums, predictions: DataFrame) -> None:
         super().__init__(model, residuals, predictions)
-        self._features, self._has_intercept = model.numFeatures, model.getFitIntercept()
+        self._features, self._has_intercept = model._free_features, model.getFitIntercept()
 
     @property
     def r2(self) -> float:
@@ -115,6 +112,11 @@ class LinearSummary(Summary):
     progressiveLoss: float | None = field(default=None, kw_only=True)
     """The first GSA pass's loss, each row measured before it was learnt from. None if there was no such pass."""
     _inference: Inference | None = field(default=None, kw_only=True, repr=False, compare=False)
+    _effects: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
+    """As `coefficients.effects` gives them."""
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"passes": self.passes, "converged": self.converged, "prior": self.prior}
 
     @property
     def passes(self) -> int:
@@ -126,17 +128,17 @@ class LinearSummary(Summary):
     @property
     def coefficientStandardErrors(self) -> list[float]:
         """For the coefficients, class after class, and then any intercepts. NaN for a constant feature."""
-        return self._inference.standard_errors()  # type: ignore[union-attr]  # `__getattr__` explains a None.
+        return self._inference.listed("standardError")  # type: ignore[union-attr]  # `__getattr__` explains a None.
 
     @property
     def tValues(self) -> list[float]:
         """Each estimate over its standard error."""
-        return self._inference.ratios()  # type: ignore[union-attr]
+        return self._inference.listed("tValue")  # type: ignore[union-attr]
 
     @property
     def pValues(self) -> list[float]:
         """Two-sided: by Student's t where the noise is estimated, and otherwise by the normal distribution."""
-        return self._inference.p_values()  # type: ignore[union-attr]
+        return self._inference.listed("pValue")  # type: ignore[union-attr]
 
     def __getattr__(self, name: str) -> Any:
         if name in ("coefficientStandardErrors", "tValues", "pValues"):

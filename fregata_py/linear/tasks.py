@@ -1,4 +1,4 @@
-"""What a worker runs for a linear fit."""
+"""What a worker runs for a linear model."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fregata_py.arrow.batches import ExampleReader
+from fregata_py.arrow import labels
+from fregata_py.arrow.batches import ExampleReader, RowLayout
+from fregata_py.columns import contributions
 from fregata_py.core.rows import Array, Examples
 from fregata_py.solver import drift, fit, merge, objective, passes, survey, windows
 from fregata_py.solver.blocks import RowBlock
@@ -98,6 +100,16 @@ def sweep(
     asked: Broadcast[tuple[Sequence[Query], Array]], shards: int, blocks: Iterable[RowBlock]
 ) -> Iterator[tuple[int, Array]]:
     return enumerate(np.array_split(objective.sweep(*asked.get(), blocks), shards))
+
+
+def contributing(
+    compute: Callable[[pa.RecordBatch], Any], scorer: Broadcast[Any], layout: RowLayout, batch: pa.RecordBatch
+) -> dict[str, pa.Array]:
+    """The columns of `compute`, and each score's parts."""
+    encoder, names = layout.encoder.get(), layout.names
+    offsets = {names.offset: labels.offsets(batch, names)} if names.offset else {}
+    parts = contributions.splitter(encoder, scorer.get().state).parts(encoder.rows(batch), offsets)
+    return compute(batch) | {"contributionsCol": contributions.as_maps(*parts)}
 
 
 def add_parts(most_features: int, parts: Iterator[ScanPart]) -> ScanPart:

@@ -22,8 +22,6 @@ from fregata_py.ml.model import FittedModel
 from fregata_py.ml.params import Option, PredictorParams
 from fregata_py.ml.persistence import Description
 from fregata_py.ml.scoring import ClassifyTask
-from fregata_py.ml.transform import with_outputs
-from fregata_py.spark import columns
 from fregata_py.spark.broadcast import Broadcast
 
 _CUTS = "threshold", "thresholds"
@@ -50,9 +48,9 @@ def infer_classes(label_counts: LabelCounts, names: ColumnNames, warn: bool = Tr
     classes = label_counts.classes
     if len(classes) < 2:
         raise InputError(
-            f"Column {names.label!r} has only the label {classes[0]:g}. Train on rows of at least two classes."
+            f"Column {names.label!r} has only the label {labels.listed(classes)}. Train on rows of at least two classes."
         )
-    if warn and (classes[0] != 0 or classes[-1] != len(classes) - 1):
+    if warn and not labels.are_text(classes) and (classes[0] != 0 or classes[-1] != len(classes) - 1):
         warnings.warn(
             f"Column {names.label!r} has the labels {labels.listed(classes)}. Predictions use them, but Spark's "
             f"evaluators read probabilities by position and expect 0 to {len(classes) - 1}: use model.evaluate, or "
@@ -66,7 +64,7 @@ class ClassifierModel(FittedModel, ClassifierParams):
     _classes: Array = np.zeros(0)
 
     @property
-    def classes(self) -> list[float]:
+    def classes(self) -> list[Any]:
         """The labels, ascending: the order of `probability` and `rawPrediction`."""
         return self._classes.tolist()
 
@@ -78,10 +76,10 @@ class ClassifierModel(FittedModel, ClassifierParams):
     def __repr__(self) -> str:
         return f"{type(self).__name__}: uid={self.uid}, numClasses={self.numClasses}, numFeatures={self.numFeatures}"
 
-    def predict(self, value: Any) -> float:
-        """The label for one vector, without Spark."""
+    def predict(self, value: Any) -> Any:
+        """The label for one vector, or for one record of `featuresCols`, without Spark."""
         probabilities = self._scorer.scores(self._one_row(value))[1]
-        return float(self._classes[choose(probabilities, self._checked_thresholds(self.numClasses))[0]])
+        return self._classes[choose(probabilities, self._checked_thresholds(self.numClasses))].item()
 
     def predictRaw(self, value: Any) -> DenseVector:
         """The raw scores for one vector."""
@@ -110,9 +108,10 @@ class ClassifierModel(FittedModel, ClassifierParams):
         return found
 
     def _adopt(self, found: Description) -> None:
-        classes = self._classes = np.array(found.ours["facts"]["classes"], np.float64)
-        if classes.ndim != 1 or len(classes) < 2 or not (np.diff(classes) > 0).all():
-            raise ValueError("the classes are not two or more ascending numbers")
+        saved = found.ours["facts"]["classes"]
+        classes = self._classes = np.array(saved, object if all(isinstance(each, str) for each in saved) else float)
+        if classes.ndim != 1 or len(classes) < 2 or not (classes[1:] > classes[:-1]).all():
+            raise ValueError("the classes are not two or more ascending labels")
         super()._adopt(found)
 
     def _as_local(self, estimator: Any) -> Any:
@@ -121,36 +120,31 @@ class ClassifierModel(FittedModel, ClassifierParams):
         thresholds = self._checked_thresholds(self.numClasses)
         return with_classes(super()._as_local(estimator), self._classes.copy(), thresholds)
 
-    def _task(self, dataset: DataFrame, features: columns.Features) -> ClassifyTask:
+    def _task(self, dataset: DataFrame, features: Any) -> ClassifyTask:
         self._check_params()
         return self._classify(self._broadcast(dataset), features)
 
-    def _classify(self, scorer: Broadcast[Any], features: columns.Features) -> ClassifyTask:
+    def _classify(self, scorer: Broadcast[Any], features: Any) -> ClassifyTask:
         return ClassifyTask(scorer, self._layout(features), self._classes, self._checked_thresholds(self.numClasses))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        features = columns.Features(dataset, self.getFeaturesCol())
+        label_type = T.StringType() if labels.are_text(self._classes) else T.DoubleType()
         sized = {"ml_attr": {"num_attrs": self.numClasses}}
         nominal = {"ml_attr": {"type": "nominal", "num_vals": self.numClasses}}
         kinds: dict[str, tuple[T.DataType, dict[str, Any]]] = {
             "rawPredictionCol": (VectorUDT(), sized),
             "probabilityCol": (VectorUDT(), sized),
-            "predictionCol": (T.DoubleType(), nominal if self.classes == list(range(self.numClasses)) else {}),
+            "predictionCol": (label_type, nominal if self.classes == list(range(self.numClasses)) else {}),
         }
         fields = {
             param: T.StructField(self._value(param), kind, True, metadata)
             for param, (kind, metadata) in kinds.items()
             if self._value(param)
         }
-        self._check_params()
-        if (scored := self._in_jvm(dataset, features, fields)) is not None:
-            return scored
-        compute = self._task(dataset, features).columns
-        return with_outputs(dataset, features.flat(features.column), compute, fields, self.numClasses)
+        return self._scored(dataset, lambda features: self._task(dataset, features).columns, fields, self.numClasses)
 
     def evaluate(self, dataset: DataFrame) -> Evaluation:
         """Score labelled rows in one scan: `accuracy`, `areaUnderROC`, `logLoss` and more."""
-        features = columns.Features(dataset, self.getFeaturesCol())
+        features = self._features(dataset)
         counts = self._measure(dataset, features, self._task(dataset, features).measure, add_class_metrics)
-        taken = (self._value(param) for param in ("rawPredictionCol", "probabilityCol", "predictionCol"))
-        return Evaluation(self, counts, self._transform(dataset.drop(*filter(None, taken))))
+        return Evaluation(self, counts, self._transform(self._unscored(dataset)))

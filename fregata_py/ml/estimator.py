@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from pyspark.ml import Estimator
 from pyspark.sql import DataFrame, SparkSession
 
+from fregata_py.columns.choice import MOST_LEVELS, Style
 from fregata_py.core.rows import Array
 from fregata_py.ml.classifier import ClassifierModel, infer_classes
 from fregata_py.ml.model import FittedModel, names_of
@@ -48,7 +49,11 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
         raise NotImplementedError
 
     def _source(self, dataset: Any) -> Source:
-        return FrameSource(dataset, names_of(self))
+        return FrameSource(dataset, names_of(self), text_labels=not issubclass(self._model_class, RegressorModel))
+
+    def _style(self) -> Style:
+        """How a table's columns become features."""
+        return Style(MOST_LEVELS)
 
     def _classes_of(self, data: TrainingData) -> Array:
         return infer_classes(data.label_counts, data.source.names)
@@ -72,8 +77,9 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
         model = self._copyValues(self._model_class())
         model._resetUid(self.uid)
         numeric = isinstance(model, RegressorModel)
-        data = TrainingData.counted(source, progress, numeric, scheduled)
+        data = TrainingData.counted(source, progress, numeric, scheduled, self._style())
         model._width, model._keys, model._feature_names = data.width, source.keys, source.feature_names(data.width)
+        model._encoder = data.table and data.table.encoder
         if numeric:
             return data, model
         classes = self._classes_of(data)

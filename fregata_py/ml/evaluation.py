@@ -10,19 +10,30 @@ from pyspark.sql import DataFrame
 from fregata_py.core.errors import InputError
 from fregata_py.core.metrics import ClassMetrics, ResidualSums, area_under, by_threshold, roc_curve
 from fregata_py.core.rows import Array
+from fregata_py.ml import plots
 from fregata_py.spark import columns
 
 _POINTS = 1002  # MLlib keeps every point of a curve of up to 1,000 scores.
+_DRAWN_ROWS = 5000
 
 
 def _ratio(top: Array, bottom: Array) -> list[float]:
     return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0).tolist()
 
 
+def residual_panels(scored: DataFrame, params: dict[str, Any], rows: int) -> list[plots.Panel]:
+    has_weights = params.get("weightCol") and columns.lookup(scored, params["weightCol"])
+    names = ["labelCol", "predictionCol", *["weightCol"] * bool(has_weights)]
+    numbers = scored.select(*(columns.number(scored, params[name], name) for name in names))
+    sample = np.array(numbers.sample(min(1.0, _DRAWN_ROWS / rows), 0).collect(), float).reshape(-1, len(names))
+    sample = sample[sample[:, 2] > 0] if has_weights else np.column_stack([sample, np.ones(len(sample))])
+    return plots.of_residuals(*sample.T)
+
+
 class _Scored:
     def __init__(self, model: Any, predictions: DataFrame) -> None:
         self._params = {param.name: value for param, value in model.extractParamMap().items()}
-        self._predictions = predictions
+        self._predictions, self._title, self._leading = predictions, type(model).__name__, model._leading()
 
     @property
     def predictions(self) -> DataFrame:
@@ -55,11 +66,16 @@ class Evaluation(_Scored):
 
     def __init__(self, model: Any, counts: ClassMetrics, predictions: DataFrame) -> None:
         super().__init__(model, predictions)
-        self._counts, self._classes = counts, np.array(model.classes)
+        self._counts, self._classes = counts, model._classes
         self._actual, self._chosen, self._right = counts.actual, counts.predicted, counts.correct
 
     def __repr__(self) -> str:
         return f"Evaluation(numInstances={self.numInstances}, accuracy={self.accuracy:.4f}, logLoss={self.logLoss:.4f})"
+
+    def plot(self, path: plots.Path = None) -> Any:
+        """A matplotlib figure of ROC, precision-recall and calibration, or of each class, and the leading features."""
+        title = f"{self._title} on {self.numInstances:,} rows"
+        return plots.draw(title, plots.of_classes(self._counts, self.labels), self._leading, path)
 
     @property
     def probabilityCol(self) -> str:
@@ -69,7 +85,7 @@ class Evaluation(_Scored):
     scoreCol = probabilityCol
 
     @property
-    def labels(self) -> list[float]:
+    def labels(self) -> list[Any]:
         """The classes, in the order of every list by label."""
         return self._classes.tolist()
 
@@ -178,6 +194,13 @@ class RegressionEvaluation(_Scored):
 
     def __repr__(self) -> str:
         return f"RegressionEvaluation(numInstances={self.numInstances}, RMSE={self.rootMeanSquaredError:.6g})"
+
+    def plot(self, path: plots.Path = None) -> Any:
+        """A matplotlib figure of a sample's residuals, and of the leading features."""
+        title = f"{self._title}: RMSE {self.rootMeanSquaredError:.4g} on {self.numInstances:,} rows"
+        return plots.draw(
+            title, residual_panels(self._predictions, self._params, self.numInstances), self._leading, path
+        )
 
     @property
     def residuals(self) -> DataFrame:

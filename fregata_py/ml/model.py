@@ -10,29 +10,45 @@ from weakref import WeakKeyDictionary
 
 from pyspark.ml import Model
 from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql.types import StructField
 
 from fregata_py.arrow import batches, python_rows
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.arrow.labels import ColumnNames
+from fregata_py.columns import records
+from fregata_py.columns.encoder import Encoder
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import IDS, KINDS, TOKENS, keyed_rows
-from fregata_py.core.rows import Csr
+from fregata_py.core.rows import Array, Csr
+from fregata_py.ml import display
+from fregata_py.ml.display import Leading
 from fregata_py.ml.params import LearnerParams
 from fregata_py.ml.persistence import Description, Stage
 from fregata_py.ml.summary import Summary
+from fregata_py.ml.transform import Compute, with_outputs
 from fregata_py.spark import columns, reduce
 from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.columns import Features
 from fregata_py.spark.progress import labelled
 from fregata_py.spark.records import Mapper, Merger
+from fregata_py.spark.table import TableColumns
 
-# By scorer, so that a model's copies share what was sent.
+_OUTPUTS = "rawPredictionCol", "probabilityCol", "predictionCol", "linkPredictionCol", "contributionsCol"
+# By scorer or encoder, so that a model's copies share what was sent.
 _broadcasts: WeakKeyDictionary[Any, tuple[SparkSession, Broadcast[Any]]] = WeakKeyDictionary()
 
 
+def _sent(spark: SparkSession, value: Any, trimmed: Callable[[Any], Any]) -> Broadcast[Any]:
+    if value not in _broadcasts or _broadcasts[value][0] is not spark:
+        _broadcasts[value] = spark, Broadcast(spark, trimmed(value), lasting=True)
+    return _broadcasts[value][1]
+
+
 def names_of(stage: LearnerParams) -> ColumnNames:
-    offset = stage.getOffsetCol() if stage.hasParam("offsetCol") else ""
-    return ColumnNames(stage.getFeaturesCol(), stage.getLabelCol(), stage.getWeightCol() or "", offset or "")
+    offset, crosses = (stage._value(name) if stage.hasParam(name) else None for name in ("offsetCol", "crosses"))
+    table = stage.getFeaturesCols() or (), stage.getCategoricalCols() or (), crosses or ()
+    features = "featuresCols" if table[0] else stage.getFeaturesCol()
+    return ColumnNames(features, stage.getLabelCol(), stage.getWeightCol() or "", offset or "", *table)
 
 
 class FittedModel(Stage, LearnerParams, Model):
@@ -45,6 +61,8 @@ class FittedModel(Stage, LearnerParams, Model):
     """As `Features.keys`, of the training rows."""
     _feature_names: Sequence[str] = ()
     """One for each position, where the training column's metadata had them."""
+    _encoder: Encoder | None = None
+    """Set if it was trained on a table's own columns."""
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
@@ -65,6 +83,26 @@ class FittedModel(Stage, LearnerParams, Model):
         return self._width
 
     @property
+    def featureNames(self) -> list[str]:
+        """A name for each feature, such as `carrier=UA`. Empty for ids and tokens, and for vectors that name none."""
+        return self._encoder.names.to_pylist() if self._encoder else list(self._feature_names)
+
+    def _names_at(self, ids: Array) -> list[str]:
+        """Of some features. One that has no name goes by its position or id."""
+        if self._encoder:
+            return self._encoder.names.take(ids).to_pylist()
+        return [self._feature_names[at] if self._feature_names else f"{self.getFeaturesCol()}[{at}]" for at in ids]
+
+    def _leading(self) -> Leading | None:
+        """The features that matter most, where the model can tell."""
+        return None
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        facts = {"features": self._width} | (self._summary._facts() if self._summary else {})
+        return display.html(type(self).__name__, facts, self._summary and self._summary._leading)
+
+    @property
     def hasSummary(self) -> bool:
         """Whether there is a `summary`: there is for every fitted or loaded model."""
         return self._summary is not None
@@ -82,6 +120,7 @@ class FittedModel(Stage, LearnerParams, Model):
         if hasattr(dataset, "mapInArrow") and hasattr(self, "evaluate"):
             summary._evaluate = self._evaluator(dataset)
         self._summary = summary
+        summary._leading = self._leading()
 
     def _evaluator(self, dataset: DataFrame) -> Callable[[], Any]:
         return cache(partial(self.copy().evaluate, dataset))
@@ -90,19 +129,27 @@ class FittedModel(Stage, LearnerParams, Model):
         """One of the scikit-learn estimators, filled with this model."""
         from fregata_py.serving.estimators import with_scorer  # scikit-learn is slow to import.
 
-        return with_scorer(estimator, self._scorer, self._width, self._keys, self._feature_names)
+        return with_scorer(estimator, self._scorer, self._width, self._keys, self._feature_names, self._encoder)
 
     def _described(self) -> Description:
         found = super()._described()
         found.ours["facts"]["summary"], found.ours["featureNames"] = self._summary._to_json(), self._feature_names
-        return found
+        if self._encoder is None:
+            return found
+        found.ours["encoder"], arrays = self._encoder.stored()
+        return found._replace(arrays=found.arrays | arrays)
 
     def _adopt(self, found: Description) -> None:
-        super()._adopt(found)
+        arrays = dict(found.arrays)
+        self._encoder = Encoder.taken_from(found.ours["encoder"], arrays) if "encoder" in found.ours else None
+        super()._adopt(found._replace(arrays=arrays))
+        if self._encoder and (self._keys or self._encoder.width != self._width):
+            raise ValueError("the encoder does not match the width")
         self._summary = self._summary_class._from_json(found.ours["facts"]["summary"])
         self._feature_names = list(map(str, found.ours.get("featureNames", [])))  # Format 1 has none.
         if len(self._feature_names) not in (0, self._width):
             raise ValueError("the names do not match the width")
+        self._summary._leading = self._leading()
 
     def _check_order(self, names: Sequence[str], column: str) -> None:
         """A feature may be renamed, but one that has moved would be given another's weight."""
@@ -114,9 +161,21 @@ class FittedModel(Stage, LearnerParams, Model):
                     f"{trained!r:.80}. Build the rows with the same fitted feature pipeline."
                 )
 
-    def _layout(self, features: Features | None = None) -> RowLayout:
+    def _features(self, dataset: DataFrame) -> Features | TableColumns:
+        names, design = names_of(self), self._encoder and self._encoder.design
+        trained = {design.columns[each[0]].name for each in design.inputs if len(each) == 1} if design else set()
+        if set(names.columns) != trained:
+            raise InputError(
+                f"featuresCols is {list(names.columns)!s:.100}, but the model was trained on "
+                f"{sorted(trained) or 'featuresCol'!s:.100}. Set it back, and give the columns their names in training."
+            )
+        return TableColumns.like(dataset, design) if design else Features(dataset, names.features)
+
+    def _layout(self, features: Features | TableColumns | None = None) -> RowLayout:
         """A width that the schema declares is checked now, before any job runs."""
         layout = RowLayout(names_of(self), self._width, missing=self._takes_missing)
+        if isinstance(features, TableColumns):
+            return replace(layout, encoder=_sent(features.spark, self._encoder, Encoder.for_workers))
         if features:
             self._check_keys(features.keys, features.open_width, layout.names.features)
             self._check_order(features.all_names(self._width), layout.names.features)
@@ -137,27 +196,35 @@ class FittedModel(Stage, LearnerParams, Model):
             )
 
     def _broadcast(self, dataset: DataFrame) -> Broadcast[Any]:
-        spark, scorer = dataset.sparkSession, self._scorer
-        if scorer not in _broadcasts or _broadcasts[scorer][0] is not spark:
-            _broadcasts[scorer] = spark, Broadcast(spark, scorer, lasting=True)
-        return _broadcasts[scorer][1]
+        return _sent(dataset.sparkSession, self._scorer, lambda same: same)
 
-    def _in_jvm(self, dataset: DataFrame, features: Features, outputs: dict[str, Any]) -> DataFrame | None:
-        """What `transform` gives, for a model that can be applied with no Python worker."""
-        return None
+    def _scored(
+        self, dataset: DataFrame, task: Callable[[Any], Compute], outputs: dict[str, StructField], row_cost: int
+    ) -> DataFrame:
+        """What `transform` gives. `task` takes the features' columns, and gives what the workers run."""
+        self._check_params()
+        features = self._features(dataset)
+        return with_outputs(dataset, self._inputs(dataset, features), task(features), outputs, row_cost)
 
-    def _inputs(self, dataset: DataFrame, features: Features, labelled: bool = False) -> dict[str, Column]:
+    def _unscored(self, dataset: DataFrame) -> DataFrame:
+        """Without any output columns that it already has."""
+        names = [self._value(name) for name in _OUTPUTS if self.hasParam(name)]
+        return dataset.drop(*filter(None, names))
+
+    def _inputs(
+        self, dataset: DataFrame, features: Features | TableColumns, labelled: bool = False
+    ) -> dict[str, Column]:
         """The columns that a worker reads to apply the model, or to measure it."""
-        names, chosen = names_of(self), features.flat(features.column)
+        names, chosen = names_of(self), dict(features.inputs)
         if names.offset:
             chosen["offset"] = columns.number(dataset, names.offset, "offsetCol")
         if labelled:
-            chosen["label"] = columns.number(dataset, names.label, "labelCol")
+            chosen["label"] = columns.label(dataset, names.label, hasattr(self, "classes"))
             if names.weight and columns.lookup(dataset, names.weight):
                 chosen["weight"] = columns.number(dataset, names.weight, "weightCol")
         return chosen
 
-    def _measure(self, dataset: DataFrame, features: Features, mapper: Mapper, merger: Merger) -> Any:
+    def _measure(self, dataset: DataFrame, features: Features | TableColumns, mapper: Mapper, merger: Merger) -> Any:
         """Sum something that has a `weight` over labelled rows, in one scan."""
         chosen = self._inputs(dataset, features, labelled=True)
         with labelled(dataset.sparkSession, f"{type(self).__name__}: evaluate"):
@@ -168,6 +235,8 @@ class FittedModel(Stage, LearnerParams, Model):
         return totals[0]
 
     def _one_row(self, value: Any) -> Csr:
+        if self._encoder:
+            return self._encoder.rows(records.as_batch(self._encoder.design, [value]))
         if self._keys:
             return keyed_rows([value], self._keys)
         return batches.read_rows(python_rows.vector_batch([python_rows.vector(value)]), self._layout())

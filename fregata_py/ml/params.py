@@ -36,6 +36,13 @@ def one_of(*choices: str) -> Rule:
     return lambda value: value.lower() in choices, "one of " + ", ".join(map(repr, choices))
 
 
+def lists_of_names(value: Any) -> list[list[str]]:
+    return [TypeConverters.toListString(each) for each in TypeConverters.toList(value)]
+
+
+CROSSES: Rule = (lambda crosses: all(len(each) > 1 for each in crosses), "a list of lists of two or more columns")
+
+
 class Option(Param):
     """A param, named after the class attribute that holds it. A default of None leaves it unset."""
 
@@ -124,9 +131,26 @@ class LearnerParams(Configurable, HasWeightCol):
     featuresCol = Option(
         str, "features", "The column of features: vectors, arrays of numbers, or for linear models ids or tokens."
     )
+    featuresCols = Option(
+        TypeConverters.toListString,
+        None,
+        "A table's own columns to learn from, in place of featuresCol.",
+        (bool, "one or more names"),
+    )
+    categoricalCols = Option(TypeConverters.toListString, None, "Those of featuresCols whose numbers are codes.")
     labelCol = Option(str, "label", "The column of labels.")
     weightCol = Option(str, None, "The column of row weights. Unset, every row weighs 1.")
     seed = Option(int, 0, "The seed of every random choice.")
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self._value("featuresCols"):
+            if self._value("featuresCol") != "features":
+                raise InputError("featuresCol and featuresCols are both set. List that column in featuresCols.")
+            return
+        for name in "categoricalCols", "crosses", "contributionsCol":
+            if self.hasParam(name) and self._value(name):
+                raise InputError(f"{name} is set, but it is for a table's own columns. List them in featuresCols.")
 
     def getWeightCol(self) -> str:
         """The value of `weightCol`."""

@@ -12,8 +12,6 @@ from fregata_py.ml.evaluation import RegressionEvaluation
 from fregata_py.ml.model import FittedModel
 from fregata_py.ml.params import PredictorParams
 from fregata_py.ml.scoring import RegressTask
-from fregata_py.ml.transform import with_outputs
-from fregata_py.spark.columns import Features
 
 
 def number_field(name: str) -> T.StructField:
@@ -26,23 +24,21 @@ class RegressorModel(FittedModel, PredictorParams):
         return f"{type(self).__name__}: uid={self.uid}, numFeatures={self.numFeatures}"
 
     def predict(self, value: Any) -> float:
-        """The prediction for one vector, without Spark."""
+        """The prediction for one vector, or for one record of `featuresCols`, without Spark."""
         return float(self._scorer.scores(self._one_row(value))[1][0, 0])
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        features, name = Features(dataset, self.getFeaturesCol()), self.getPredictionCol()
-        fields = {"predictionCol": number_field(name)} if name else {}
-        if (scored := self._in_jvm(dataset, features, fields)) is not None:
-            return scored
-        task = RegressTask(self._broadcast(dataset), self._layout(features))
-        return with_outputs(dataset, features.flat(features.column), task.columns, fields, 1)
+        fields = {"predictionCol": number_field(name)} if (name := self.getPredictionCol()) else {}
+        return self._scored(dataset, lambda features: self._task(dataset, features).columns, fields, 1)
+
+    def _task(self, dataset: DataFrame, features: Any) -> Any:
+        return RegressTask(self._broadcast(dataset), self._layout(features))
 
     def evaluate(self, dataset: DataFrame) -> RegressionEvaluation:
         """Score labelled rows in one scan: `rootMeanSquaredError`, `meanAbsoluteError`, `r2` and more."""
         return RegressionEvaluation(self, *self._evaluated(dataset))
 
     def _evaluated(self, dataset: DataFrame) -> tuple[ResidualSums, DataFrame]:
-        features = Features(dataset, self.getFeaturesCol())
-        task = RegressTask(self._broadcast(dataset), self._layout(features))
-        sums = self._measure(dataset, features, task.measure, add_residuals)
-        return sums, self._transform(dataset.drop(self.getPredictionCol()))
+        features = self._features(dataset)
+        sums = self._measure(dataset, features, self._task(dataset, features).measure, add_residuals)
+        return sums, self._transform(self._unscored(dataset))

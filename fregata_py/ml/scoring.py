@@ -36,7 +36,7 @@ class ClassifyTask:
         return {
             "rawPredictionCol": dense_vectors(raw),
             "probabilityCol": dense_vectors(probabilities),
-            "predictionCol": pa.array(self.classes[choose(probabilities, self.thresholds)]),
+            "predictionCol": pa.array(self.classes).take(choose(probabilities, self.thresholds)),
         }
 
     def measure(self, index: int, partition: Iterable[pa.RecordBatch]) -> list[tuple[int, ClassMetrics]]:
@@ -44,8 +44,7 @@ class ClassifyTask:
         return [(0, add_class_metrics(chain([ClassMetrics.empty(len(self.classes))], parts)))]
 
     def _measure(self, batch: pa.RecordBatch) -> ClassMetrics:
-        found, weights = labels.read(batch, self.layout.names)
-        targets = labels.positions(found, self.classes, self.layout.names)
+        targets, weights = labels.targets(batch, self.classes, self.layout.names)
         raw, probabilities = self.scorer.get().scores(batches.read_rows(batch, self.layout))
         return ClassMetrics.of(targets, weights, raw, probabilities, self.thresholds)
 

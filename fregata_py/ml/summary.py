@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, fields
 from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from fregata_py.arrow import labels
+from fregata_py.ml import display
 from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
 from fregata_py.spark.progress import Step
 from fregata_py.spark.training import TrainingData
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from nodesel import Run
 
 S = TypeVar("S", bound="Summary")
+_CLASSES_SHOWN = 5
 
 
 class Spending(NamedTuple):
@@ -38,7 +41,7 @@ class Summary:
 
     rows: int
     """How many rows were learnt from."""
-    classCounts: dict[float, int]
+    classCounts: dict[Any, int]
     """Rows for each label. Empty for a regressor."""
     seconds: float
     """How long the fit took."""
@@ -49,6 +52,16 @@ class Summary:
 
     def __post_init__(self) -> None:
         self._evaluate: Callable[[], Any] | None = None
+        self._leading: display.Leading | None = None
+
+    def _facts(self) -> dict[str, Any]:
+        """What a notebook shows."""
+        classes = {f"rows of class {labels.listed([label])}": rows for label, rows in self.classCounts.items()}
+        classes = classes if len(classes) <= _CLASSES_SHOWN else {"classes": len(classes)}
+        return {"rows": self.rows} | classes | {"seconds": self.seconds, "scans": self.scans}
+
+    def _repr_html_(self) -> str:
+        return display.html(type(self).__name__, self._facts(), self._leading)
 
     @property
     def scans(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +10,15 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, validation
 
+from fregata_py.arrow import batches
+from fregata_py.columns import records
+from fregata_py.columns.encoder import Encoder
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import keyed_rows
 from fregata_py.core.metrics import choose
 from fregata_py.core.rows import Array, Arrays, Csr, from_plain, offsets, to_plain
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FINITE = "ensure_all_finite" if hasattr(validation, "validate_data") else "force_all_finite"  # Renamed in 1.6.
 _DENSE_VALUES = 1 << 22  # Converted at a time.
 
@@ -38,15 +40,7 @@ def _by_name(x: Any, names: Sequence[str]) -> Any:
     columns = list(getattr(x, "column_names", getattr(x, "columns", ())))
     if not any(isinstance(column, str) for column in columns):
         return x
-    counts, folded = Counter(columns), Counter(str(column).lower() for column in columns)
-    by_folded, wanted = {str(column).lower(): column for column in columns}, Counter(map(str.lower, set(names)))
-    for name in names:
-        if counts[name] != 1 and (folded[name.lower()], wanted[name.lower()]) != (1, 1):
-            raise InputError(
-                f"The model was trained on a feature named {name!r}, but the frame has {counts[name] or 'no'} such "
-                f"columns. Give it the columns {list(names)!s:.150}, or pass an array to go by position."
-            )
-    chosen = [name if counts[name] else by_folded[name.lower()] for name in names]
+    chosen = records.matched(names, columns, ", or pass an array to go by position")
     frame = x.select(chosen) if hasattr(x, "column_names") else x[chosen]
     return check_array(frame, dtype=np.float64, **{_FINITE: False})
 
@@ -60,6 +54,8 @@ class LocalEstimator(BaseEstimator):
     _names: Sequence[str] = ()
     """Of the features, where the Spark model's vectors had them."""
     _thresholds: Array | None = None
+    _encoder: Encoder | None = None
+    """Where the Spark model was trained on a table's own columns."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -78,6 +74,10 @@ class LocalEstimator(BaseEstimator):
         return validate(self, *data, **options) if validate else self._validate_data(*data, **options)
 
     def _apply(self, x: Any, score: Callable[[Csr], Array]) -> Array:
+        if self._encoder:
+            batch = records.as_batch(self._encoder.design, x)
+            none = Csr(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
+            return np.concatenate([*map(score, map(self._encoder.rows, batches.sliced([batch])))] or [score(none)])
         if self._keys:
             return score(keyed_rows(x, self._keys))
         if not self._is_plain(x):
@@ -112,15 +112,16 @@ class LocalEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """Only Python's own types, so that a pickle names no internal class and opens under any NumPy."""
         facts, arrays = self._stored() if self.__sklearn_is_fitted__() else (None, {})
-        kept = {
-            name: value for name, value in vars(self).items() if name not in ("_fitted", "_stream", "_stream_params")
-        }
+        left_out = "_fitted", "_stream", "_stream_params", "_encoder"
+        kept = {name: value for name, value in vars(self).items() if name not in left_out}
+        design, more = self._encoder.stored() if self._encoder else (None, {})
         return {
             "formatVersion": FORMAT_VERSION,
             "attributes": {name: value for name, value in kept.items() if not isinstance(value, np.ndarray)},
             "lists": {name: (a.tolist(), a.dtype.str) for name, a in kept.items() if isinstance(a, np.ndarray)},
             "facts": facts,
-            "arrays": to_plain(arrays),
+            "encoder": design,
+            "arrays": to_plain(arrays | more),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -131,6 +132,8 @@ class LocalEstimator(BaseEstimator):
             )
         self.__dict__.update(state["attributes"], **{name: np.array(*each) for name, each in state["lists"].items()})
         if arrays := from_plain(state["arrays"]):
+            if design := state.get("encoder"):  # From version 3.
+                self._encoder = Encoder.taken_from(design, arrays)
             self._fitted = self._restored(state["facts"], arrays)
 
 
@@ -151,9 +154,12 @@ class LocalRegressor(RegressorMixin, LocalEstimator):
         return self._means(X)[:, 0]
 
 
-def with_scorer(estimator: LocalEstimator, scorer: Any, width: int, keys: str, names: Sequence[str]) -> Any:
+def with_scorer(
+    estimator: LocalEstimator, scorer: Any, width: int, keys: str, names: Sequence[str], encoder: Encoder | None
+) -> Any:
     """The estimator, as if it had been fitted to give this scorer."""
     estimator._fitted, estimator.n_features_in_, estimator._keys, estimator._names = scorer, width, keys, names
+    estimator._encoder = encoder
     return estimator
 
 

@@ -16,6 +16,7 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.core.threads import one_blas_thread
 from fregata_py.solver.blocks import BLAS_GAIN
+from fregata_py.solver.centring import Centring
 from fregata_py.solver.families import Family
 from fregata_py.solver.goal import Goal
 from fregata_py.solver.lbfgs import Lbfgs
@@ -59,6 +60,16 @@ class Solution:
     totals: Totals
     variances: Array | None
     """The diagonal of the inverse Hessian, where the steps had one."""
+    centring: Centring | None
+    """What was applied to the weights."""
+    has_scale: bool
+
+    @property
+    def fitted(self) -> int:
+        """How many weights were free, but for a scale."""
+        movable = self.penalty.movable
+        movable = movable[:, : movable.shape[1] - self.has_scale]
+        return int(movable.sum()) - (self.centring.groups * movable.shape[1] if self.centring else 0)
 
 
 @one_blas_thread()
@@ -96,13 +107,15 @@ def _place(query: Query, distinct: list[Query]) -> int:
     return len(distinct) - 1
 
 
-def variances(model: Newton, penalty: Penalty, shifts: Array, family: Family) -> Array:
+def variances(model: Newton, penalty: Penalty, shifts: Array, family: Family, centring: Centring | None) -> Array:
     """Of the weights on unshifted features. NaN for those that were not fitted, or that others can stand in for."""
     slots, outputs = penalty.movable.shape
     covariance, to_intercept = model.covariance(penalty).reshape(slots, outputs, slots, outputs), -shifts
     if outputs > 1 and not family.extra:  # Each feature's weights sum to 0 over the classes.
         covariance -= covariance.mean(axis=1, keepdims=True)
         covariance -= covariance.mean(axis=3, keepdims=True)
+    if centring:
+        covariance = centring.applied(centring.applied(covariance).transpose(2, 3, 0, 1))
     found, to_intercept[0] = np.einsum("jkjk->jk", covariance).copy(), 1
     is_known = penalty.movable & (found * model.diagonal < _ALIASED)
     found[0] = np.einsum("i,ikjk,j->k", to_intercept, covariance, to_intercept)
@@ -263,6 +276,11 @@ class _Minimiser:
 
     def _solution(self, weights: Array, history: list[float], converged: bool, model: Newton | Lbfgs) -> Solution:
         weights, penalty, total = weights.copy(), self._penalty, self._survey.weight
+        goal, centring = self._goal, None
+        if goal.groups and goal.fit_intercept and not (goal.strength or goal.bounds):
+            has_prior = bool(self._prior and self._prior.strength)
+            centring = Centring.of(goal.groups, self._survey, penalty, has_prior, self._shifts)
+            weights = centring.applied(weights) if centring else weights
         weights[0] -= self._shifts @ weights
         if (
             weights.shape[1] > 1
@@ -279,12 +297,13 @@ class _Minimiser:
                 not is_far.any() or is_far.sum() + (penalty.movable[:, 0] & (self._survey.variances == 0)).sum() < 2
             )
         known = (
-            variances(model, penalty, self._shifts, self._goal.family)
+            variances(model, penalty, self._shifts, goal.family, centring)
             if isinstance(model, Newton) and penalty.is_smooth
             else None
         )
         prior = self._prior.strength / total if self._prior else None
-        return Solution(weights, [each / total for each in history], converged, penalty, prior, self._totals, known)
+        history, has_scale = [each / total for each in history], bool(goal.family.extra)
+        return Solution(weights, history, converged, penalty, prior, self._totals, known, centring, has_scale)
 
 
 class NoStartError(InputError):

@@ -162,7 +162,8 @@ def finished(
                 converged=solution.converged,
                 prior=solution.prior,
                 scale=float(solution.weights[0, -1]) if family.extra else None,
-                freedom=int(found.rows - solution.penalty.movable[:, :outputs].sum()),
+                freedom=int(found.rows - solution.fitted),
+                deviations=found.variances[order] ** 0.5,
                 errors=errors() if errors and solution.variances is not None else errors,
             )
         )

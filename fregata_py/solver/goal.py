@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,8 @@ class Goal:
     """Whether a variance has Bessel's correction. MLlib's solvers differ."""
     by_curvature: bool = False
     """Whether the penalty is for each unit of curvature, not of weight, as under MLlib's reweighted least squares."""
+    groups: Sequence[tuple[Array, Array]] = ()
+    """Features of which every row has exactly one: the ids of some levels, and of a flag for gaps if there is one."""
 
     @property
     def suits_gsa(self) -> bool:

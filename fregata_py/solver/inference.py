@@ -25,9 +25,10 @@ def standard_errors(
         shifts, weights = finish.shifts_of(survey, goal, rows), solution.weights.copy()
         weights[0] += shifts @ weights
         (sums,) = rows.answer([Query(family, weights, HESSIAN)], shifts)
-        variances, totals = finish.variances(Newton(weights, sums), solution.penalty, shifts, family), sums.totals
+        variances = finish.variances(Newton(weights, sums), solution.penalty, shifts, family, solution.centring)
+        totals = sums.totals
     fitted = slice(variances.shape[1] - family.extra)
-    freedom = survey.rows - solution.penalty.movable[:, fitted].sum()
+    freedom = survey.rows - solution.fitted
     dispersion = 1 / survey.weight_unit
     if family.dispersed:
         dispersion = totals.pearson / freedom if freedom > 0 else np.nan

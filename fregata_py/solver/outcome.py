@@ -26,6 +26,8 @@ class Outcome:
     """The rows, less the weights that were fitted."""
     errors: Array | Callable[[], Array] | None = None
     """The standard errors of the state's weights, or what takes a scan to find them."""
+    deviations: Array | None = None
+    """Each of the state's features' standard deviation, where the rows were surveyed."""
 
     @staticmethod
     def of_passes(state: State, losses: list[float], pruned: int) -> Outcome:

@@ -21,7 +21,7 @@ MESSAGE_BYTES = 32 << 20
 _LASTING_BYTES = 256 << 10
 """The same for a model in a `transform`, since a user's plan can hold any number of those."""
 _TASK_BYTES = 64 << 10
-_KEPT = 3
+_KEPT = 4
 
 _decoded: OrderedDict[str, Any] = OrderedDict()
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from pyspark.sql import Column, DataFrame
@@ -16,6 +17,7 @@ from fregata_py.core.hashing import IDS, TOKENS
 from fregata_py.core.rows import OPEN_WIDTH
 from fregata_py.spark.session import query_loggers
 
+CROSSING = "fregata_crossing"
 _NUMBERS = T.NumericType, T.BooleanType
 
 
@@ -27,13 +29,17 @@ def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
     if len(exact) > 1:
         raise InputError(f"There are {len(exact)} columns named {name!r}. Drop or rename all but one.")
     if exact:
-        return F.col("`" + name.replace("`", "``") + "`"), exact[0]
+        return _exactly(name), exact[0]
     try:
         with _unlogged():
             (field,) = frame.select(F.col(name)).schema
     except (PySparkException, ValueError):
         return None
     return F.col(name), field
+
+
+def _exactly(name: str) -> Column:
+    return F.col("`" + name.replace("`", "``") + "`")
 
 
 @contextmanager
@@ -54,8 +60,21 @@ def _unlogged() -> Iterator[None]:
 def find(frame: DataFrame, name: str, param: str) -> tuple[Column, T.StructField]:
     if (found := lookup(frame, name)) is None:
         names = ", ".join(map(repr, frame.columns[:20])) + (", ..." if len(frame.columns) > 20 else "")
-        raise InputError(f"There is no column {name!r}. Set {param} to one of: {names}.")
+        mend = f"Set {param} to one of" if param else "The model was trained on it: add it to"
+        raise InputError(f"There is no column {name!r}. {mend}: {names}.")
     return found
+
+
+def find_all(frame: DataFrame, names: Sequence[str], param: str) -> list[tuple[Column, T.StructField]]:
+    """In linear time, since a table can have thousands."""
+    counts = Counter(frame.columns)
+    fields = {field.name: field for field in frame.schema if counts[field.name] == 1}
+    return [(_exactly(name), fields[name]) if name in fields else find(frame, name, param) for name in names]
+
+
+def label(frame: DataFrame, name: str, takes_text: bool) -> Column:
+    column, field = find(frame, name, "labelCol")
+    return column if takes_text and isinstance(field.dataType, T.StringType) else number(frame, name, "labelCol")
 
 
 def number(frame: DataFrame, name: str, param: str) -> Column:
@@ -63,7 +82,7 @@ def number(frame: DataFrame, name: str, param: str) -> Column:
     if not isinstance(field.dataType, _NUMBERS):
         raise InputError(
             f"Column {name!r} holds {field.dataType.simpleString()}, but {param} needs numbers or booleans. "
-            "Cast it, or turn names into numbers with StringIndexer."
+            "Cast it." + " Only a classifier takes strings." * (param == "labelCol")
         )
     return column.cast("double")
 
@@ -96,12 +115,18 @@ class Features:
         if keys is None:
             raise InputError(
                 f"Column {name!r} holds {kind.simpleString():.80}, but {param} needs vectors, arrays of numbers, ids "
-                "or tokens. Build them with VectorAssembler or FeatureCrosser."
+                "or tokens. For a table's own columns, set featuresCols to a list of their names."
             )
         self.keys, self.is_map = keys, isinstance(kind, T.MapType)
         self.open_width = bool(field.metadata.get(OPEN_WIDTH))
         self._attributes = field.metadata.get("ml_attr", {})
         self.declared_width: int | None = self._attributes.get("num_attrs")
+        self.crossing = field.metadata.get(CROSSING)
+        """The design of the `FeatureCrosser` that made it."""
+
+    @property
+    def inputs(self) -> dict[str, Column]:
+        return self.flat(self.column)
 
     @property
     def names(self) -> dict[int, str]:
@@ -121,13 +146,7 @@ class Features:
             return {"keys": keys, "values": F.map_values(column).cast("array<double>")}
         if self.keys:
             return {"keys": column}
-        if not self.is_vector:
-            single = isinstance(self._kind, T.ArrayType) and isinstance(self._kind.elementType, T.FloatType)
-            return {"values": column if single else column.cast("array<double>")}
-        parts = F.unwrap_udt(column)
-        # Spark 4.3's Arrow writer takes quadratic time over a run of null lists, so dense rows get empty ones.
-        indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
-        return {"size": parts["size"], "indices": indices, "values": parts["values"]}
+        return vector_parts(column, self._kind)
 
     def structs(self, column: Column) -> dict[str, Column]:
         """The column as `jvm.packed` takes it, or nothing where lists are the better way."""
@@ -139,6 +158,21 @@ class Features:
         if self.keys:
             return {}
         return {"vectors": F.when(column.isNotNull(), F.struct(*[nothing] * 3, column.cast("array<double>")))}
+
+
+def vector_parts(column: Column, kind: T.DataType) -> dict[str, Column]:
+    """Of vectors, or of arrays of numbers."""
+    if not is_vector(kind):
+        single = isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.FloatType)
+        return {"values": column if single else column.cast("array<double>")}
+    parts = F.unwrap_udt(column)
+    # Spark 4.3's Arrow writer takes quadratic time over a run of null lists, so dense rows get empty ones.
+    indices = F.coalesce(parts["indices"], F.array().cast("array<int>"))
+    return {"size": parts["size"], "indices": indices, "values": parts["values"]}
+
+
+def width_of(parts: dict[str, Column]) -> Column:
+    return F.coalesce(parts.get("size", F.lit(None)), F.size(parts["values"]), F.lit(0))
 
 
 def select(frame: DataFrame, columns: dict[str, Column]) -> DataFrame:

@@ -7,7 +7,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -21,6 +21,7 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import IDS
 from fregata_py.spark import columns, jvm, reduce, session
 from fregata_py.spark.records import Mapper
+from fregata_py.spark.table import TableColumns, features_of
 
 PEEK_ROWS, _PEEK_IDS = 16, 4096
 _EVEN_SLACK, _UNEVEN_ROW_BYTES = 8, 2048
@@ -108,7 +109,10 @@ class Source(ABC):
         names = self.names
         source = self.coalesced(max(256, 2 * (session.slots(self.spark) or 0)))
         parts = reduce.fetch(source.map(lambda _, batches: [(0, labels.count_labels(batches, names, numeric))], None))
-        label_counts = labels.add_label_counts(parts, names)
+        return self.check(labels.add_label_counts(parts, names))
+
+    def check(self, label_counts: LabelCounts) -> LabelCounts:
+        names = self.names
         if not label_counts.rows:
             raise InputError("There are no rows to train on. Check the input.")
         if not label_counts.weights.any():
@@ -118,40 +122,56 @@ class Source(ABC):
 
 class FrameSource(Source):
     def __init__(
-        self, frame: DataFrame, names: ColumnNames, home: Column | None = None, carried: dict[str, Column] | None = None
+        self,
+        frame: DataFrame,
+        names: ColumnNames,
+        home: Column | None = None,
+        carried: dict[str, Column] | None = None,
+        text_labels: bool = False,
+        features: columns.Features | TableColumns | None = None,
     ) -> None:
         """`home` is the partition that `shuffled` must give each row. `carried` columns go in place of the label."""
         if not hasattr(frame, "mapInArrow"):
             raise InputError(f"fit needs a Spark DataFrame, not a {type(frame).__name__}. RDDs go to fregata_py.rdd.")
         self.spark, self.names = frame.sparkSession, names
-        self.features = columns.Features(frame, names.features)
+        self.features = features or features_of(frame, replace(names, label="") if carried else names)
         self.open_width, self.keys = self.features.open_width, self.features.keys
-        numbers = dict(carried or {"label": columns.number(frame, names.label, "labelCol")})
+        numbers = dict(carried or {"label": columns.label(frame, names.label, text_labels)})
         if names.weight:
             numbers["weight"] = columns.number(frame, names.weight, "weightCol")
         if names.offset:
             numbers["offset"] = columns.number(frame, names.offset, "offsetCol")
         self._numbers = list(numbers)
         homes = {} if home is None else {"home": home}
-        self.frame = columns.select(frame, numbers | {"features": self.features.column} | homes)
+        own = self.features.inputs if isinstance(self.features, TableColumns) else {"features": self.features.column}
+        self.frame = columns.select(frame, numbers | own | homes)
+
+    @property
+    def _column(self) -> columns.Features:
+        assert isinstance(self.features, columns.Features)
+        return self.features
 
     def peek(self) -> FirstRows:
+        if isinstance(self.features, TableColumns):  # Its width comes with its encoder.
+            return FirstRows(0, self.features.row_bytes, not self.features.has_lists)
         rows = self._first_rows()
         if not rows:
             raise self.no_rows()
-        if self.keys == IDS and not self.features.is_map:
+        if self.keys == IDS and not self._column.is_map:
             _check_ids([row.ids for row in rows], self.names.features)
         return FirstRows.of(rows[0].width, [row.entries for row in rows])
 
     def feature_names(self, width: int) -> list[str]:
-        return self.features.all_names(width)
+        return [] if isinstance(self.features, TableColumns) else self.features.all_names(width)
 
     def sizing(self, width: int) -> FirstRows:
         """For scoring, which takes the width from the model."""
+        if isinstance(self.features, TableColumns):
+            return self.peek()
         return FirstRows.of(0 if self.keys or self.open_width else width, [row.entries for row in self._first_rows()])
 
     def _first_rows(self) -> list[Any]:
-        flat = self.features.flat(F.col("features"))
+        flat = self._column.flat(F.col("features"))
         chosen = {
             "width": F.lit(0) if self.keys else self._width(),
             "entries": F.size(flat["keys" if self.keys else "values"]),
@@ -161,18 +181,20 @@ class FrameSource(Source):
         return columns.select(self.frame.where(F.col("features").isNotNull()), chosen).take(PEEK_ROWS)
 
     def _width(self) -> Column:
-        flat = self.features.flat(F.col("features"))
-        return F.coalesce(flat.get("size", F.lit(None)), F.size(flat["values"]), F.lit(0))
+        return columns.width_of(self._column.flat(F.col("features")))
 
     def flat(self, first_rows: FirstRows | None) -> DataFrame:
         """The columns that `batches` reads."""
+        if first_rows and isinstance(self.features, TableColumns):
+            rows = self.frame.drop("home")
+            return jvm.detached(rows, first_rows.row_bytes, even=first_rows.even) or rows
         chosen: dict[str, Column] = {name: F.col(name) for name in self._numbers}
-        if first_rows and not session.is_connect(self.spark) and (structs := self.features.structs(F.col("features"))):
+        if first_rows and not session.is_connect(self.spark) and (structs := self._column.structs(F.col("features"))):
             rows = columns.select(self.frame, chosen | structs)
             if (packed := jvm.packed(rows, first_rows.row_bytes, first_rows.even)) is not None:
                 return packed
         if first_rows:
-            chosen |= self.features.flat(F.col("features"))
+            chosen |= self._column.flat(F.col("features"))
         elif self.open_width and not self.keys:  # A union of LIBSVM files has rows of several widths.
             chosen["width"] = self._width()
         rows = columns.select(self.frame, chosen)
@@ -189,9 +211,9 @@ class FrameSource(Source):
 
     def shuffled(self, count: int, seed: int) -> FrameSource:
         digest = lead = columns.by_content(self.frame)[0]
-        if not self.keys:
+        if not (self.keys or isinstance(self.features, TableColumns)):
             # The leading half is what a row's dense and sparse forms share, so that they are dealt alike.
-            values = F.array_remove(self.features.flat(F.col("features"))["values"].cast("array<double>"), 0.0)
+            values = F.array_remove(self._column.flat(F.col("features"))["values"].cast("array<double>"), 0.0)
             lead = F.shiftleft(F.xxhash64(*self._numbers, values), 32).bitwiseOR(F.shiftrightunsigned(digest, 32))
         digests = {"lead": lead, "digest": digest}
         ordered = self.frame.withColumns(digests).sortWithinPartitions(*digests).drop(*digests)

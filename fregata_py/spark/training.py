@@ -12,12 +12,15 @@ from pyspark.sql import DataFrame, SparkSession
 
 from fregata_py.arrow.batches import ExampleReader
 from fregata_py.arrow.labels import LabelCounts
+from fregata_py.columns.choice import ChosenFeatures, Style
+from fregata_py.columns.encoder import Encoder
 from fregata_py.core.errors import RowsChangedError
 from fregata_py.core.rows import Array
-from fregata_py.spark import caching, jvm, records, reduce
+from fregata_py.spark import caching, encoding, jvm, records, reduce
+from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.records import Mapper, Merger, Reader, RowCheck, ScanResult
-from fregata_py.spark.source import FirstRows, Shards, Source
+from fregata_py.spark.source import FirstRows, FrameSource, Shards, Source
 
 if TYPE_CHECKING:
     from fregata_py.spark.scheduled import ScheduledTasks
@@ -35,10 +38,19 @@ class TrainingData:
     """Set if the estimator has a scheduler."""
     classes: Array | None = None
     """The model's, or None for a regressor."""
+    table: ChosenFeatures | None = None
+    """Set for a table's raw columns."""
+    sent_encoder: Broadcast[Encoder] | None = None
 
     @staticmethod
-    def counted(source: Source, progress: Progress, numeric: bool, scheduled: ScheduledTasks | None) -> TrainingData:
-        """The first two jobs of every fit. `numeric` labels are quantities, not classes."""
+    def counted(
+        source: Source, progress: Progress, numeric: bool, scheduled: ScheduledTasks | None, style: Style
+    ) -> TrainingData:
+        """The first jobs of every fit. `numeric` labels are quantities, not classes."""
+        if isinstance(source, FrameSource) and source.names.columns:
+            label_counts, table = encoding.counted(source, style, numeric, progress)
+            check = RowCheck(label_counts, source.names, numeric)
+            return TrainingData(source, source.peek(), check, progress, scheduled).encoded(table)
         with progress.step("read the first rows", scans=0):
             first_rows = source.peek()
         with progress.step("count the labels"):
@@ -46,6 +58,11 @@ class TrainingData:
         if label_counts.width > first_rows.width:
             first_rows = replace(first_rows, width=label_counts.width, even=False)
         return TrainingData(source, first_rows, RowCheck(label_counts, source.names, numeric), progress, scheduled)
+
+    def encoded(self, table: ChosenFeatures) -> TrainingData:
+        """The broadcast outlives the fit, since standard errors can be asked for later."""
+        first_rows, sent = replace(self.first_rows, width=table.encoder.width), table.encoder.for_workers()
+        return replace(self, first_rows=first_rows, table=table, sent_encoder=Broadcast(self.spark, sent))
 
     @property
     def spark(self) -> SparkSession:
@@ -62,7 +79,7 @@ class TrainingData:
 
     def reader(self, missing: bool = False) -> ExampleReader:
         """What turns a mapper's batches into `Examples`. With `missing`, NaN is let through."""
-        layout = replace(self.source.layout(self.first_rows), missing=missing)
+        layout = replace(self.source.layout(self.first_rows), missing=missing, encoder=self.sent_encoder)
         return ExampleReader(layout, self.classes, self.label_counts.weight_unit)
 
     def scan(self, mapper: Mapper, merger: Merger | None = None, most_bytes: float = 0, tasks: int = 1) -> ScanResult:

@@ -1,0 +1,133 @@
+"""A column's cells in the one form that the encoder reads, whether Spark, pandas or JSON gave them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fregata_py.core.errors import InputError
+from fregata_py.core.rows import LARGEST_VALUE, Array
+
+DAY = 86_400_000_000
+"""In microseconds."""
+_OFFSET = r":\d\d(\.\d+)?(Z|[+-]\d\d:?(\d\d)?)$"
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
+
+
+def gaps(cells: pa.Array) -> Array:
+    return cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+
+
+@contextmanager
+def expecting(name: str, wanted: str, cells: pa.Array) -> Iterator[None]:
+    """A failure to convert the cells becomes the user's mistake."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (pa.ArrowException, TypeError) as error:
+        found = f"holds {cells.type!s:.60}" if not str(error) else f"has a value that is not one ({error!s:.100})"
+        raise InputError(f"The model takes {wanted} in column {name!r}, which {found}. Convert it.") from None
+
+
+def numbers(cells: pa.Array, name: str) -> Array:
+    """Doubles, with NaN for a gap. JSON carries decimals as text, so text that spells a number is one."""
+    with expecting(name, "numbers", cells):
+        # Arrow does not round a decimal to its nearest double, as Spark and Python do. It does so for text.
+        exact = cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells
+        values = exact.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if (wild := np.abs(values) > LARGEST_VALUE).any():
+        raise InputError(
+            f"Column {name!r} has the value {values[wild][0]}, and the limit is ±{LARGEST_VALUE:.1e}. "
+            "Drop those rows, or replace the value. Null and NaN are gaps."
+        )
+    return values
+
+
+def texts(cells: pa.Array, name: str) -> pa.Array:
+    """Numbers are refused, since 7 may have been '7' or '007' in training."""
+    with expecting(name, "text", cells):
+        if not is_text(cells.type) and not gaps(cells).all():
+            raise TypeError
+    return cells if is_text(cells.type) else pa.nulls(len(cells), pa.string())
+
+
+def codes(cells: pa.Array, name: str) -> pa.Array:
+    """Numbers as the names of their levels: 7, 7.0, 7.00 and '7' are all '7'."""
+    with expecting(name, "numbers", cells):
+        if is_text(cells.type):
+            is_whole = pc.all(pc.match_substring_regex(cells, r"^-?[1-9]\d*$")).as_py()
+            cells = cells if is_whole else cells.cast(pa.float64())
+        elif not (is_number(cells.type) or gaps(cells).all()):
+            raise TypeError
+        spelt = cells.cast(pa.string())
+        if pa.types.is_decimal(cells.type):
+            return pc.replace_substring_regex(spelt, r"\.0*$|(\.\d*[1-9])0*$", r"\1")
+        if not pa.types.is_floating(cells.type):
+            return spelt
+    values = cells.to_numpy(zero_copy_only=False)
+    whole = (values == np.rint(values)) & (np.abs(values) < 2.0**63)
+    spelt = pc.if_else(whole, pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string()), spelt)
+    return pc.if_else(np.isnan(values), None, spelt)
+
+
+def flags(cells: pa.Array, name: str) -> pa.Array:
+    with expecting(name, "booleans", cells):
+        if is_number(cells.type):
+            values = numbers(cells, name)
+            if not np.isin(values[~np.isnan(values)], (0, 1)).all():
+                raise TypeError
+            return pa.array(values == 1, mask=np.isnan(values))
+        return cells.cast(pa.bool_())
+
+
+def moments(cells: pa.Array, name: str, is_instant: bool, zone: str) -> tuple[Array, Array]:
+    """Microseconds since 1970, in UTC for instants and otherwise by the clock, and where the gaps are.
+
+    `zone` turns the one kind into the other, where the cells are not of the kind that the model was trained on.
+    """
+    if (missing := gaps(cells)).all():
+        return np.zeros(len(cells), np.int64), missing
+    with expecting(name, "dates, or text such as 2024-01-31 or 2024-01-31T09:30:00Z,", cells):
+        if is_text(cells.type):
+            has_offset = pc.match_substring_regex(cells, _OFFSET)
+            kinds = (has_offset, pa.timestamp("ns", "UTC")), (pc.invert(has_offset), pa.timestamp("us"))
+            parts = (pc.if_else(chosen, cells, None).cast(kind) for chosen, kind in kinds)
+            return sum(moments(part, name, is_instant, zone)[0] for part in parts), missing  # type: ignore[return-value]
+        if not (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
+            raise TypeError
+        has_zone = getattr(cells.type, "tz", None) is not None
+        times = cells.cast(pa.timestamp("us", "UTC" if has_zone else None), safe=False)
+    micros = times.cast(pa.int64()).fill_null(0).to_numpy()
+    return (micros if has_zone == is_instant else _rezoned(micros, has_zone, zone, name)) * ~missing, missing
+
+
+def _rezoned(micros: Array, has_zone: bool, zone: str, name: str) -> Array:
+    """An hour that the clocks repeat is taken for standard time, as PySpark takes it."""
+    if zone in ("UTC", "Etc/UTC"):
+        return micros
+    import pandas as pd
+
+    try:
+        times = pd.DatetimeIndex(micros.view("datetime64[us]"))
+        if has_zone:
+            times = times.tz_localize("UTC").tz_convert(zone)
+        else:
+            times = times.tz_localize(zone, np.zeros(len(times), bool), "shift_forward").tz_convert("UTC")
+    except (KeyError, ValueError):
+        raise InputError(
+            f"Column {name!r} has times {'with' if has_zone else 'without'} a time zone, unlike in training, and they "
+            f"cannot be converted through {zone!r}. Give them {'without' if has_zone else 'with'} one."
+        ) from None
+    return times.tz_localize(None).to_numpy().astype("datetime64[us]").view(np.int64)

@@ -1,0 +1,156 @@
+"""Which columns give features, alone and crossed. Saved models depend on the ids that it gives: never change them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fregata_py.arrow import batches
+from fregata_py.arrow.vectors import sparse_vectors
+from fregata_py.columns import terms
+from fregata_py.columns.terms import ITEM, LEVEL, InputColumn, Term
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import gathered, read_only
+from fregata_py.core.rows import Array, Csr, offsets, side_by_side
+
+MAX_FEATURES = 1 << 14
+"""That crosses give one row."""
+CROSS_MARK = " & "
+
+
+@dataclass(frozen=True)
+class Design:
+    """In a batch, column i is `cells{i}`, or for vectors each of `VECTOR_PARTS` followed by i."""
+
+    columns: list[InputColumn]
+    inputs: list[tuple[int, ...]]
+    """Each is one column, for its own features, or several, for a cross."""
+
+    @property
+    def input_names(self) -> list[str]:
+        return [CROSS_MARK.join(self.columns[at].name for at in each) for each in self.inputs]
+
+    def terms(self, batch: pa.RecordBatch) -> Iterator[tuple[int, Term]]:
+        """Each with its input's number. A frame's batches all have the same terms."""
+        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+
+        def found(at: int, crossed: bool) -> list[Term]:
+            parts = {part: arrays[f"{part}{at}"] for part in ("cells", *terms.VECTOR_PARTS) if f"{part}{at}" in arrays}
+            return terms.terms_of(self.columns[at], parts, crossed)
+
+        factor, room = cache(lambda at: _as_one(found(at, True))), np.full(len(batch), float(MAX_FEATURES))
+        for number, each in enumerate(self.inputs):
+            if len(each) > 1:
+                room -= np.prod([np.diff(factor(at).rows().indptr) * 1.0 for at in each], axis=0)
+                if room.min(initial=0) < 0:
+                    raise InputError(
+                        f"Crosses would give a row {MAX_FEATURES - room.min():,.0f} features, and the limit is "
+                        f"{MAX_FEATURES:,}. List fewer crosses."
+                    )
+            for term in found(each[0], False) if len(each) == 1 else [_crossed(list(map(factor, each)))]:
+                yield number, replace(term, ids=terms.finished(term.ids))
+
+    def by_id(self, width: int | None, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+        """`FeatureCrosser`'s output: maps from ids to values, or with a `width`, hashed vectors."""
+        rows = side_by_side([_present(term)[0] for _, term in self.terms(batch)])
+        if width is None:
+            starts = rows.indptr[:-1]
+            rows = gathered(starts, np.diff(rows.indptr), read_only(rows.indices), starts, read_only(rows.values))
+            return {"outputCol": pa.MapArray.from_arrays(rows.indptr.astype(np.int32), rows.indices, rows.values)}
+        from scipy import sparse
+
+        matrix = sparse.csr_matrix((rows.values, rows.indices % width, rows.indptr), (len(rows), width))
+        matrix.sum_duplicates()
+        return {"outputCol": sparse_vectors(matrix.indptr, matrix.indices, matrix.data, width)}
+
+    def find_names(
+        self, wanted: Array, width: int | None, index: int, partition: Iterable[pa.RecordBatch]
+    ) -> list[tuple[int, dict[int, tuple[int, str]]]]:
+        """A mapper. For each of the `wanted` features of `by_id`, the count and name of the commonest that gave it."""
+        found: dict[int, tuple[int, str]] = {}
+        for _, term in (each for batch in batches.sliced(partition) for each in self.terms(batch)):
+            ids = term.rows().indices
+            at = np.flatnonzero(np.isin(ids % width if width else ids, wanted) & (term.values != 0))
+            distinct, firsts, counts = np.unique(ids[at], return_index=True, return_counts=True)
+            for each, count, name in zip(distinct.tolist(), counts.tolist(), term.names(at[firsts]), strict=True):
+                feature = each % width if width else each
+                found[feature] = max(found.get(feature, (0, "")), (count, name))
+        return [(0, found)]
+
+    def to_json(self) -> dict[str, Any]:
+        """A fill is text, since JSON has no NaN. Whatever has its default is left out."""
+        usual = asdict(InputColumn("", ""))
+        given = [{name: value for name, value in vars(each).items() if value != usual[name]} for each in self.columns]
+        for each in given:
+            each |= {name: repr(each[name]) for name in ["fill"] if name in each}
+            each |= {name: list(each[name].items()) for name in ("labels", "levels") if name in each}
+        return {"columns": given, "inputs": self.inputs}
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> Design:
+        readers: dict[str, Any] = {
+            "name": str, "kind": str, "is_level": bool, "has_ids": bool, "zone": str, "fill": float, "width": int,
+            "labels": lambda pairs: {int(at): str(name) for at, name in pairs},
+            "levels": lambda pairs: {int(at): list(map(str, names)) for at, names in pairs},
+        }  # fmt: skip
+        columns = [
+            InputColumn(**{"name": ""} | {name: readers[name](value) for name, value in each.items()})
+            for each in saved["columns"]
+        ]
+        inputs = [tuple(map(int, each)) for each in saved["inputs"]]
+        is_sound = all(each and min(each) >= 0 and max(each) < len(columns) for each in inputs)
+        if not (inputs and is_sound and all(each.kind in terms.COLUMN_KINDS for each in columns)):
+            raise ValueError("the columns are not a table's")
+        return Design(columns, inputs)
+
+
+def _present(term: Term) -> tuple[Csr, Array]:
+    """Its entries that are not 0, and their places in the term."""
+    kept = term.values != 0
+    return term.rows().where(kept), np.flatnonzero(kept)
+
+
+def _as_one(parts: list[Term]) -> Term:
+    """A column's terms as one group of features."""
+    if len(parts) == 1 and parts[0].role == LEVEL:
+        return parts[0]
+    found, count = [_present(part) for part in parts], len(parts)
+    rows = side_by_side([each for each, _ in found])
+
+    def names(at: Array) -> list[str]:
+        origins = side_by_side([replace(each, indices=places * count + n) for n, (each, places) in enumerate(found)])
+        places, owners = np.divmod(origins.indices[at], count)
+        result = np.empty(len(at), object)
+        for number, part in enumerate(parts):
+            result[owners == number] = part.names(places[owners == number])
+        return result.tolist()
+
+    return Term(ITEM, rows.indices, rows.values, names, rows.indptr)
+
+
+def _crossed(factors: list[Term]) -> Term:
+    """Each row's product. Ids are added before they are scrambled, so the order of the columns does not matter."""
+    is_single = all(each.indptr is None for each in factors)
+    indptr = factors[0].rows().indptr
+    places = [np.arange(indptr[-1])]
+    for other in (each.rows() for each in factors[1:]):
+        if is_single:
+            places.append(places[0])
+            continue
+        sizes, before = np.diff(other.indptr), indptr
+        indptr = offsets(np.diff(before) * sizes)
+        row = np.repeat(np.arange(len(other)), np.diff(indptr))
+        left, right = np.divmod(np.arange(indptr[-1]) - indptr[row], sizes[row])
+        places = [*(each[left + before[row]] for each in places), right + other.indptr[row]]
+    pairs = list(zip(factors, places, strict=True))
+
+    def names(at: Array) -> list[str]:
+        return list(map(CROSS_MARK.join, zip(*(each.names(own[at]) for each, own in pairs), strict=True)))
+
+    ids, values = np.sum([each.ids[at] for each, at in pairs], 0), np.prod([each.values[at] for each, at in pairs], 0)
+    return Term(LEVEL, ids, values, names) if is_single else Term(ITEM, ids, values, names, indptr)

@@ -1,0 +1,124 @@
+"""A pandas frame, an Arrow table or dicts, as the batch that Spark would send for the same rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fregata_py.arrow import python_rows
+from fregata_py.columns.design import Design
+from fregata_py.columns.terms import CODE, MAP, NUMBER, TIMES, TOKEN_LIST, VECTOR, InputColumn
+from fregata_py.core.errors import InputError
+
+
+def matched(wanted: Sequence[str], given: Sequence[Any], otherwise: str = "") -> list[Any]:
+    """The given name of each wanted column: the same or, as in Spark, the same but for its case."""
+    counts, folded = Counter(given), Counter(str(name).lower() for name in given)
+    by_folded, alike = {str(name).lower(): name for name in given}, Counter(map(str.lower, set(wanted)))
+    for name in wanted:
+        if counts[name] != 1 and (folded[name.lower()], alike[name.lower()]) != (1, 1):
+            raise InputError(
+                f"The model was trained on a feature named {name!r}, but the rows have {counts[name] or 'no'} such columns. "
+                f"Give them the columns {list(wanted)!s:.150}{otherwise}."
+            )
+    return [name if counts[name] else by_folded[name.lower()] for name in wanted]
+
+
+def columns_of(rows: Any, names: Sequence[str]) -> list[Any]:
+    """From a frame, a record or a list of records. A record is a dict, a Spark `Row` or a row of a frame."""
+    if hasattr(rows, "column_names") or (hasattr(rows, "columns") and hasattr(rows, "iloc")):
+        return [rows[name] for name in matched(names, list(getattr(rows, "column_names", rows.columns)))]
+    records = [_record(each) for each in (rows if isinstance(rows, list | np.ndarray) else [rows])]
+    found = [
+        [record[name] for name in (names if record.keys() >= {*names} else matched(names, [*record]))]
+        for record in records
+    ]
+    return [[record[at] for record in found] for at in range(len(names))]
+
+
+def _record(row: Any) -> Mapping[str, Any]:
+    record = row.asDict() if hasattr(row, "asDict") else row.to_dict() if hasattr(row, "iloc") else row
+    if not isinstance(record, Mapping):
+        raise InputError(f"The model takes named columns. Give a pandas DataFrame or dicts, not {row!r:.80}.")
+    return record
+
+
+def as_batch(design: Design, rows: Any) -> pa.RecordBatch:
+    arrays = {}
+    found = columns_of(rows, [column.name for column in design.columns])
+    for at, (column, cells) in enumerate(zip(design.columns, found, strict=True)):
+        try:
+            parts = _vectors(cells) if column.kind == VECTOR else {"cells": _cells(column, cells)}
+        except InputError:
+            raise
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"Column {column.name!r} has a value that is not of its kind in training ({error!s:.120}). Convert it."
+            ) from None
+        arrays |= {f"{part}{at}": array for part, array in parts.items()}
+    return pa.RecordBatch.from_pydict(arrays)
+
+
+def _is_gap(cell: Any) -> bool:
+    import pandas as pd
+
+    return pd.isna(cell) is True or pd.isna(cell) is np.True_
+
+
+def _each(convert: Callable[[Any], Any], cells: Any) -> list[Any]:
+    return [None if _is_gap(cell) else convert(cell) for cell in cells]
+
+
+def _cells(column: InputColumn, cells: Any) -> pa.Array:
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        array = cells
+    elif column.kind == MAP:
+        keys, values = pa.int64() if column.has_ids else pa.string(), pa.string() if column.is_level else pa.float64()
+        array = pa.array(_each(lambda cell: _pairs(column, cell), cells), pa.map_(keys, values))
+    elif column.kind == TOKEN_LIST:
+        items = pa.int64() if column.has_ids else pa.string()
+        array = pa.array(_each(_items, cells), pa.list_(items), from_pandas=True)
+    elif column.kind in _SPELLINGS and getattr(cells, "dtype", object) == object:  # noqa: E721
+        array = pa.array(_each(_SPELLINGS[column.kind], cells), from_pandas=True)
+    else:
+        array = pa.array(cells, from_pandas=True)
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _time(cell: Any) -> Any:
+    """As text, where each cell keeps its own offset. Arrow would give them all the first one's."""
+    return cell.isoformat() if isinstance(cell, date) else str(cell) if isinstance(cell, np.datetime64) else cell
+
+
+def _code(cell: Any) -> Any:
+    return cell if isinstance(cell, str) else Decimal(str(cell))
+
+
+_SPELLINGS: dict[str, Callable[[Any], Any]] = {NUMBER: float, CODE: _code} | dict.fromkeys(TIMES, _time)
+
+
+def _items(cell: Any) -> list[Any]:
+    if isinstance(cell, str | Mapping):
+        raise TypeError(f"{cell!r:.40} is not a list")
+    return list(cell)
+
+
+def _pairs(column: InputColumn, cell: Any) -> list[tuple[Any, Any]]:
+    """JSON's keys are always text."""
+    key, value = int if column.has_ids else lambda same: same, (lambda same: same) if column.is_level else float
+    return [(key(name), None if _is_gap(given) else value(given)) for name, given in dict(cell).items()]
+
+
+def _vectors(cells: Any) -> dict[str, pa.Array]:
+    cells = cells.to_pylist() if isinstance(cells, pa.Array | pa.ChunkedArray) else cells
+    vectors, blank = _each(python_rows.vector, cells), python_rows.vector([])
+    batch = python_rows.vector_batch([each or blank for each in vectors] or [blank])[: len(vectors)]
+    at = pa.array([None if each is None else at for at, each in enumerate(vectors)], pa.int64())
+    return {name: batch[name].take(at) if name == "values" else batch[name] for name in batch.schema.names}

@@ -1,0 +1,289 @@
+"""The features that each kind of column gives. Saved models depend on their ids: never change them.
+
+A column gives one or more terms. A term's features have keys, such as a level's hash, and a feature's id is a hash of
+its key and the term's name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from fregata_py.arrow import batches
+from fregata_py.arrow.batches import RowLayout
+from fregata_py.arrow.labels import ColumnNames
+from fregata_py.columns import cells
+from fregata_py.columns.cells import DAY
+from fregata_py.core.hashing import gathered, hashed, mixed, read_only
+from fregata_py.core.rows import Array, Csr, offsets
+
+NUMBER, BOOLEAN, TEXT, CODE, DATE, CLOCK, INSTANT, TOKEN_LIST, MAP, VECTOR = COLUMN_KINDS = (
+    "number", "boolean", "text", "code", "date", "clock", "instant", "tokens", "map", "vector",
+)  # fmt: skip
+TIMES = DATE, CLOCK, INSTANT
+VALUE, GAP, LEVEL, CALENDAR, ITEM, POSITION = range(6)
+"""A term is a number, a flag for gaps, a level in each row, a part of a date, tokens or keys, or a vector's positions."""
+
+MISSING = "(missing)"
+_MISSING_KEY, _NUMBER_KEY = -1, -2
+_NO_ITEM = np.int64(0x5851F42D4C957F2D)  # Any whole number can be an item, so this is one that nobody will use.
+_RANGE_SHIFT = np.uint64(50)
+_CALENDAR = {
+    "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
+    "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
+    "hour": [f"{hour:02}" for hour in range(24)],
+}
+VECTOR_PARTS = "size", "indices", "values"
+
+Namer = Callable[[Array], list[str]]
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    name: str
+    kind: str
+    is_level: bool = False
+    """Whether a time or a boolean is read as a category, or a map's values are text."""
+    has_ids: bool = False
+    """Whether a list's items or a map's keys are whole numbers, and not text."""
+    zone: str = "UTC"
+    """Of a time: the time zone of the session that trained."""
+    fill: float | None = None
+    """What stands in for a gap in a number or a time."""
+    width: int = 0
+    """Of vectors, once it is known."""
+    labels: dict[int, str] = field(default_factory=dict)
+    """The names of a vector's positions."""
+    levels: dict[int, list[str]] = field(default_factory=dict)
+    """For each position that holds a category's index, or 0 for a single number, the names of the categories."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """Its entries in a batch of rows."""
+
+    role: int
+    ids: Array
+    """With no `indptr`, one for each row, or one for them all."""
+    values: Array
+    """An entry of 0 is no entry."""
+    names: Namer
+    """Of the entries at some places."""
+    indptr: Array | None = None
+    order: Array | None = None
+    """For each entry, where its feature stands in its term. None leaves that to the names."""
+
+    def rows(self) -> Csr:
+        indptr = np.arange(len(self.values) + 1) if self.indptr is None else self.indptr
+        return Csr(indptr, np.broadcast_to(self.ids, self.values.shape), self.values)
+
+
+@lru_cache(1 << 16)
+def _salt(name: str) -> Array:
+    return hashed(pa.array([name])).view(np.uint64)
+
+
+def salted(keys: Array, name: str) -> Array:
+    return mixed(mixed(keys.astype(np.int64).view(np.uint64)) + _salt(name)).view(np.int64)
+
+
+def finished(ids: Array) -> Array:
+    """The last step to an id, after any crossing."""
+    return (mixed(ids.view(np.uint64)) >> np.uint64(1)).view(np.int64)
+
+
+@lru_cache(1 << 17)
+def _only_id(name: str, key: int) -> Array:
+    return salted(np.array([key]), name)
+
+
+def number_ids(name: str) -> Array:
+    return finished(_only_id(name, _NUMBER_KEY))
+
+
+def level_ids(name: str, levels: Sequence[str | None]) -> Array:
+    return finished(_levels(name, name, pa.array(levels, pa.string())).ids)
+
+
+def terms_of(column: InputColumn, parts: dict[str, pa.Array], crossed: bool = False) -> list[Term]:
+    """`parts` has the column's `cells`, or a vector's `VECTOR_PARTS`. `crossed` asks for what it brings to a cross."""
+    name, kind = column.name, column.kind
+    if kind == VECTOR:
+        return _vector(column, parts)
+    found = parts["cells"]
+    if kind in (TOKEN_LIST, MAP):
+        return _items(column, found)
+    if kind in TIMES:
+        return _time(column, found, crossed)
+    if kind == BOOLEAN:
+        found = cells.flags(found, name)
+        if crossed or column.is_level:
+            return [_levels(name, name, found.cast(pa.string()))]
+    if kind in (TEXT, CODE):
+        return [_levels(name, name, (cells.texts if kind == TEXT else cells.codes)(found, name))]
+    values = cells.numbers(found, name)
+    if column.levels:
+        return [_indexed(name, name, values, column.levels[0])]
+    return [_ranges(name, values)] if crossed else _number(column, values)
+
+
+def _named(text: str) -> Namer:
+    return lambda at: [text] * len(at)
+
+
+def _spelt(texts: pa.Array, at: Array) -> list[str]:
+    return texts.take(at).cast(pa.string()).fill_null(MISSING).to_pylist()
+
+
+def _number(column: InputColumn, values: Array) -> list[Term]:
+    name, missing = column.name, np.isnan(values)
+    filled = np.where(missing, column.fill or 0.0, values)
+    return [
+        Term(VALUE, _only_id(name, _NUMBER_KEY), filled, _named(name)),
+        Term(GAP, _only_id(name, _MISSING_KEY), missing * 1.0, _named(f"{name}={MISSING}")),
+    ]
+
+
+def _ranges(name: str, values: Array) -> Term:
+    """A number is crossed as its range: its sign, its exponent and two more bits.
+
+    A product of unscaled numbers would say little that they do not say alone.
+    """
+    bits, missing = (values + 0.0).view(np.uint64) >> _RANGE_SHIFT, np.isnan(values)
+
+    def names(at: Array) -> list[str]:
+        ends = np.sort([(bits[at] + np.uint64(more) << _RANGE_SHIFT).view(np.float64) for more in (0, 1)], axis=0)
+        spans = (f"{low:g}..{high:g}" if low else "0" for low, high in ends.T)
+        return [f"{name}={MISSING if gap else span}" for span, gap in zip(spans, missing[at], strict=True)]
+
+    return Term(LEVEL, salted(np.where(missing, _MISSING_KEY, bits.view(np.int64)), name), np.ones(len(values)), names)
+
+
+def _levels(salt: str, label: str, texts: pa.Array) -> Term:
+    keys = np.where(cells.gaps(texts), _MISSING_KEY, hashed(texts)) if texts.null_count else hashed(texts)
+    return Term(
+        LEVEL, salted(keys, salt), np.ones(len(texts)), lambda at: [f"{label}={each}" for each in _spelt(texts, at)]
+    )
+
+
+def _indexed(salt: str, label: str, indices: Array, levels: list[str]) -> Term:
+    """Categories that come as their indices, as StringIndexer gives them. One past the list goes by its number."""
+    distinct, at = np.unique(indices, return_inverse=True)
+    known = dict(enumerate(levels))
+    texts = [None if np.isnan(index) else known.get(index, f"{index:.15g}") for index in distinct]
+    return _levels(salt, label, pa.array(texts, pa.string()).take(at))
+
+
+def _time(column: InputColumn, found: pa.Array, crossed: bool) -> list[Term]:
+    """The days since 1970, and the calendar parts."""
+    name, is_date = column.name, column.kind == DATE
+    micros, missing = cells.moments(found, name, column.kind == INSTANT, column.zone)
+    days = micros // DAY
+    if column.is_level:
+        times = days.view("datetime64[D]") if is_date else micros.view("datetime64[us]")
+        return [_levels(name, name, pa.array(times, mask=missing).cast(pa.string()))]
+    months = days.view("datetime64[D]").astype("datetime64[M]").view(np.int64)
+    parts = {"month": months % 12, "weekday": (days + 3) % 7} | ({} if is_date else {"hour": micros % DAY * 24 // DAY})
+    trend = _number(column, np.where(missing, np.nan, days if is_date else micros / DAY))
+    return trend[crossed:] + [
+        Term(
+            CALENDAR, salted(keys, f"{name}\0{part}"), 1.0 - missing, partial(_part_names, name, part, keys), None, keys
+        )
+        for part, keys in parts.items()
+    ]
+
+
+def _part_names(name: str, part: str, keys: Array, at: Array) -> list[str]:
+    return [f"{name} {part}={_CALENDAR[part][key]}" for key in keys[at]]
+
+
+def _null_rows(name: str, found: pa.Array) -> Term:
+    return Term(GAP, _only_id(name, int(_NO_ITEM) + 1), cells.gaps(found) * 1.0, _named(f"{name}={MISSING}"))
+
+
+def _keys(items: pa.Array, name: str, are_ids: bool) -> Array:
+    """A whole number is its own key."""
+    if not are_ids:
+        return np.where(cells.gaps(items), _NO_ITEM, hashed(cells.texts(items, name)))
+    with cells.expecting(name, "whole numbers", items):
+        return items.cast(pa.int64()).fill_null(int(_NO_ITEM)).to_numpy()
+
+
+def _items(column: InputColumn, found: pa.Array) -> list[Term]:
+    """A repeated item has the sum of its values."""
+    name, is_map = column.name, column.kind == MAP
+    with cells.expecting(name, "maps" if is_map else "lists", found):
+        if pa.types.is_null(found.type):
+            return [_null_rows(name, found)]
+        if pa.types.is_map(found.type) != is_map or not hasattr(found, "offsets"):
+            raise TypeError
+    ends = found.offsets.to_numpy().astype(np.int64)
+    lengths = np.diff(ends) * ~cells.gaps(found)
+    indptr = offsets(lengths)
+    items = found.values.take(np.repeat(ends[:-1] - indptr[:-1], lengths) + np.arange(indptr[-1]))
+    keys, values, spell = _pairs(column, *items.flatten()) if is_map else _tokens(column, items)
+    ids = read_only(salted(keys, name))
+    rows = gathered(indptr[:-1], lengths, ids, indptr[:-1], read_only(values))
+
+    def names(at: Array) -> list[str]:
+        distinct, firsts = np.unique(ids, return_index=True)
+        return spell(firsts[np.searchsorted(distinct, rows.indices[at])])
+
+    return [Term(ITEM, rows.indices, rows.values, names, rows.indptr), _null_rows(name, found)]
+
+
+def _tokens(column: InputColumn, items: pa.Array) -> tuple[Array, Array, Namer]:
+    keys = _keys(items, column.name, column.has_ids)
+    return keys, np.ones(len(items)), lambda at: [f"{column.name}={each}" for each in _spelt(items, at)]
+
+
+def _pairs(column: InputColumn, items: pa.Array, given: pa.Array) -> tuple[Array, Array, Namer]:
+    """A map's entries. A number is its key's value. Text, or a gap, makes a level of its key."""
+    name, is_level, values = column.name, np.ones(len(items), bool), np.ones(len(items))
+    if not column.is_level:
+        values = cells.numbers(given, name)
+        is_level, values, given = np.isnan(values), np.nan_to_num(values, nan=1.0), pa.nulls(len(items), pa.string())
+    keys = _keys(items, name, column.has_ids)
+    if is_level.any():
+        keys = np.where(is_level, mixed(keys.view(np.uint64)).view(np.int64) + _keys(given, name, False), keys)
+
+    def spell(at: Array) -> list[str]:
+        found = zip(_spelt(items, at), _spelt(given, at), is_level[at], strict=True)
+        return [f"{name}[{key}]" + f"={level}" * bool(has_level) for key, level, has_level in found]
+
+    return keys, values, spell
+
+
+def _vector(column: InputColumn, parts: dict[str, pa.Array]) -> list[Term]:
+    """A NaN is a gap in its position, and a null vector a gap in them all."""
+    name, present = column.name, ~cells.gaps(parts["values"])
+    layout = RowLayout(ColumnNames(name), column.width or 1 << 31, open_width=not column.width, missing=True)
+    batch, rows = pa.RecordBatch.from_pydict(parts), Csr(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
+    if present.any():
+        rows = batches.read_rows(batch if present.all() else batch.filter(pa.array(present)), layout)
+    rows = Csr(rows.indptr[offsets(present)], rows.indices, rows.values)
+
+    def label(position: int) -> str:
+        return column.labels.get(position, f"{name}[{position}]")
+
+    categories = []
+    if column.levels:
+        places, owners = sorted(column.levels), np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
+        taken, indices = np.isin(rows.indices, places), np.tile(np.where(present, 0, np.nan), (len(places), 1))
+        indices[np.searchsorted(places, rows.indices[taken]), owners[taken]] = rows.values[taken]
+        for position, found in zip(places, indices, strict=True):
+            categories.append(_indexed(f"{name}\0{position}", label(position), found, column.levels[position]))
+        rows = rows.where(~taken)
+    missing = np.isnan(rows.values)
+
+    def names(at: Array) -> list[str]:
+        found = zip(rows.indices[at].tolist(), missing[at].tolist(), strict=True)
+        return [label(position) + f"={MISSING}" * gap for position, gap in found]
+
+    ids, values = salted(np.where(missing, ~rows.indices, rows.indices), name), np.where(missing, 1, rows.values)
+    positions = Term(POSITION, ids, values, names, rows.indptr, 2 * rows.indices + missing)
+    return [positions, *categories, _null_rows(name, parts["values"])]

@@ -1,0 +1,196 @@
+"""A table's raw columns: what kind each is, and how it is sent to the encoder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from fregata_py.arrow.labels import ColumnNames
+from fregata_py.columns import terms
+from fregata_py.columns.design import MAX_FEATURES, Design
+from fregata_py.columns.terms import BOOLEAN, CODE, MAP, NUMBER, TEXT, TIMES, TOKEN_LIST, VECTOR, InputColumn
+from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import IDS
+from fregata_py.core.rows import OPEN_WIDTH
+from fregata_py.spark import columns
+
+_PLAIN = {
+    T.BooleanType: BOOLEAN,
+    T.StringType: TEXT,
+    T.DateType: terms.DATE,
+    T.TimestampNTZType: terms.CLOCK,
+    T.TimestampType: terms.INSTANT,
+}
+_WORDS = {NUMBER: "numbers", CODE: "numbers", BOOLEAN: "booleans", TEXT: "strings", VECTOR: "vectors"}
+_WORDS |= dict.fromkeys(TIMES, "dates or timestamps")
+Found = tuple[Column, T.StructField]
+
+
+def described(name: str, field: T.StructField, is_categorical: bool) -> InputColumn:
+    """From the schema alone."""
+    kind, attributes = field.dataType, field.metadata.get("ml_attr", {})
+    if isinstance(kind, T.NumericType):
+        if attributes.get("type") == "nominal":
+            return InputColumn(name, NUMBER, levels={0: attributes.get("vals", [])})
+        return InputColumn(name, CODE if is_categorical else NUMBER)
+    if plain := _PLAIN.get(type(kind)):
+        return InputColumn(name, plain, is_level=is_categorical and plain != TEXT)
+    if isinstance(kind, T.MapType) and isinstance(kind.valueType, T.StringType | T.NumericType | T.BooleanType):
+        if isinstance(kind.keyType, T.StringType | T.IntegralType):
+            is_level = isinstance(kind.valueType, T.StringType)
+            return InputColumn(name, MAP, is_level, has_ids=isinstance(kind.keyType, T.IntegralType))
+    elif isinstance(kind, T.ArrayType) and is_categorical and isinstance(kind.elementType, T.IntegralType):
+        return InputColumn(name, TOKEN_LIST, has_ids=True)
+    elif keys := columns.key_kind(kind):
+        return InputColumn(name, TOKEN_LIST, has_ids=keys == IDS)
+    elif keys is not None:
+        if is_categorical:
+            raise InputError(f"categoricalCols has {name!r}, whose {kind.simpleString()} cannot be codes. Take it out.")
+        groups = attributes.get("attrs", {})
+        labels = {each["idx"]: each["name"] for group in groups.values() for each in group if "name" in each}
+        levels = {each["idx"]: each.get("vals", []) for each in groups.get("nominal", [])}
+        return InputColumn(name, VECTOR, width=attributes.get("num_attrs", 0), labels=labels, levels=levels)
+    raise InputError(
+        f"Column {name!r} holds {kind.simpleString():.80}, which cannot be a feature. Cast it to a number, a boolean, "
+        "a string, a date, a timestamp, an array or a map, or leave it out."
+    )
+
+
+def numbered(own: Sequence[str], crosses: Sequence[Sequence[str]], categorical: Sequence[str]) -> tuple[list[str], Any]:
+    """The columns that are used, and a design's `inputs`."""
+    groups = [*([name] for name in own), *crosses]
+    if len(crosses) > MAX_FEATURES:
+        raise InputError(f"There are over {MAX_FEATURES:,} crosses, which is the limit. List fewer.")
+    places = {name: at for at, name in enumerate(dict.fromkeys(name for group in groups for name in group))}
+    for name in set(categorical) - places.keys():
+        raise InputError(f"categoricalCols has {name!r}, which is not among the columns in use. Add it to them.")
+    inputs = {tuple(sorted(group)): tuple(places[name] for name in group) for group in groups}
+    return list(places), list(inputs.values())
+
+
+def parts_of(column: InputColumn, found: Found) -> dict[str, Column]:
+    """As `terms_of` takes them."""
+    cells, kind = found[0], found[1].dataType
+    if isinstance(kind, T.NullType):
+        return {"values": cells.cast("array<double>")} if column.kind == VECTOR else {"cells": cells}
+    if column.kind == VECTOR:
+        return columns.vector_parts(cells, kind)
+    return {"cells": cells.cast("double") if column.kind == NUMBER and isinstance(kind, T.DecimalType) else cells}
+
+
+class TableColumns:
+    """What `Features` is for one column."""
+
+    keys, open_width, is_vector = "", False, False
+
+    def __init__(self, frame: DataFrame, design: Design, found: list[Found]) -> None:
+        self.spark, self._frame, self._design, self._found = frame.sparkSession, frame, design, found
+        self.has_lists = any(each.kind in (VECTOR, MAP, TOKEN_LIST) for each in design.columns)
+        self.inputs = {
+            f"{part}{at}": each
+            for at, pair in enumerate(zip(design.columns, found, strict=True))
+            for part, each in parts_of(*pair).items()
+        }
+
+    @staticmethod
+    def for_training(frame: DataFrame, names: ColumnNames) -> TableColumns:
+        used, inputs = numbered(names.columns, names.crosses, names.categorical)
+        found, categorical = columns.find_all(frame, used, "featuresCols"), set(names.categorical)
+        fields = [field for _, field in found]
+        if names.label.lower() in map(str.lower, used) and columns.lookup(frame, names.label)[1] in fields:  # type: ignore[index]
+            raise InputError(f"Column {names.label!r} is the label, so it cannot be a feature too. Take it out.")
+        kinds = [described(name, field, name in categorical) for name, (_, field) in zip(used, found, strict=True)]
+        return TableColumns(frame, Design(kinds, inputs), found)
+
+    @staticmethod
+    def like(frame: DataFrame, design: Design) -> TableColumns:
+        """The columns that a model was trained on. A change of type is taken where it cannot change a meaning."""
+        names = [column.name for column in design.columns]
+        found = columns.find_all(frame, names, "")
+        for trained, (_, field) in zip(design.columns, found, strict=True):
+            if not isinstance(field.dataType, T.NullType):
+                _check_alike(trained, described(trained.name, field, trained.has_ids and trained.kind != MAP), field)
+        return TableColumns(frame, design, found)
+
+    @cached_property
+    def design(self) -> Design:
+        """With what only Spark can tell: the time zone, and the width of vectors that do not declare one."""
+        found, zone = list(self._design.columns), ""
+        for at, column in enumerate(found):
+            if column.kind in TIMES:
+                zone = zone or session_zone(self._frame)
+                found[at] = replace(column, zone=zone)
+            elif column.kind == VECTOR and self._found[at][1].metadata.get(OPEN_WIDTH):
+                found[at] = replace(column, width=0)
+            elif column.kind == VECTOR and not column.width:
+                width = columns.width_of(parts_of(column, self._found[at]))
+                rows = self._frame.where(self._found[at][0].isNotNull()).select(width).take(1)
+                found[at] = replace(column, width=rows[0][0] if rows else 0)
+        return Design(found, self._design.inputs)
+
+    @property
+    def row_bytes(self) -> int:
+        return 2048 if self.has_lists else min(100 + 16 * len(self.inputs), 2048)
+
+
+def features_of(frame: DataFrame, names: ColumnNames) -> columns.Features | TableColumns:
+    """For training."""
+    return TableColumns.for_training(frame, names) if names.columns else columns.Features(frame, names.features)
+
+
+def for_crosser(
+    frame: DataFrame, names: list[str], inputs: Any, categorical: Sequence[str]
+) -> tuple[Design, dict[str, Column]]:
+    """`FeatureCrosser` has no fit, so its ids depend on no metadata, and on Spark's own spelling of a category."""
+    kinds, found = [], []
+    for name, (cells, field) in zip(names, columns.find_all(frame, names, "inputCols"), strict=True):
+        is_list = isinstance(field.dataType, T.ArrayType | T.MapType) or columns.is_vector(field.dataType)
+        column = described(name, T.StructField(name, field.dataType), name in categorical and not is_list)
+        if column.kind == CODE and not isinstance(field.dataType, T.IntegralType):
+            # 7 and 7.0 are one category, so that a change of type between training and scoring is harmless.
+            whole = F.when((cells == F.rint(cells)) & (F.abs(cells) < 2**53), cells.cast("long").cast("string"))
+            cells = F.when(~F.isnan(cells), F.coalesce(whole, cells.cast("string")))
+        if column.kind in (CODE, BOOLEAN):
+            column, cells = InputColumn(name, TEXT), cells.cast("string")
+        kinds.append(column)
+        found.append((cells, field))
+    design = Design(kinds, inputs)
+    return design, TableColumns(frame, design, found).inputs
+
+
+def session_zone(frame: DataFrame) -> str:
+    """By a query, since serverless compute may not show its settings."""
+    return str(frame.sparkSession.sql("SELECT current_timezone()").collect()[0][0])
+
+
+def _words(column: InputColumn) -> str:
+    keys, values = "whole numbers" if column.has_ids else "strings", "strings" if column.is_level else "numbers"
+    return _WORDS.get(column.kind) or (f"maps from {keys} to {values}" if column.kind == MAP else f"arrays of {keys}")
+
+
+def _check_alike(trained: InputColumn, given: InputColumn, field: T.StructField) -> None:
+    name, pair = trained.name, (trained.kind, given.kind)
+    if _words(trained) != _words(given) and pair not in ((CODE, TEXT), (BOOLEAN, NUMBER)):
+        raise InputError(
+            f"Column {name!r} holds {field.dataType.simpleString():.80}, but the model was trained on "
+            f"{_words(trained)}. Cast it."
+        )
+    if trained.width and given.width not in (0, trained.width):
+        raise InputError(
+            f"Column {name!r} has {given.width:,} features, but the model was trained on {trained.width:,}."
+        )
+    known = set(trained.labels.values())
+    moved = any(label in known and label != trained.labels.get(at) for at, label in given.labels.items())
+    if moved or any(
+        levels and trained.levels.get(at, levels) not in (levels, []) for at, levels in given.levels.items()
+    ):
+        raise InputError(
+            f"Column {name!r} has its features or categories in another order than in training. "
+            "Build it with the same fitted feature pipeline."
+        )
