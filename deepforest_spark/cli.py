@@ -60,7 +60,6 @@ DEEP_FOREST = Program(
     estimator=_estimator,
     model_classes=lambda: [deepforest_spark.DeepForestClassificationModel, deepforest_spark.DeepForestRegressionModel],
     facts=_facts,
-    keep_gaps=True,
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,11 +27,10 @@ class Program:
     name: str
     description: str
     add_training_flags: Callable[[ArgumentParser], None]
-    estimator: Callable[[Namespace, bool], Any]  # A regressor if told so. It reads the columns `label` and `features`.
+    estimator: Callable[[Namespace, bool], Any]  # A regressor if told so.
     model_classes: Callable[[], list[type]]
     facts: Callable[[Any], dict[str, object]]  # What to print about a fit, from its model.
     lookalike: Callable[[Namespace], Any] | None = None  # The estimator of that action, where there is one.
-    keep_gaps: bool = False  # Leave a missing number NaN, rather than fill in the column's mean.
 
 
 class _Parser(ArgumentParser):
@@ -53,6 +53,15 @@ def bounded(kind: Callable[[str], float], low: float, high: float = 2**31 - 1) -
         raise ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number from {low} to {high}")
 
     return convert
+
+
+def _encoding(name: str) -> str | None:
+    """None for UTF-8, which Spark reads itself."""
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ArgumentTypeError(f"{name!r} is not an encoding that Python knows") from None
+    return None if codecs.lookup(name).name.startswith("utf-8") else name
 
 
 def build_parser(program: Program) -> ArgumentParser:
@@ -121,6 +130,8 @@ def _add_layout_flags(parser: ArgumentParser) -> None:
     group.add_argument("--separator", choices=SEPARATORS, help="what is between cells")
     group.add_argument("--header", choices=HEADERS, help="whether the first row of FILE names the columns")
     group.add_argument("--decimal", choices=DECIMALS, help="the decimal mark")
+    group.add_argument("--dates", choices=["day-first", "month-first", "year-first"], help="how to read 01/02/03")
+    group.add_argument("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
 
 
 def _add_spark_flags(parser: ArgumentParser) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import itertools
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,21 +16,33 @@ from pyspark.sql import functions as F
 
 from fregata_py.cli.paths import is_folder_output
 from fregata_py.core.errors import InputError
-from fregata_py.readers.encoding import Encoding
 from fregata_py.readers.lines import ORDER
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import Column, DataFrame
+
+_FORMULA = r"^[\t\r]|^\s*[-=+@](?s:.)"
+_NUMBER = r"^[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$"
 
 
-def write(model: Any, data: DataFrame, encoding: Encoding, output: str | None, overwrite: bool) -> None:
-    names = [encoding.label_name(each) for each in getattr(model, "classes", [])]
-    write_table(
-        _table(model, data, names), ["prediction", *(f"probability_{name}" for name in names)], output, overwrite
-    )
+def class_names(model: Any) -> list[str]:
+    return [each if isinstance(each, str) else str(int(each)) for each in getattr(model, "classes", [])]
+
+
+def write(model: Any, data: DataFrame, output: str | None, overwrite: bool) -> None:
+    header = ["prediction", *(f"probability_{name}" for name in class_names(model))]
+    write_table(_table(model, data), header, output, overwrite)
+
+
+def _as_text(cells: Column) -> Column:
+    """A spreadsheet would run a cell that starts as a formula does, so it gets an apostrophe first."""
+    return F.when(cells.rlike(_FORMULA) & ~cells.rlike(_NUMBER), F.concat(F.lit("'"), cells)).otherwise(cells)
 
 
 def write_table(table: DataFrame, header: list[str], output: str | None, overwrite: bool) -> None:
+    header = ["'" * bool(re.search(_FORMULA, name) and not re.search(_NUMBER, name)) + name for name in header]
+    table = table.toDF(*(f"c{at}" for at in range(len(header))))
+    table = table.select(*(_as_text(F.col(name)) if kind == "string" else name for name, kind in table.dtypes))
     if output is not None and is_folder_output(output):
         _write_parts(table, header, output, overwrite)
         return
@@ -43,15 +56,18 @@ def write_table(table: DataFrame, header: list[str], output: str | None, overwri
             _write_rows(file, header, itertools.chain(first, rows))
 
 
-def _table(model: Any, data: DataFrame, names: list[str]) -> DataFrame:
-    scored = model.transform(data)
-    if not names:
-        return scored.select(*ORDER, "prediction").sort(*ORDER).drop(*ORDER)
-    classes, labels = (F.array(*map(F.lit, each)) for each in ([float(each) for each in model.classes], names))
-    label = labels[F.call_function("array_position", classes, F.col("prediction")).cast("int") - 1]
-    scored = scored.select(*ORDER, label.alias("prediction"), vector_to_array(F.col("probability")).alias("chances"))
-    chances = [F.col("chances")[at].alias(f"chance{at}") for at in range(len(names))]
-    return scored.sort(*ORDER).select("prediction", *chances)
+def _table(model: Any, data: DataFrame) -> DataFrame:
+    """The model may have any output columns, and the file may have their names."""
+    outputs = dict.fromkeys(["contributionsCol", "rawPredictionCol"], "") | {
+        "predictionCol": "_said",
+        "probabilityCol": "_chances",
+    }
+    scored = model.copy().setParams(**{name: outputs[name] for name in outputs if model.hasParam(name)}).transform(data)
+    if not hasattr(model, "classes"):
+        return scored.select(*ORDER, "_said").sort(*ORDER).drop(*ORDER)
+    label = F.col("_said") if isinstance(model.classes[0], str) else F.col("_said").cast("long")
+    scored = scored.select(*ORDER, label.alias("label"), vector_to_array(F.col("_chances")).alias("chances"))
+    return scored.sort(*ORDER).select("label", *(F.col("chances")[at] for at in range(len(model.classes))))
 
 
 def _write_rows(file: IO[str], header: list[str], rows: Iterable[Iterable[object]]) -> None:

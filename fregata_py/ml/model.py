@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from pyspark.ml import Model
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.types import StructField
@@ -49,6 +50,19 @@ def names_of(stage: LearnerParams) -> ColumnNames:
     table = stage.getFeaturesCols() or (), stage.getCategoricalCols() or (), crosses or ()
     features = "featuresCols" if table[0] else stage.getFeaturesCol()
     return ColumnNames(features, stage.getLabelCol(), stage.getWeightCol() or "", offset or "", *table)
+
+
+def encoder_of(model: FittedModel) -> Encoder | None:
+    return model._encoder
+
+
+def upgrade(model: Any, encoder: Encoder | None, classes: list[str] | None) -> None:
+    """For a model that a command saved in format 1, which kept its encoding and its classes' names apart from it."""
+    if (encoder and encoder.width != model._width) or (classes and len(classes) != len(model._classes)):
+        raise InputError("The model's description of its input is damaged. Train the model again.")
+    model._encoder = encoder
+    if classes:
+        model._classes = np.array(classes, object)
 
 
 class FittedModel(Stage, LearnerParams, Model):

@@ -11,24 +11,47 @@ import pyarrow.compute as pc
 
 NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 GAPS = ("", "?", "na", "n/a", "#n/a", "nan", "null")
+MAX_CATEGORIES, MAX_CATEGORY_LENGTH = 10_000, 1_000
+"""Within these, a column's values are listed, and a label's must be."""
+_MINUS, _SPACERS = "^[\u2212\u2013]", "' \u2019\u00a0\u2009\u202f"
 
 
 def mask(flags: pa.Array) -> np.ndarray:
     return flags.to_numpy(zero_copy_only=False)
 
 
-def to_numbers(cells: pa.Array, decimal: str = ".") -> np.ndarray:
-    """Doubles, with NaN wherever a cell is not a finite number."""
-    if not pa.types.is_string(cells.type):
-        doubles = pc.cast(cells, pa.float64(), safe=False)
+def _grouped(decimal: str) -> str:
+    """A number with marks between its thousands. Where the decimal mark is not known, `1,234` is not one."""
+    marks, point = f"[{'.' if decimal == ',' else ','}{_SPACERS}]", re.escape(decimal or ".")
+    groups = rf"[1-9][0-9]{{0,2}}(?:{marks}[0-9]{{2,3}})*{marks}[0-9]{{3}}"  # India groups by two.
+    if decimal:
+        return rf"^[+-]?{groups}(?:{point}[0-9]*)?$"
+    return rf"^[+-]?(?:{groups}\.[0-9]*|[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{3}}){{2,}}|(?:[{_SPACERS}][0-9]{{3}})+))$"
+
+
+_GROUPED = {mark: _grouped(mark) for mark in ("", ".", ",")}
+
+
+def _from_text(cells: pa.Array, decimal: str) -> pa.Array:
+    coded = cells.dictionary_encode()
+    text = pc.replace_substring_regex(coded.dictionary, _MINUS, "-")
+    bare = pc.replace_substring_regex(text, f"[{'.' if decimal == ',' else ','}{_SPACERS}]", "")
+    text = pc.if_else(pc.match_substring_regex(text, _GROUPED[decimal]), bare, text)
+    if decimal == ",":  # A point that is left must not pass for a decimal mark.
+        text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
+    valid = pc.match_substring_regex(text, NUMBER)
+    return pc.cast(pc.if_else(valid, pc.ascii_ltrim(text, "+"), "nan"), pa.float64()).take(coded.indices)
+
+
+def to_numbers(cells: pa.Array, decimal: str = "") -> np.ndarray:
+    """Doubles, with NaN wherever a cell is not a finite number. With no `decimal` mark, a point is taken for one."""
+    if pa.types.is_string(cells.type) and decimal == ",":
+        doubles = _from_text(cells, decimal)
     else:
-        if decimal == ",":  # A point then separates thousands, and must not pass for a decimal mark.
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
         try:
-            doubles = pc.cast(cells, pa.float64())
+            doubles = pc.cast(cells, pa.float64(), safe=False)
         except pa.ArrowInvalid:
-            valid = pc.match_substring_regex(cells, NUMBER)
-            doubles = pc.cast(pc.if_else(valid, pc.ascii_ltrim(cells, "+"), "nan"), pa.float64())
+            doubles = _from_text(cells, decimal)
     values = doubles.to_numpy(zero_copy_only=False)
     return np.where(np.isfinite(values), values, np.nan)
 
@@ -51,14 +74,26 @@ def is_gap(cell: str) -> bool:
     return cell.lower() in GAPS
 
 
+def decimal_marks(cell: str) -> list[str]:
+    """Those under which a cell is a number."""
+    text = re.sub(_MINUS, "-", cell)
+    plain = {".": text, ",": text.replace(".", "_").replace(",", ".")}
+    return [mark for mark in plain if re.match(NUMBER, plain[mark]) or re.match(_GROUPED[mark], text)]
+
+
 def is_number(cell: str) -> bool:
-    """Whether a cell is a number with either decimal mark."""
-    return re.match(NUMBER, cell.replace(",", ".")) is not None
+    return bool(decimal_marks(cell))
+
+
+def narrowed(text: str) -> str:
+    """With full-width and half-width letters in their usual forms. NFKC would also make 10² into 102."""
+    usual = re.sub("[\u3000\uff00-\uffef]", lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    return unicodedata.normalize("NFC", usual)
 
 
 def folded(name: str) -> str:
-    """A column name without the differences that people do not mean."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """A name without the differences that people do not mean."""
+    return narrowed(name).strip().casefold()
 
 
 def shown(text: str, limit: int = 80) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,18 +10,34 @@ import numpy as np
 import pyarrow as pa
 
 from fregata_py.core.errors import InputError
-from fregata_py.readers.cells import folded, is_gap, is_number, listed, shown, to_numbers
-from fregata_py.readers.encoding import CATEGORY, CLASS, ID, LABEL, NUMBER, QUANTITY, UNUSED, VECTOR, Encoding, Field
-from fregata_py.readers.survey import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, Profile, survey
+from fregata_py.readers import cells, doubts
+from fregata_py.readers.cells import folded, is_gap, listed, narrowed, to_numbers
+from fregata_py.readers.doubts import Doubts, missing_labels, row_of_sums, stray_word
+from fregata_py.readers.schema import (
+    CATEGORY,
+    CLASS,
+    DATE,
+    ID,
+    LABEL,
+    NUMBER,
+    QUANTITY,
+    UNUSED,
+    VECTOR,
+    Field,
+    FileSchema,
+)
+from fregata_py.readers.survey import Profile, survey
 from fregata_py.readers.tables import Table
 
 Note = Callable[[str], None]
 
 _LABEL_NAMES = ("label", "target", "class")
-_DRESSED_NUMBER = re.compile(r"[-+\u2212($€£¥ ]*\d[\d.,'\u2019\s]*[)%$€£¥]?")  # Such as 1,234.5, $12 and 7%.
+_INDEX_NAMES = ("", "Unnamed: 0")  # What pandas and R write over the rows' names, and what pandas makes of that.
 _FEW_CLASSES = 20
 _IDENTIFIER_ROWS = 30  # In fewer rows, values that never repeat prove nothing.
-_LIMITS = f"more than {MAX_CATEGORIES:,} different values, or one longer than {MAX_CATEGORY_LENGTH:,} characters"
+_LIMITS = (
+    f"more than {cells.MAX_CATEGORIES:,} different values, or one of over {cells.MAX_CATEGORY_LENGTH:,} characters"
+)
 
 
 @dataclass(frozen=True)
@@ -34,16 +49,19 @@ class Choices:
     categorical: list[str] = field(default_factory=list)
     zero_based: bool = False
     target: str | None = None  # None leaves the choice between classes and a quantity to the labels.
-    keep_gaps: bool = False
 
 
-def learn(table: Table, choices: Choices, note: Note) -> Encoding:
+def learn(table: Table, choices: Choices, order: str | None, note: Note) -> FileSchema:
+    """`order` is that of day and month, where the user gave it."""
     if table.width < 2:
         raise InputError(f"{table.path} has one column, but training needs a label and a feature. Pass --separator.")
     ignored = _find_all(table, choices.ignore, "--ignore")
     forced = _find_all(table, choices.categorical, "--categorical")
     target = choices.target
     label, guessed = _label_column(table, choices.label, ignored, "--id" if target == ID else "--label")
+    if table.names and table.name(0) in _INDEX_NAMES and 0 not in {label, *ignored, *forced}:
+        note("The first column has no name, so it is taken for the rows' names, and is not used.")
+        ignored.add(0)
     columns = [index for index in range(table.width) if index != label and index not in ignored]
     vector = _vector_column(table, columns, note)
     scanned = columns if vector is None else []
@@ -52,50 +70,34 @@ def learn(table: Table, choices: Choices, note: Note) -> Encoding:
     for index in profiles.keys() - forced:
         if profiles[index].totals == 1:
             raise row_of_sums(table, index, f", or pass --categorical {table.mention(index)} if it is data")
-    if guessed:
-        _check_guess(table, label, profiles[label], target == QUANTITY)
-    target = target or _target(table, label, profiles[label], label in forced, note)
-    fields = {label: _label(table, label, profiles[label], target, label in forced)}
-    if vector is not None:
-        fields[vector] = Field(table.name(vector), VECTOR)
+    found, fields = Doubts(table), {} if vector is None else {vector: Field(table.name(vector), VECTOR)}
+    with found.about(label):
+        if guessed:
+            _check_guess(table, label, profiles[label], target == QUANTITY)
+        with found.about(label, "If the label is another column, name it with --label." * (choices.label is None)):
+            target = target or _target(table, label, profiles[label], label in forced, note)
+            fields[label] = _label(table, label, profiles[label], target, label in forced)
+    names, orders = Counter(table.names), [order, doubts.shown_order(profiles)]
     for index in scanned:
-        if profiles[index].gaps < rows:
-            fields[index] = _feature(table, index, profiles[index], index in forced, choices.keep_gaps)
-        elif index <= table.last_filled:
-            note(f"Column {table.mention(index)} has no values, so it is not used.")
+        with found.about(index):
+            if profiles[index].gaps < rows:
+                _check_name(table, index, names)
+                fields[index] = _feature(table, index, profiles[index], index in forced, orders)
+            elif index <= table.last_filled:
+                note(f"Column {table.mention(index)} has no values, so it is not used.")
+    with found.about(label):
+        _check_name(table, label, names)
+    found.settle()
     if len(fields) < 2:
         raise InputError(f"{table.path} has no column left to learn from. Check --ignore and --separator.")
-    _check_names(table, list(fields))
     for index, each in fields.items():
-        _note_spellings(table.mention(index), each.values or [], note)
+        if alike := _differing_in_case(each.values or []):
+            note(f"Column {table.mention(index)} has {alike}, which count as different. If not, spell them alike.")
     if guessed:
         note(f"The label is the last column, {table.mention(label)}. Pass --label to choose another.")
     count = max(table.last_filled, *fields) + 1
     every = [fields.get(index) or Field(table.name(index), UNUSED) for index in range(count)]
-    return Encoding(every, table.decimal, target=target)
-
-
-def stray_word(table: Table, index: int, profile: Profile, mend: str) -> InputError:
-    word, file = profile.word
-    if is_number(word) and ("," in word or table.decimal == ","):
-        mend = "Write every number with the same decimal mark and no thousands separator, and name it with --decimal."
-    elif _DRESSED_NUMBER.fullmatch(word):
-        mend = "Write numbers in the digits 0-9, without thousands separators or units. " + mend
-    return InputError(f"{file}: column {table.mention(index)} has {shown(word, 40)}, not a finite number. {mend}")
-
-
-def row_of_sums(table: Table, index: int, otherwise: str = "") -> InputError:
-    return InputError(
-        f"{table.path}: one row has 'Total' in column {table.mention(index)}, so it seems to sum up the others. "
-        f"Delete it{otherwise}."
-    )
-
-
-def missing_labels(table: Table, index: int, count: int) -> InputError:
-    return InputError(
-        f"{table.path}: the label, column {table.mention(index)}, is missing in {count:,} of the rows. "
-        "Fill in or delete those rows."
-    )
+    return FileSchema(every, table.decimal, target=target or CLASS)
 
 
 def _find_all(table: Table, names: list[str], option: str) -> set[int]:
@@ -127,8 +129,8 @@ def _check_guess(table: Table, index: int, profile: Profile, numeric_target: boo
     if numeric_target:
         likely = profile.numbers > profile.words
     else:
-        values = [value for value in profile.values or [] if not is_gap(value)]
-        likely = len(values) == 2 or (len(values) > 2 and profile.words > profile.numbers)
+        values = _merged([value for value in profile.values or [] if not is_gap(value)])
+        likely = len(values) == 2 or (len(values) > 2 and profile.words > profile.numbers and not profile.has_dates)
     if not likely:
         raise InputError(
             f"{table.path}: the last column, {table.mention(index)}, is not clearly the label. "
@@ -182,56 +184,59 @@ def _label(table: Table, index: int, profile: Profile, target: str, forced: bool
     if profile.gaps and (not forced or "" in (values or [])):
         raise missing_labels(table, index, profile.gaps)
     if profile.words and numeric_target:
-        raise stray_word(table, index, profile, "Correct it, or pass --label for another column.")
+        raise stray_word(table, index, profile, "Correct it.")
     if numeric_target:
         return Field(name, LABEL)
     if values is None:
-        raise InputError(f"{table.path}: the label, column {mention}, has {_LIMITS}. Pass --label for another.")
+        raise InputError(f"{table.path}: the label, column {mention}, has {_LIMITS}.")
     if profile.words and profile.numbers and not forced:
         raise stray_word(table, index, profile, f"Correct it, or pass --categorical {mention} if it names a class.")
-    if profile.words or forced:
-        names = set(values)
-        classes = [value for value in values if not (value.endswith(".") and value[:-1] in names)]
-        if len(classes) < 2:
-            raise InputError(f"{table.path}: every label, in column {mention}, is {listed(classes)}. Check --label.")
-        return Field(name, LABEL, values=classes)
-    return Field(name, LABEL)
-
-
-def _feature(table: Table, index: int, profile: Profile, forced: bool, keep_gaps: bool) -> Field:
-    name, mention, values = table.name(index), table.mention(index), profile.values
-    if not forced and not profile.words:
-        return Field(name, NUMBER, fill=None if keep_gaps else profile.mean)
-    dressed = sum(_DRESSED_NUMBER.fullmatch(value) is not None for value in values or profile.word[:1])
-    if not forced and (profile.numbers or 2 * dressed > len(values or [])):
-        counts = f"Such values fill {profile.words:,} of its {profile.words + profile.numbers:,} cells"
-        raise stray_word(table, index, profile, f"{counts}: correct them, or pass --categorical or --ignore {mention}.")
-    if values is None:
-        raise InputError(f"{table.path}: column {mention} has {_LIMITS}. Pass --ignore {mention}.")
-    if not forced and profile.words >= _IDENTIFIER_ROWS and len(values) > 0.9 * profile.words:
+    names = set(values)
+    classes = _merged([value for value in values if not (value.endswith(".") and value[:-1] in names)])
+    if len(classes) < 2:
+        raise InputError(f"{table.path}: every label, in column {mention}, is {listed(classes)}.")
+    if profile.words and not forced and (alike := _differing_in_case(classes)):
         raise InputError(
-            f"{table.path}: column {mention} differs in nearly every row ({listed(values, 2)}), like an identifier. "
-            f"Pass --ignore {mention}, or --categorical {mention} to keep it."
+            f"{table.path}: the label, column {mention}, has {alike}, which differ only in their case. "
+            f"Spell them alike, or pass --categorical {mention} if they are different classes."
         )
-    return Field(name, CATEGORY, values=[""] * bool(profile.gaps) + [value for value in values if not is_gap(value)])
+    return Field(name, LABEL, classes if profile.words or forced else None)
 
 
-def _note_spellings(mention: str, values: list[str], note: Note) -> None:
-    """Case can carry meaning, as in grades or codes, so such values are not merged."""
+def _merged(values: list[str]) -> list[str]:
+    """One of those that differ only in their letters' width: the usual one, if it is among them."""
+    return sorted({narrowed(each): each for each in sorted(values, key=lambda each: narrowed(each) == each)}.values())
+
+
+def _feature(table: Table, index: int, profile: Profile, forced: bool, orders: list[str | None]) -> Field:
+    name, mention, values = table.name(index), table.mention(index), profile.values
+    flags = f"pass --categorical or --ignore {mention}"
+    if not forced:
+        if profile.has_dates:
+            return Field(name, DATE, order=doubts.date_order(table, index, profile, orders, f", or {flags}"))
+        if not profile.words:
+            return Field(name, NUMBER)
+        dressed = sum(doubts.DRESSED_NUMBER.fullmatch(value) is not None for value in values or profile.word[:1])
+        if profile.numbers or 2 * dressed > len(values or []):
+            counts = f"Such values fill {profile.words:,} of its {profile.filled:,} cells"
+            raise stray_word(table, index, profile, f"{counts}: correct them, or {flags}.")
+        if values and profile.words >= _IDENTIFIER_ROWS and len(values) > 0.9 * profile.words:
+            raise InputError(
+                f"{table.path}: column {mention} differs in nearly every row ({listed(values, 2)}), like an "
+                f"identifier. Pass --ignore {mention}, or --categorical {mention} to keep it."
+            )
+    return Field(name, CATEGORY, values and _merged([value for value in values if not is_gap(value)]))
+
+
+def _differing_in_case(values: list[str]) -> str:
+    """Two such values, if there are any. Case can carry meaning, as in grades or codes, so they are never merged."""
     first: dict[str, str] = {}
-    for value in values:
-        if (other := first.setdefault(value.casefold(), value)) != value:
-            note(f"Column {mention} has {listed([other, value])}, which count as different. If not, spell them alike.")
-            return
+    pairs = ([first.setdefault(folded(value), value), value] for value in values)
+    return next((listed(pair) for pair in pairs if pair[0] != pair[1]), "")
 
 
-def _check_names(table: Table, used: list[int]) -> None:
+def _check_name(table: Table, index: int, counts: Counter[str]) -> None:
     """Later files are matched by name, so a column in use needs a name of its own."""
-    if table.names is None:
-        return
-    counts = Counter(table.names)
-    for index in sorted(used):
-        if not table.name(index) or counts[table.name(index)] > 1:
-            fault = f"shares the name {table.mention(index)} with another" if table.name(index) else "has no name"
-            mend = "Rename it" if table.name(index) else f"Name it, or pass --ignore {index + 1} if it numbers the rows"
-            raise InputError(f"{table.path}: column {index + 1} {fault}. {mend}.")
+    if table.names is not None and (not table.name(index) or counts[table.name(index)] > 1):
+        fault = f"shares the name {table.mention(index)} with another" if table.name(index) else "has no name"
+        raise InputError(f"{table.path}: column {index + 1} {fault}. Name it, or pass --ignore {index + 1}.")

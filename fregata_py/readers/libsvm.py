@@ -37,7 +37,7 @@ def has_only_labels(head: list[bytes]) -> bool:
     return all(re.fullmatch(rb"\s*(?:[+-]?[\d.]+)?\s*(?:#.*)?", line[:1000]) for line in head)
 
 
-def read(spark: SparkSession, path: str, rules: Rules, ordered: bool = False) -> DataFrame:
+def read(spark: SparkSession, path: str, rules: Rules, ordered: bool = False, encoding: str | None = None) -> DataFrame:
     def parsed(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Rows]]:
         for batch in pieces(batches):
             with located(batch):
@@ -52,7 +52,7 @@ def read(spark: SparkSession, path: str, rules: Rules, ordered: bool = False) ->
         return {"rows": left["rows"] + right["rows"], "width": max(left["width"], right["width"])}
 
     with sources.reading(path):
-        lines = sources.read_lines(spark, path, MAX_LINE_BYTES)
+        lines = sources.read_lines(spark, path, MAX_LINE_BYTES, encoding)
         found = sources.scan(path, lines, summaries, merge)
     if not found.get("rows"):
         raise sources.no_rows(path)

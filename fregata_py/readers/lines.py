@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 from urllib.parse import unquote
 
 import numpy as np
@@ -16,7 +18,9 @@ from fregata_py.readers.cells import shown
 
 LINE = "line"
 FILE, BLOCK, ROW = ORDER = ("_file", "_block", "_row")  # Sorting by these gives the input's order.
+_TRANSCODED_LINES = 4096
 PIECE_BYTES = 1 << 23  # Parsing takes some twenty times the text's size.
+_NOT_UTF8 = "it is not UTF-8 text. Pass its --encoding, such as cp1252 or utf-16, or name it *.gz if it is gzip."
 
 
 class BadLine(Exception):
@@ -54,13 +58,31 @@ def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             yield batch.slice(start, stop - start)
 
 
+def transcoded(files: Iterable[pa.RecordBatch], encoding: str, max_bytes: int) -> Iterator[pa.RecordBatch]:
+    """From whole files, as `FILE` and `content`, to their lines in UTF-8."""
+    for name, content in ((each[FILE][at], each["content"][at]) for each in files for at in range(len(each))):
+        path, count = file_name(name.as_py()), 0
+        stream = pa.input_stream(content.as_buffer(), compression="gzip" if path.endswith(".gz") else None)
+        try:
+            text = io.TextIOWrapper(stream, encoding)
+            found = iter(partial(text.readline, max_bytes + 1), "")
+            while lines := [line.removesuffix("\n").encode() for line in islice(found, _TRANSCODED_LINES)]:
+                places = pa.repeat(name, len(lines)), np.zeros(len(lines), np.int64), count + np.arange(len(lines))
+                yield pa.record_batch([pa.array(lines, pa.binary()), *places], [LINE, *ORDER])
+                count += len(lines)
+        except (UnicodeError, OSError) as error:
+            raise InputError(f"{path} is damaged, or is not {encoding} text ({error}). Check --encoding.") from None
+
+
 def decode(lines: pa.Array, max_bytes: int) -> pa.Array:
     """UTF-8 text without byte-order marks."""
     long = pc.binary_length(lines).to_numpy() > max_bytes
     if long.any():
         raise BadLine(int(long.argmax()), f"it is longer than the limit of {max_bytes >> 20} MiB. Use Parquet.")
+    if (has_zero := pc.match_substring(lines, "\0").to_numpy(zero_copy_only=False)).any():
+        raise BadLine(int(has_zero.argmax()), _NOT_UTF8)
     try:
         return pc.utf8_ltrim(pc.cast(lines, pa.string()), "\ufeff")
     except pa.ArrowInvalid:
         row = next(row for row, line in enumerate(lines.to_pylist()) if line.decode(errors="ignore").encode() != line)
-        raise BadLine(row, "it is not UTF-8 text. Save the file as UTF-8, or name it *.gz if it is gzip.") from None
+        raise BadLine(row, _NOT_UTF8) from None

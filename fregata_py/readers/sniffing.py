@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from fregata_py.core.errors import InputError
-from fregata_py.readers.cells import folded, is_gap, is_number, shown
-from fregata_py.readers.delimited import MAX_LINE_BYTES, SPACES, UNSEPARATED, Layout, are_blank, split
+from fregata_py.readers.cells import decimal_marks, folded, is_gap, is_number, shown
+from fregata_py.readers.delimited import MAX_LINE_BYTES, SPACES, UNSEPARATED, Layout, are_blank, records, split
 from fregata_py.readers.lines import BadLine, decode
 from fregata_py.readers.sources import no_rows
 
 _SEPARATORS = ("\t", ";", ",", "|")  # On a tie the earlier wins: in `1,5;2,5` the commas are decimal marks.
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,8 @@ class Dialect:
     separator: str | None = None
     header: bool | None = None
     decimal: str | None = None
+    dates: str | None = None
+    encoding: str | None = None  # None is UTF-8.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Known:
     names: set[str] = field(default_factory=set)  # Of the features, folded.
     words: set[str] = field(default_factory=set)  # Categories and labels, folded.
     has_numbers: bool = False
-    decimal: str = "."
+    decimal: str = ""
 
 
 def sniff(path: str, head: list[bytes], dialect: Dialect, known: Known | None, named: list[str]) -> Layout:
@@ -45,6 +46,7 @@ def sniff(path: str, head: list[bytes], dialect: Dialect, known: Known | None, n
     except BadLine as bad:
         raise InputError(f"{path}, line {shown(head[bad.row].decode(errors='replace'))}: {bad.reason}") from None
     separator = dialect.separator or _separator(text, known)
+    text = _records(text, separator)
     text = text.filter(pa.array(~are_blank(text, separator)))
     if not len(text):
         raise no_rows(path)
@@ -53,6 +55,8 @@ def sniff(path: str, head: list[bytes], dialect: Dialect, known: Known | None, n
 
     start = next((at for at in range(len(rows)) if _starts_table(lines, rows, at, width)), 0)
     first = rows[start]
+    if start and dialect.header is not False and _lacks_a_name(rows[start - 1], rows[start:], known, named):
+        start, first, dialect = start - 1, ["", *rows[start - 1]], replace(dialect, header=True)
     body = [row for row in rows[start + 1 :] if len(row) == width and set(row) != set(first)]
     headed = dialect.header
     if headed is None:
@@ -65,8 +69,40 @@ def sniff(path: str, head: list[bytes], dialect: Dialect, known: Known | None, n
         body.append(first)
         skipped = next((at for at in range(start) if not _is_title(lines[at], rows[at], width)), start)
     filled = [at for row in [first, *body] for at, cell in enumerate(row[:width]) if cell]
-    decimal = dialect.decimal or _decimal(path, body, known)
-    return Layout(separator, width, first if headed else None, lines[:skipped], decimal, max(filled, default=0))
+    decimal, header = dialect.decimal or _decimal(path, body, known, separator), first if headed else None
+    units = lines[skipped] if headed and body and body[0] is rows[skipped] and _are_units(body) else None
+    top = tuple(rows[skipped]) if skipped < len(rows) and not units else ()
+    return Layout(
+        separator, width, header, lines[:skipped], decimal, max(filled, default=0), top, units, dialect.encoding
+    )
+
+
+def _records(text: pa.Array, separator: str) -> pa.Array:
+    """A cell that is still open where the first lines end is left out, unless there is nothing else."""
+    joined = records(text, separator)[1]
+    return joined if len(joined) else text
+
+
+def _lacks_a_name(above: list[str], rows: list[list[str]], known: Known | None, named: list[str]) -> bool:
+    """Whether a line is a header as R writes it, with no cell over the rows' names."""
+    body = [row for row in rows if len(row) == len(rows[0])]
+    if len(above) + 1 != len(rows[0]) or len({row[0] for row in body}) < len(body) or not all(above):
+        return False
+    if known:
+        return bool(known.names) and known.names <= set(map(folded, above))
+    rest = [row[1:] for row in body]
+    return len(above) > 1 and _is_header(rows[0], body[1:], named) is False and bool(_is_header(above, rest, named))
+
+
+def _are_units(body: list[list[str]]) -> bool:
+    """Whether the first row has words over two columns of numbers or more, and nothing that the rows below have."""
+    over_numbers = 0
+    for cell, column in zip(body[0], zip(*body[1:], strict=True), strict=False):
+        values = [value for value in column if not is_gap(value)]
+        if not is_gap(cell) and (is_number(cell) or cell in values):
+            return False
+        over_numbers += not is_gap(cell) and len(values) > 1 and all(map(is_number, values))
+    return over_numbers > 1
 
 
 def _rows(text: pa.Array, separator: str) -> list[list[str]]:
@@ -87,7 +123,8 @@ def _separator(text: pa.Array, known: Known | None) -> str:
         return UNSEPARATED
     shares = {}
     for separator in (*_SEPARATORS, SPACES) if lines else ():
-        width, share = _usual_width(lines, _rows(text, separator))
+        joined = _records(text, separator)
+        width, share = _usual_width(joined.to_pylist(), _rows(joined, separator))
         if width > 1:
             shares[separator] = share
     best = max((each for each in _SEPARATORS if each in shares), key=shares.__getitem__, default=None)
@@ -148,17 +185,20 @@ def _is_header(first: list[str], body: list[list[str]], named: list[str]) -> boo
     return None if repetitive and all(new_words) else False
 
 
-def _decimal(path: str, body: list[list[str]], known: Known | None) -> str:
-    marked = [cell for row in body for cell in row if ("," in cell or "." in cell) and is_number(cell)]
-    sure = Counter("," if "," in cell else "." for cell in marked if not _MAYBE_THOUSANDS.fullmatch(cell))
-    if sure:
+def _decimal(path: str, body: list[list[str]], known: Known | None, separator: str) -> str:
+    """Empty if nothing shows it. Where commas do not separate the cells, `1.234` is as doubtful as `1,234`."""
+    marked = {cell: marks for row in body for cell in row if re.search("[.,]", cell) and (marks := decimal_marks(cell))}
+    if sure := Counter(marks[0] for marks in marked.values() if len(marks) == 1):
         return "," if sure[","] > sure["."] else "."
-    with_comma = [cell for cell in marked if "," in cell]
-    if not with_comma:
-        return known.decimal if known and not marked else "."
-    if known and known.decimal == ",":
-        return ","
-    raise InputError(
-        f"{path}: the comma in {shown(with_comma[0])} may be a decimal mark or separate thousands. "
-        "Pass --decimal comma, or remove the thousands separators and pass --decimal point."
-    )
+    if (
+        known
+        and known.decimal
+        and (known.decimal == "," or not any("," in cell for cell in marked) or separator == ",")
+    ):
+        return "" if known.decimal == "," and separator == "," and "." in "".join(marked) else known.decimal
+    if doubtful := [cell for cell in marked if "," in cell or separator == ";"]:
+        raise InputError(
+            f"{path}: the mark in {shown(doubtful[0])} may be a decimal mark or separate thousands. "
+            "Pass --decimal comma or --decimal point."
+        )
+    return ""

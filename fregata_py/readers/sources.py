@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from functools import reduce as fold
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -17,7 +18,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from fregata_py.core.errors import InputError
-from fregata_py.readers.lines import BLOCK, FILE, LINE, ROW, file_name
+from fregata_py.readers.lines import BLOCK, FILE, LINE, ORDER, ROW, file_name, transcoded
 from fregata_py.spark import reduce
 from fregata_py.spark.session import literal_path, reader
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 HEAD_LINES = 100
 HEAD_FILES = 4
-_ENDLESS_BYTES = 1 << 26
+_ENDLESS_BYTES, _MOST_TRANSCODED_BYTES = 1 << 26, 1 << 28
 PARQUET = b"PAR1\x15"  # The magic word, and the first byte of the structure that follows it.
 Summary = dict[str, Any]
 
@@ -82,8 +83,40 @@ def _line(max_bytes: int) -> Column:
     return F.substring(F.col("value").cast("binary"), 1, max_bytes + 1).alias(LINE)
 
 
-def read_lines(spark: SparkSession, path: str, max_bytes: int) -> DataFrame:
-    return _text(spark, path).select(_line(max_bytes), *order_columns())
+def read_lines(spark: SparkSession, path: str, max_bytes: int, encoding: str | None = None) -> DataFrame:
+    if encoding is None:
+        return _text(spark, path).select(_line(max_bytes), *order_columns())
+    schema = f"{LINE} binary, {FILE} string, {BLOCK} long, {ROW} long"
+    return _files(spark, path).mapInArrow(partial(transcoded, encoding=encoding, max_bytes=max_bytes), schema)
+
+
+def unsplit(spark: SparkSession, path: str, lines: DataFrame) -> DataFrame:
+    """Each file's lines in one task, in their order."""
+    return lines.repartition(min(len(_text(spark, path).inputFiles()), 1000), FILE).sortWithinPartitions(*ORDER)
+
+
+def _files(spark: SparkSession, path: str) -> DataFrame:
+    """Spark cuts lines at the bytes that end them in UTF-8, so a file in another encoding is read whole."""
+    files = reader(spark).load(literal_path(path), "binaryFile", recursiveFileLookup=True)
+    if not files.where(F.col("length") > _MOST_TRANSCODED_BYTES).select("path").isEmpty():
+        raise InputError(
+            f"{path} has a file of over {_MOST_TRANSCODED_BYTES >> 20} MiB, which is the limit with --encoding. "
+            "Convert it to UTF-8, as iconv does."
+        )
+    return files.select(F.col("_metadata.file_path").alias(FILE), "content")
+
+
+def transcoded_head(spark: SparkSession, path: str, max_bytes: int, encoding: str) -> list[bytes]:
+    """As `head`."""
+
+    def first(index: int, files: Iterable[pa.RecordBatch]) -> list[tuple[int, list[bytes]]]:
+        lines = (line for batch in transcoded(files, encoding, max_bytes) for line in batch[LINE].to_pylist())
+        return [(0, list(itertools.islice(filter(bytes.strip, lines), HEAD_LINES)))]
+
+    with reading(path):
+        files = (_files(spark, unquote(uri)) for uri in sorted(_text(spark, path).inputFiles())[:HEAD_FILES])
+        found = (line for file in files for part in reduce.fetch(reduce.map_frame(file, first)) for line in part)
+        return list(itertools.islice(found, HEAD_LINES))
 
 
 def _refuse_endless_lines(uris: list[str]) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -32,9 +33,10 @@ class Table:
     names: list[str] | None
     last_filled: int  # A separator at the end of each line leaves empty columns after this one.
     select: Callable[[list[int]], tuple[DataFrame, Decoder]]  # A frame, and what makes columns of its batches.
-    decimal: str = "."
+    decimal: str = ""
     vectors: dict[int, T.DataType] = field(default_factory=dict)  # Parquet's columns of vectors, arrays or maps.
     numbers: dict[int, T.DataType] = field(default_factory=dict)  # And of numbers, as they are sent.
+    first_row: tuple[str, ...] = ()  # Of text.
 
     def __post_init__(self) -> None:
         if self.width > MAX_COLUMNS:
@@ -77,10 +79,13 @@ class Table:
 
 def from_text(spark: SparkSession, path: str, layout: delimited.Layout) -> Table:
     def select(wanted: list[int]) -> tuple[DataFrame, Decoder]:
-        lines = sources.read_lines(spark, path, delimited.MAX_LINE_BYTES)
+        lines = sources.read_lines(spark, path, delimited.MAX_LINE_BYTES, layout.encoding)
+        lines = sources.unsplit(spark, path, lines) if layout.is_unsplit else lines
         return lines, partial(delimited.columns, layout=layout, wanted=wanted)
 
-    return Table(path, layout.width, layout.header, layout.last_filled, select, layout.decimal)
+    return Table(
+        path, layout.width, layout.header, layout.last_filled, select, layout.decimal, first_row=layout.first_row
+    )
 
 
 def from_parquet(spark: SparkSession, path: str) -> Table:
@@ -96,10 +101,12 @@ def from_parquet(spark: SparkSession, path: str) -> Table:
             return source
         if isinstance(kind, T.NumericType):
             return source.cast("long" if isinstance(kind, T.IntegralType) else "double")
-        if isinstance(kind, T.StringType | T.BooleanType | T.NullType):
+        if isinstance(kind, T.StringType | T.BooleanType | T.NullType | T.DateType | T.TimestampNTZType):
             return source.cast("string")
+        if isinstance(kind, T.TimestampType):  # Spark would spell it in the session's time zone.
+            return source
         raise InputError(
-            f"{path}: column {shown(name)} is of type {shown(kind.simpleString(), 40)}, not numbers or text. "
+            f"{path}: column {shown(name)} is of type {shown(kind.simpleString(), 40)}, not numbers, text or dates. "
             f"Convert it, or train with --ignore {shown(name)}."
         )
 
@@ -121,4 +128,7 @@ def _typed_columns(batches: Iterable[pa.RecordBatch], wanted: list[int]) -> Cell
         for index, cells in columns.items():
             if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
                 columns[index] = to_text(cells)
+            elif pa.types.is_timestamp(cells.type):
+                utc = cells.cast(pa.timestamp("us")).cast(pa.string())
+                columns[index] = to_text(pc.binary_join_element_wise(utc, "Z", ""))
         yield batch, columns
