@@ -27,8 +27,8 @@ class FeatureCrosser(Stage, Transformer):
     """Turns columns and their crosses into one features column. It needs no fit.
 
     A string is a category. A number is a value alone, and its range in a cross. A date is its trend and its calendar
-    parts. A vector, array or map is a group of features. An id depends only on the columns' names and the values, and is
-    the same in every process and release.
+    parts. A vector, array or map is a group of features. An id depends only on the columns' names and the values, and
+    is the same in every process and release.
 
     Examples
     --------

@@ -66,7 +66,7 @@ class LookalikeSummary(LinearSummary):
 
     @property
     def heldOutLiftSeeds(self) -> dict[float, int]:
-        """For each share of `heldOutLift`, the held-out seeds that its lift rests on. With n, it is off by about 1/√n."""
+        """For each share of `heldOutLift`, the held-out seeds that it rests on. With n, it is off by about 1/√n."""
         return {share: round(share * lift * self.heldOutSeeds) for share, lift in self.heldOutLift.items()}
 
     def plot(self, path: plots.Path = None) -> Any:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from fregata_py.columns.design import Design
 from fregata_py.columns.encoder import Encoder
 from fregata_py.columns.levels import TableCounts, TermCounts, fewest_rows
-from fregata_py.columns.terms import CALENDAR, CODE, GAP, LEVEL, POSITION, VALUE
+from fregata_py.columns.terms import CALENDAR, CALENDAR_PARTS, CODE, GAP, LEVEL, POSITION, VALUE
 from fregata_py.core.rows import Array
 
 MOST_LEVELS = 1_000_000
@@ -39,8 +40,8 @@ class ChosenFeatures(NamedTuple):
 
 def chosen(design: Design, counts: TableCounts, style: Style, weight: float) -> ChosenFeatures:
     """`weight` is that of all the rows."""
-    columns, parts, groups, width = list(design.columns), [], [], 0
-    gap_flag, part_number = np.zeros(0, np.int64), 0
+    columns, parts, groups, width = list(design.columns), list[tuple[Any, ...]](), [], 0
+    gap_flag, idle = np.zeros(0, np.int64), _idle_parts(design, counts)
     for number, term in enumerate(counts.terms):
         at, before = design.inputs[term.owner][0], counts.terms[number - 1]
         if term.role == VALUE:
@@ -48,8 +49,7 @@ def chosen(design: Design, counts: TableCounts, style: Style, weight: float) -> 
             mean = float(term.totals[0] / known) if counts.terms[number + 1].rows[0] < term.rows[0] else 0.0
             columns[at] = replace(columns[at], fill=np.nan if style.for_trees else mean)
             term = replace(term, totals=np.array([mean * weight]))
-        part_number = (part_number + 1) * (term.role == CALENDAR)
-        if term.role == CALENDAR and not _tells_more(term, len(counts.days[at]), is_hour=part_number == 3):
+        if number in idle:
             continue
         if term.role == GAP and (not term.rows[0] or (style.for_trees and before.role == VALUE)):
             term = term.take(np.zeros(0, np.int64))
@@ -72,9 +72,17 @@ def chosen(design: Design, counts: TableCounts, style: Style, weight: float) -> 
     return ChosenFeatures(encoder, groups)
 
 
-def _tells_more(term: TermCounts, days: int, is_hour: bool) -> bool:
-    """With a month or a weekday for each day, the rows could not tell those from the trend, which would be lost."""
-    return len(term.ids) > 1 and (is_hour or days > len(term.ids))
+def _idle_parts(design: Design, counts: TableCounts) -> set[int]:
+    """The calendar's terms that never vary, or that could fit each distinct day alone, which would lose the trend."""
+    idle, parts = set(), [(number, term) for number, term in enumerate(counts.terms) if term.role == CALENDAR]
+    for owner, own in groupby(parts, lambda pair: pair[1].owner):
+        spare_days = len(counts.days[design.inputs[owner][0]]) - 2  # The intercept and the trend take two.
+        for (number, term), name in zip(own, CALENDAR_PARTS, strict=False):
+            if len(term.ids) < 2 or (name != "hour" and len(term.ids) > spare_days):
+                idle.add(number)
+            else:
+                spare_days -= len(term.ids) - 1
+    return idle
 
 
 def _split(term: TermCounts, style: Style, is_code: bool) -> tuple[TermCounts, TermCounts]:

@@ -98,10 +98,8 @@ class Design:
             "labels": lambda pairs: {int(at): str(name) for at, name in pairs},
             "levels": lambda pairs: {int(at): list(map(str, names)) for at, names in pairs},
         }  # fmt: skip
-        columns = [
-            InputColumn(**{"name": ""} | {name: readers[name](value) for name, value in each.items()})
-            for each in saved["columns"]
-        ]
+        given = ({name: readers[name](value) for name, value in each.items()} for each in saved["columns"])
+        columns = [replace(InputColumn("", ""), **each) for each in given]
         inputs = [tuple(map(int, each)) for each in saved["inputs"]]
         is_sound = all(each and min(each) >= 0 and max(each) < len(columns) for each in inputs)
         if not (inputs and is_sound and all(each.kind in terms.COLUMN_KINDS for each in columns)):

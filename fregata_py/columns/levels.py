@@ -18,7 +18,7 @@ from fregata_py.solver.vocabulary import Vocabulary
 
 MOST_HELD = 1 << 17
 """The features of one term that a task counts. Past that, Spark counts them."""
-MOST_DAYS = 16
+MOST_DAYS = 20  # Enough to tell the months and the weekdays from the trend.
 _LONGEST_NAME = 300
 COUNTS_SCHEMA = "term int, id long, rows double, total double, place long, name string"
 
@@ -59,8 +59,11 @@ class TermCounts:
 
 class _TermCounter:
     def __init__(self, owner: int, role: int, most: float = MOST_HELD) -> None:
-        self._counts, self._most = TermCounts(owner, role), most
-        self._index = None if role in (VALUE, GAP) else Vocabulary(self._counts.ids)
+        self._most = most
+        self._start(TermCounts(owner, role))
+
+    def _start(self, blank: TermCounts) -> None:
+        self._counts, self._index = blank, None if blank.role in (VALUE, GAP) else Vocabulary(blank.ids)
         self._sums, self._names, self._places = np.zeros((1, 2)), [self._counts.names], [self._counts.places]
 
     def add(self, term: Term, weights: Array) -> None:
@@ -76,8 +79,7 @@ class _TermCounter:
         at, known = np.flatnonzero((term.values != 0) & (weights > 0)), len(self._index)
         slots = self._index.add(term.ids[at])
         if len(self._index) > self._most:
-            self.__init__(self._counts.owner, self._counts.role)  # type: ignore[misc]
-            self._counts.is_whole = False
+            self._start(TermCounts(self._counts.owner, self._counts.role, is_whole=False))
             return
         if len(new := np.flatnonzero(slots >= known)):
             self._describe(term, at[new[np.unique(slots[new], return_index=True)[1]]])
@@ -92,7 +94,8 @@ class _TermCounter:
     def counts(self) -> TermCounts:
         found, ids = self._counts, self._counts.ids if self._index is None else self._index.ids.copy()
         described = np.concatenate(self._places), pa.concat_arrays(self._names)
-        return TermCounts(found.owner, found.role, ids, *self._sums[: len(ids)].T, *described, found.is_whole)
+        rows, totals = self._sums[: len(ids)].T
+        return TermCounts(found.owner, found.role, ids, rows, totals, *described, found.is_whole)
 
 
 @dataclass

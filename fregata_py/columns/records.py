@@ -24,8 +24,8 @@ def matched(wanted: Sequence[str], given: Sequence[Any], otherwise: str = "") ->
     for name in wanted:
         if counts[name] != 1 and (folded[name.lower()], alike[name.lower()]) != (1, 1):
             raise InputError(
-                f"The model was trained on a feature named {name!r}, but the rows have {counts[name] or 'no'} such columns. "
-                f"Give them the columns {list(wanted)!s:.150}{otherwise}."
+                f"The model was trained on a feature named {name!r}, but the rows have {counts[name] or 'no'} such "
+                f"columns. Give them the columns {list(wanted)!s:.150}{otherwise}."
             )
     return [name if counts[name] else by_folded[name.lower()] for name in wanted]
 
@@ -50,7 +50,7 @@ def _record(row: Any) -> Mapping[str, Any]:
 
 
 def as_batch(design: Design, rows: Any) -> pa.RecordBatch:
-    arrays = {}
+    arrays: dict[str, pa.Array] = {}
     found = columns_of(rows, [column.name for column in design.columns])
     for at, (column, cells) in enumerate(zip(design.columns, found, strict=True)):
         try:

@@ -26,13 +26,13 @@ NUMBER, BOOLEAN, TEXT, CODE, DATE, CLOCK, INSTANT, TOKEN_LIST, MAP, VECTOR = COL
 )  # fmt: skip
 TIMES = DATE, CLOCK, INSTANT
 VALUE, GAP, LEVEL, CALENDAR, ITEM, POSITION = range(6)
-"""A term is a number, a flag for gaps, a level in each row, a part of a date, tokens or keys, or a vector's positions."""
+"""A term is a number, a flag for gaps, a level in each row, a date's part, tokens or keys, or a vector's positions."""
 
 MISSING = "(missing)"
 _MISSING_KEY, _NUMBER_KEY = -1, -2
 _NO_ITEM = np.int64(0x5851F42D4C957F2D)  # Any whole number can be an item, so this is one that nobody will use.
 _RANGE_SHIFT = np.uint64(50)
-_CALENDAR = {
+CALENDAR_PARTS = {
     "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
     "hour": [f"{hour:02}" for hour in range(24)],
@@ -198,7 +198,7 @@ def _time(column: InputColumn, found: pa.Array, crossed: bool) -> list[Term]:
 
 
 def _part_names(name: str, part: str, keys: Array, at: Array) -> list[str]:
-    return [f"{name} {part}={_CALENDAR[part][key]}" for key in keys[at]]
+    return [f"{name} {part}={CALENDAR_PARTS[part][key]}" for key in keys[at]]
 
 
 def _null_rows(name: str, found: pa.Array) -> Term:

@@ -48,7 +48,7 @@ def infer_classes(label_counts: LabelCounts, names: ColumnNames, warn: bool = Tr
     classes = label_counts.classes
     if len(classes) < 2:
         raise InputError(
-            f"Column {names.label!r} has only the label {labels.listed(classes)}. Train on rows of at least two classes."
+            f"Column {names.label!r} has only the label {labels.listed(classes)}. Train on two classes or more."
         )
     if warn and not labels.are_text(classes) and (classes[0] != 0 or classes[-1] != len(classes) - 1):
         warnings.warn(

@@ -125,8 +125,8 @@ def _is_sound(each: Field) -> bool:
 
 
 def encoder_of_version_1(saved: dict[str, Any], schema: FileSchema) -> Encoder:
-    """Its models took vectors: each number, with a `fill` or NaN for a gap, and a flag for each value or "" for a gap."""
-    columns, ids, names, owners = list[InputColumn](), [], [], []
+    """Its models took vectors: each number, with `fill` or NaN for a gap, and a flag for each value, "" for a gap."""
+    columns, ids, names, owners = list[InputColumn](), [], [], list[int]()
     for name, each, fill in zip(schema.columns, schema.fields, [one["fill"] for one in saved["fields"]], strict=True):
         if each.role == NUMBER:
             columns.append(InputColumn(name, terms.NUMBER, fill=np.nan if fill is None else float(fill)))

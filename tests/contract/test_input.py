@@ -53,8 +53,8 @@ def test_predictions_are_in_the_users_labels(member, model, data):
     expected = column(model.transform(data), "prediction").astype(int)
     for expression, classes in [
         ("2 * label - 1", [-1, 1]),
-        ("int(label) + 1", [1, 2]),
-        ("2 * label", [0, 2]),
+        ("if(label > 0, 'yes', 'no')", ["no", "yes"]),
+        ("2 * int(label)", [0, 2]),
         ("label > 0", [0, 1]),
     ]:
         fitted = member().fit(data.withColumn("label", F.expr(expression)))
@@ -69,7 +69,8 @@ def spoilt(data, name, value):
 def test_bad_labels_and_weights_are_named(member, data):
     refused(lambda: member().fit(spoilt(data, "label", None)), "'label'", "null", "Drop")
     refused(lambda: member().fit(spoilt(data, "label", np.nan)), "'label'", "NaN", "Drop")
-    refused(lambda: member().fit(data.withColumn("label", F.lit("yes"))), "'label'", "string", "StringIndexer")
+    words = "only the label 'yes'" if member.has("classifier") else "string"
+    refused(lambda: member().fit(data.withColumn("label", F.lit("yes"))), "'label'", words)
     refused(lambda: member(labelCol="nope").fit(data), "'nope'", "labelCol")
     weighted = spoilt(data.withColumn("w", F.lit(1.0)), "w", -2.0)
     refused(lambda: member(weightCol="w").fit(weighted), "'w'", "-2", "0 or more")
@@ -81,7 +82,7 @@ def test_bad_labels_and_weights_are_named(member, data):
 def test_bad_features_are_named(spark, member, xy, data):
     x, y = xy[0].copy(), xy[1]
     refused(lambda: member().fit(spoilt(data, "features", None)), "'features'", "null", "dropna")
-    refused(lambda: member(featuresCol="id").fit(data), "'id'", "VectorAssembler")
+    refused(lambda: member(featuresCol="id").fit(data), "'id'", "featuresCols")
     x[333, 4] = np.inf
     refused(lambda: member().fit(frame(spark, x, y)), "'features'", "inf", "feature 4", "Imputer")
     x[333, 4] = np.nan

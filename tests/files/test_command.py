@@ -6,14 +6,17 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from pyspark.ml.linalg import Vectors
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
+from fregata_py.classification import LogisticRegression
 from fregata_py.cli.arguments import build_parser
 from fregata_py.cli.main import FREGATA, main
 from fregata_py.cli.session import settings
 from fregata_py.readers.files import read_ids
+from fregata_py.regression import LinearRegressionModel
 
 LIBSVM = "-1 0:1 2:1\n+1 1:1 2:1\n" * 20
 
@@ -65,6 +68,37 @@ def test_a_table_is_trained_on_predicted_and_evaluated(spark, fregata, tmp_path)
         assert float(measured[name]) == float(trained[f"test {name}"]) == pytest.approx(value, abs=1e-3)
 
 
+def test_a_trend_in_a_date_goes_on_and_the_model_serves_in_python(spark, fregata, tmp_path):
+    days, noise = pd.date_range("2024-01-01", periods=130).repeat(5), np.random.default_rng(0).normal(0, 0.3, 650)
+    table = pd.DataFrame({"day": days, "prediction": np.arange(650) % 7, "label": np.arange(650) // 5 / 10 + noise})
+    early, late, model = tmp_path / "early.csv", tmp_path / "late.csv", tmp_path / "model"
+    table[:500].to_csv(early, date_format="%d/%m/%Y")
+    table[500:].to_csv(late, date_format="%b %d, %Y", index=False)
+    assert float(facts(fregata("train", early, "--test", late, "--model", model))["test RMSE"]) < 0.35
+    assert LinearRegressionModel.load(str(model)).coefficientTable.set_index("feature").coefficient[
+        "day"
+    ] == pytest.approx(0.1, rel=0.05)
+
+
+def test_a_model_from_python_scores_files_and_its_labels_stay_text_in_a_spreadsheet(spark, fregata, tmp_path):
+    labels = "element_at(array('=1+1', '-2', '@x'), int(id % 3) + 1) as label"
+    rows = spark.range(90).selectExpr(
+        "id % 3 as code", "id % 2 = 0 as flag", "timestamp_seconds(id * 9999) as at", labels
+    )
+    model = LogisticRegression(featuresCols=["code", "flag", "at"], categoricalCols=["code"]).fit(rows)
+    model.save(str(tmp_path / "model"))
+    rows.coalesce(1).write.parquet(str(tmp_path / "rows.parquet"))
+    rows.coalesce(1).write.csv(str(tmp_path / "rows.csv"), header=True)
+    from_text, from_parquet = (
+        fregata("predict", tmp_path / name, "--model", tmp_path / "model") for name in ("rows.csv", "rows.parquet")
+    )
+    assert from_text == from_parquet and [line.split(",")[0] for line in from_text.split()[1:4]] == [
+        "'=1+1",
+        "-2",
+        "'@x",
+    ]
+
+
 def test_libsvm_keeps_its_base_and_labels_at_any_width(spark, fregata, tmp_path):
     data, later, model = tmp_path / "data", tmp_path / "later", tmp_path / "model"
     data.write_text(LIBSVM)
@@ -96,6 +130,7 @@ def test_parquet_vectors_give_a_folder_of_predictions(spark, fregata, tmp_path):
         ("train data --model data/model", "model overlaps "),
         ("train data --passes 0", "--passes: '0' is not a whole number from 1"),
         ("train data --reg-param nan", "--reg-param"),
+        ("train data --encoding zip", "'zip' is not an encoding"),
         ("train data --pass 2", "unrecognized"),
         ("predict data", "required: --model"),
         ("predict data --model model --output data --overwrite", "data overlaps "),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fregata_py.core.errors import InputError
 from fregata_py.readers.cells import to_numbers
-from fregata_py.readers.delimited import columns, split
+from fregata_py.readers.delimited import Layout, columns, split
 from fregata_py.readers.lines import BLOCK, FILE, LINE
 from fregata_py.readers.sniffing import Dialect, Known, sniff
 
@@ -43,6 +43,7 @@ HEADED = {
     "padded title": "Sales,,\n,,\n" + CLEAN,
     "comments": "# from: a, b, c\n# today\n" + CLEAN,
     "repeated header": CLEAN.replace("4,", HEADER + "4,"),
+    "typographic minus": CLEAN.replace("-", "\u2212"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "decimal comma": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal comma": CLEAN.replace("1.5", '"1,5"').replace("-3.25", '"-3,25"'),
@@ -70,9 +71,12 @@ def test_every_layout_gives_the_clean_cells(name):
     [
         (CLEAN + "6,Oslo\n", "line '6,Oslo': the table has 3 columns, but this row has 2"),
         ("6,Oslo\n" + BODY, "line '6,Oslo': the table has 3 columns"),
-        (CLEAN + '6,"New\nYork",no\n', "quote does not close"),
+        (CLEAN + '6,"New York,no\n7,Oslo,no\n', "line '6,.*quote does not close"),
+        (CLEAN + '6,"New York,no\n7,"Oslo",no\n', "quote does not close"),
         (CLEAN + "town,size,y\nOslo,6,no\n", "header differs"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8.*--encoding"),
+        (CLEAN.encode("utf-16-le"), "--encoding"),
+        ("x;y\n1.234;a\n950;b\n", "--decimal comma"),
         ("x;y\n1,234;a\n2,345;b\n", "--decimal comma"),
         ("2020,2021,y\n" + "1,2,a\n1,2,b\n" * 3, "--header"),
         ("0,1,2\n5,6,1\n7,8,0\n", "--header"),
@@ -83,6 +87,24 @@ def test_every_layout_gives_the_clean_cells(name):
 def test_a_doubtful_file_is_refused_with_its_cause(text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_header_as_r_writes_it_and_a_row_of_units():
+    layout, cells = read(HEADER + "".join(f'"{at}",{line}\n' for at, line in enumerate(BODY.splitlines(), 1)))
+    assert layout.header == ["", "size", "town", "y"] and cells[2].to_pylist()[:2] == ["Paris", "Oslo"]
+    layout, cells = read("size,mass,y\ncm,kg,\n1,2,no\n3,4,yes\n")
+    assert layout.units == "cm,kg," and cells[0].to_pylist() == ["1", "3"]
+
+
+@given(st.lists(st.lists(st.text('a,"\n', max_size=5), min_size=2, max_size=2), min_size=1), st.integers(1, 5))
+def test_cells_with_line_breaks_come_back_in_batches_of_any_size(rows, batch_rows):
+    text, rows = io.StringIO(), [["1", *row] for row in rows]
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    lines = text.getvalue().encode().splitlines()
+    batches = pa.table({LINE: lines, FILE: ["a"] * len(lines), BLOCK: [0] * len(lines)}).to_batches(batch_rows)
+    found = [cells for _, cells in columns(batches, Layout(",", 3, None, [], "", 2), [1, 2])]
+    for at in 1, 2:
+        assert [cell for cells in found for cell in cells[at].to_pylist()] == [row[at].strip() for row in rows]
 
 
 def test_a_row_equal_to_a_header_of_numbers_is_kept():

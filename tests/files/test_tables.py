@@ -1,22 +1,22 @@
-"""Learning a table's encoding on Spark, and applying it to later files."""
+"""Learning what a table's columns are, on Spark, and reading later files as it was read."""
 
 import gzip
 import json
+from datetime import datetime, timezone
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from fregata_py.core.errors import InputError
-from fregata_py.readers.encoding import Encoding
 from fregata_py.readers.files import read_like, read_training
 from fregata_py.readers.learning import Choices
 from fregata_py.readers.lines import ORDER
+from fregata_py.readers.schema import FileSchema
 from fregata_py.readers.sniffing import Dialect
 
 TRAIN = "a.b,`to wn`,y\n1,Zürich,no\n?,Oslo,yes\n5,,yes\n0,Oslo,no\n"
-ROWS = [[1, 0, 0, 1], [2, 0, 1, 0], [5, 1, 0, 0], [0, 0, 1, 0]]
+ROWS = [(1, "Zürich", "no"), (None, "Oslo", "yes"), (5, None, "yes"), (0, "Oslo", "no")]
 SAVED = {  # Format 1, which every later release must read.
     "version": 1,
     "fields": [
@@ -35,49 +35,77 @@ def path(tmp_path):
     return tmp_path / "data"
 
 
-def train(spark, path, text=None, **choices):
+def train(spark, path, text=None, encoding=None, dates=None, **choices):
     if text is not None:
-        path.write_text(text, encoding="utf-8")
-    return read_training(spark, str(path), Dialect(), Choices(**choices), lambda note: None)
+        path.write_text(text, encoding=encoding or "utf-8")
+    return read_training(
+        spark, str(path), Dialect(encoding=encoding, dates=dates), Choices(**choices), lambda note: None
+    )
 
 
-def like(spark, path, text=None, labelled=True, note=lambda note: None):
+def like(spark, path, text=None, labelled=True, note=lambda note: None, schema=None):
     if text is not None:
         path.write_text(text, encoding="utf-8")
-    return read_like(spark, str(path), Dialect(), Encoding.from_json(SAVED), labelled, note)
+    return read_like(spark, str(path), Dialect(), schema or FileSchema.from_json(SAVED), labelled, note)
 
 
 def contents(frame):
-    rows = frame.collect()
-    return [row.features.toArray().tolist() for row in rows], [row.label for row in rows]
+    return [tuple(cell if cell == cell else None for cell in row) for row in frame.collect()]
 
 
-def test_gaps_are_filled_and_words_become_indicators(spark, path):
-    frame, encoding = train(spark, path, TRAIN)
-    assert contents(frame) == (ROWS, [0, 1, 1, 0])
-    assert json.loads(json.dumps(encoding.to_json())) == SAVED
+@pytest.mark.parametrize("encoding", [None, "cp1252", "utf-16"])
+def test_cells_become_numbers_words_and_gaps(spark, path, encoding):
+    frame, schema = train(
+        spark, path, TRAIN.replace("0,Oslo,no", "0,Oslo,\uff4e\uff4f") if encoding != "cp1252" else TRAIN, encoding
+    )
+    assert contents(frame) == ROWS and schema.params == {"featuresCols": ["a.b", "`to wn`"], "labelCol": "y"}
+    assert FileSchema.from_json(json.loads(json.dumps(schema.to_json()))) == schema
+    if encoding:
+        with pytest.raises(InputError, match="Pass its --encoding"):
+            train(spark, path)
 
 
+@pytest.mark.versions
 def test_parquet_gives_what_text_gives(spark, path):
     columns = {"a.b": [1, None, 5, 0], "`to wn`": ["Zürich", "Oslo", None, "Oslo"], "y": ["no", "yes", "yes", "no"]}
-    pq.write_table(pa.table(columns), path)
-    frame, encoding = train(spark, path)
-    assert contents(frame) == (ROWS, [0, 1, 1, 0]) and encoding.to_json() == SAVED
+    times = [datetime(2024, 1, day, 23, 30) for day in (1, 2, 3, 4)]
+    instants = pa.array([each.replace(tzinfo=timezone.utc) for each in times])
+    pq.write_table(pa.table({"at": instants} | columns), path)
+    assert contents(train(spark, path)[0]) == [(time, *row) for time, row in zip(times, ROWS, strict=True)]
 
 
-def test_a_regressor_keeps_gaps_and_targets(spark, path):
+def test_columns_with_no_names_go_by_their_numbers(spark, path):
     text = "0.5 a 7 1\n1.5 b 8 NA\n2.5 c 7 3\n"
-    frame, _ = train(spark, path, text, label="1", ignore=["2"], categorical=["3"], target="quantity", keep_gaps=True)
-    features, labels = contents(frame)
-    np.testing.assert_array_equal(features, [[1, 0, 1], [0, 1, np.nan], [1, 0, 3]])
-    assert labels == [0.5, 1.5, 2.5]
+    frame, _ = train(spark, path, text, label="1", ignore=["2"], categorical=["3"], target="quantity")
+    assert contents(frame) == [(0.5, "7", 1), (1.5, "8", None), (2.5, "7", 3)]
+    assert frame.columns == ["column 1", "column 3", "column 4"]
 
 
 def test_a_later_file_is_matched_by_name(spark, path):
     notes = []
-    text = "Y;more;`TO WN`;A.B\nyes.;x;Zu\u0308rich;1,5\nno;x;Rome;\n"
-    assert contents(like(spark, path, text, note=notes.append)) == ([[1.5, 0, 0, 1], [2, 0, 0, 0]], [1, 0])
-    assert len(notes) == 1 and "'Rome'" in notes[0]
+    text = "Y;more;`TO WN`;A.B\nYES.;x;Zu\u0308rich;1,5\nno;x;Rome;\nno;x;OSLO;1.000,5\n"
+    found = contents(like(spark, path, text, note=notes.append))
+    assert found == [(1.5, "Zürich", "yes"), (None, "Rome", "no"), (1000.5, "Oslo", "no")]
+    assert len(notes) == 1 and notes[0].endswith("'Rome'.")
+
+
+def test_the_order_of_day_and_month_comes_from_the_file_the_flag_or_training(spark, path):
+    unclear = ",day,label\n0,01/02/2024,a\n1,03/02/2024,b\n"
+    frame, schema = train(spark, path, unclear, dates="month-first")
+    assert contents(frame) == [(datetime(2024, 1, 2), "a"), (datetime(2024, 3, 2), "b")]
+    assert contents(like(spark, path, "day,label\n05/06/2024,a\n", schema=schema)) == [(datetime(2024, 5, 6), "a")]
+    assert contents(like(spark, path, "day,label\n25/06/2024,a\n", schema=schema)) == [(datetime(2024, 6, 25), "a")]
+
+
+@pytest.mark.classic
+def test_a_quoted_cell_is_whole_though_spark_cuts_the_file_inside_it(spark, path):
+    rows = [(float(at), "1,a,no\n" * 30 + str(at % 2), "ab"[at % 2]) for at in range(20)]
+    spark.conf.set("spark.sql.files.maxPartitionBytes", 2000)
+    try:
+        frame, _ = train(spark, path, "x,note,label\n" + "".join(f'{x},"{note}",{y}\n' for x, note, y in rows))
+        assert contents(frame) == rows
+    finally:
+        spark.conf.unset("spark.sql.files.maxPartitionBytes")
 
 
 def test_parts_without_labels_keep_their_order(spark, tmp_path):
@@ -86,8 +114,7 @@ def test_parts_without_labels_keep_their_order(spark, tmp_path):
     (folder / "a.csv").write_text("`to wn`,a.b\nOslo,0\n")
     (folder / "b.csv.gz").write_bytes(gzip.compress(b"`to wn`,a.b\nOslo,1\nOslo,2\n"))
     (folder / "c.csv").write_text("".join(f"Oslo,{value}\n" for value in range(3, 200)))
-    features, _ = contents(like(spark, folder, labelled=False).sort(*ORDER))
-    assert [row[0] for row in features] == list(range(200))
+    assert [row[0] for row in like(spark, folder, labelled=False).sort(*ORDER).collect()] == list(range(200))
 
 
 @pytest.mark.parametrize(
@@ -95,13 +122,17 @@ def test_parts_without_labels_keep_their_order(spark, tmp_path):
     [
         ("x,y\n" + "1,a\n2,b\n" * 100 + "oops,a\n", "column 'x' has 'oops'.*--categorical"),
         ("x,y\n" + "1,a\n2,b\n" * 100 + "3\n", "line '3': the table has 2 columns"),
-        ("x,y\n$1,a\n$2,b\n$1,a\n$2,b\n", r"'\$1'.*without thousands separators or units"),
+        ("x,y\n$1,a\n$2,b\n$1,a\n$2,b\n", r"'\$1'.*without units"),
         ("id,x,y\n" + "".join(f"r{row},1,{row % 2}\n" for row in range(40)), "identifier. Pass --ignore 'id'"),
         ("y,x\na,1\nb,2\na,3\n", "not clearly the label. Pass --label"),
-        ("x,y\n1,a\n2,\n3,b\n", "is missing in 1 of the rows"),
-        (",x,y\n0,1,a\n1,2,b\n", "column 1 has no name.*--ignore 1"),
+        ("x,y\n1,a\n2,\n3,b\n", "is missing in 1 of the rows.*--label"),
+        ("x,y\n1,a\n2,A\n3,b\n", "'A', 'a', which differ only in their case"),
+        (
+            "x,,d,e,label\n$1,1,01/02/2024,2024-02-30,a\n$2,2,02/02/2024,2024-02-03,b\n",
+            "4 columns need a flag.*--ignore 'x'.*column 2 has no name.*--dates day-first or month-first.*1 of its 2",
+        ),
     ],
-    ids=["stray word", "ragged", "units", "identifier", "label", "no label", "index"],
+    ids=["stray word", "ragged", "units", "identifier", "label", "no label", "case", "all at once"],
 )
 def test_a_doubtful_training_file_is_refused(spark, path, text, message):
     with pytest.raises(InputError, match=message):
@@ -125,11 +156,11 @@ def test_a_later_file_that_does_not_fit_is_refused(spark, path, text, message):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "Upgrade"), ({"fields": []}, "damaged"), ({"fields": [{"name": "x"}]}, "damaged")],
+    [({"version": 3}, "Upgrade"), ({"fields": []}, "damaged"), ({"fields": [{"name": "x"}]}, "damaged")],
 )
 def test_a_newer_or_damaged_encoding_is_refused(change, message):
     with pytest.raises(InputError, match=message):
-        Encoding.from_json(SAVED | change)
+        FileSchema.from_json(SAVED | change)
 
 
 def test_a_row_of_sums_is_not_taken_for_data(spark, path):

@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.linalg import Vectors
@@ -63,13 +65,20 @@ def test_a_category_keeps_its_id_whatever_its_type(spark):
     assert found[0] == found[1] == found[2] != found[3]
 
 
+def test_a_date_gives_its_trend_alone_and_its_calendar_in_a_cross(spark):
+    rows = spark.createDataFrame([(date(2024, 1, day), "a") for day in (1, 8, 9)], ["day", "c"])
+    assert [sorted(row.values()) for row in crossed(rows, inputCols=["day"])] == [[1, 1, 19723 + n] for n in (0, 7, 8)]
+    monday, next_monday, tuesday = crossed(rows, crosses=[["day", "c"]])
+    assert monday == next_monday and len(monday) == 2 and len(monday.keys() & tuesday.keys()) == 1
+
+
 def test_mistakes_are_named(spark):
     rows = spark.range(1).select(
-        "id", F.current_date().alias("day"), F.sequence(F.lit(1).cast("long"), F.lit(200)).alias("many")
+        "id", F.lit(b"1").alias("blob"), F.sequence(F.lit(1).cast("long"), F.lit(200)).alias("many")
     )
     refused(lambda: crossed(rows), "inputCols")
     refused(lambda: crossed(rows, inputCols=["id", "nope"]), "'nope'")
-    refused(lambda: crossed(rows, inputCols=["day"]), "'day'", "date")
+    refused(lambda: crossed(rows, inputCols=["blob"]), "'blob'", "binary")
     refused(lambda: crossed(rows, inputCols=["id"], categoricalCols=["di"]), "'di'")
     refused(lambda: crossed(rows, crosses=[["id"]]), "two or more")
     with pytest.raises(Exception, match="40,000 features, and the limit is 16,384"):

@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 from sklearn.metrics import roc_auc_score
 
 from fregata_py.audience import selection
+from fregata_py.feature import FeatureCrosser
 from fregata_py.lookalike import Lookalike, LookalikeModel
 from tests.contract.test_input import refused
 from tests.frames import column, frame
@@ -77,6 +78,23 @@ def test_tokens_are_named_and_strings_match_only_themselves(spark):
     (model,) = Pipeline(stages=[Lookalike(idCol="u.id").setSeeds(seeds)]).fit(rows).stages
     assert {each.name for each in model.summary.topFeatures} == {"dog", "cat"} and model.summary.unknownSeeds == 1
     assert {row["u.id"] for row in model.expand(rows, 50).collect()} == set(map(str, range(200, 400, 4)))
+
+
+@pytest.mark.parametrize("way", ["columns", "crosser", "hashed"])
+def test_the_top_feature_has_its_name_after_crossing(spark, way):
+    rows = spark.range(2000).selectExpr("id", "concat('t', id % 5) as town", "id div 5 % 4 as app")
+    seeds, params = rows.where("town = 't1' and app = 2 and id < 1500").select("id"), {"categoricalCols": ["app"]}
+    if way == "columns":
+        model = Lookalike(featuresCols=["town", "app"], crosses=[["town", "app"]], **params).fit(rows, seeds)
+    else:
+        rows = FeatureCrosser(
+            inputCols=["town", "app"], numFeatures=(way == "hashed") << 20 or None, **params
+        ).transform(rows)
+        model = Lookalike().fit(rows, seeds)
+    assert {each.name for each in model.summary.topFeatures[:3]} == {"town=t1 & app=2", "town=t1", "app=2"}
+    assert {row.id % 20 for row in model.expand(rows, 25).collect()} == {11}
+    assert model.summary.heldOutLiftSeeds[0.2] == model.summary.heldOutSeeds > 0
+    assert "town=t1 &amp; app=2" in model._repr_html_() and "held-out seeds" in model.summary._repr_html_()
 
 
 def test_what_cannot_work_is_named(spark, people, seeds, model):

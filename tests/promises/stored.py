@@ -26,6 +26,7 @@ from tests.frames import column
 
 TREES = {"numTrees": 2, "maxDepth": 3}
 CASCADE = TREES | {"maxLayers": 2, "patience": 2, "numBlocks": 1}
+COLUMNS = {"featuresCols": ["town", "size", "at", "sums", "tokens", "features"], "labelCol": "fate"}
 TABLE = "size;town;sold\n" + "".join(f"{at},5;t{at % 3};{'yes' if at % 7 > 2 else 'no'}\n" for at in range(40))
 
 
@@ -34,7 +35,9 @@ def rows(spark):
     features = "array(id % 5 * 1d, id * 7 % 11 * 1d, id % 2 * 1d, id / 9)"
     tokens, label = "array(concat('t', id % 5), 'é') as tokens", "double(id % 5 + id * 7 % 11 > 7) as label"
     wild = "if(id = 3, 1e15, id % 5) as wild"
-    return spark.range(60, numPartitions=1).selectExpr("id", f"{features} as features", tokens, label, wild)
+    table = "concat('t', id % 3) as town", "nullif(id % 7, 0) as size", "timestamp_seconds(id * 400000) as at"
+    table += "map(id % 2, id / 3) as sums", "if(id % 5 + id * 7 % 11 > 7, 'sold', 'kept') as fate"
+    return spark.range(60, numPartitions=1).selectExpr("id", f"{features} as features", tokens, label, wild, *table)
 
 
 def stages():
@@ -42,6 +45,11 @@ def stages():
     return {
         "logistic": (classification.LogisticRegression(maxIter=2), "probability"),
         "tokens": (classification.SoftmaxRegression(maxIter=2, featuresCol="tokens"), "probability"),
+        "table": (
+            classification.LogisticRegression(**COLUMNS, crosses=[["town", "size"]], regParam=0.01),
+            "probability",
+        ),
+        "trees-table": (forests.RandomDecisionTreesClassifier(**TREES, **COLUMNS), "probability"),
         "linear": (regression.LinearRegression(maxIter=2), "prediction"),
         "lookalike": (lookalike.Lookalike(maxIter=2), "probability"),
         "crosser": (feature.FeatureCrosser(inputCols=["id", "tokens"], numFeatures=7, outputCol="crossed"), "crossed"),
@@ -66,7 +74,7 @@ def write_models(spark, folder, names=None):
                 "output": output,
                 "values": values,
             }
-            if names is None and name in ("logistic", "linear", "cascade"):
+            if names is None and name in ("logistic", "linear", "cascade", "table"):
                 (folder / f"{name}.pickle").write_bytes(pickle.dumps(model.toLocal(), 4))
                 (folder / f"{name}.stage").write_bytes(pickle.dumps(model, 4))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")

@@ -47,7 +47,8 @@ def test_local_models(spark, folder):
     assert files
     for file in files:
         model = pickle.loads(file.read_bytes())
-        found = getattr(model, "predict_proba", model.predict)(x)
+        rows = stored.rows(spark).where("id < 8").collect() if file.stem == "table" else x
+        found = getattr(model, "predict_proba", model.predict)(rows)
         np.testing.assert_allclose(found, expected_in(folder)[file.stem]["values"], atol=1e-12)
 
 

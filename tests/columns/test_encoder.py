@@ -1,0 +1,178 @@
+"""The encoder, with no Spark, beside pandas' own encoding of the same cells."""
+
+import pickle
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from functools import reduce
+from operator import add
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from fregata_py.arrow.labels import ColumnNames
+from fregata_py.columns import levels
+from fregata_py.columns.choice import Style, chosen
+from fregata_py.columns.design import Design
+from fregata_py.columns.encoder import Encoder
+from fregata_py.columns.records import as_batch
+from fregata_py.columns.terms import InputColumn
+from fregata_py.core.errors import InputError
+
+LINEAR = Style(1000)
+
+
+def fitted(cells, *columns, crosses=(), style=LINEAR, parts=1):
+    design = Design(list(columns), [*((at,) for at in range(len(columns))), *crosses])
+    batch, task = as_batch(design, records(cells)), levels.CountingTask(design, ColumnNames(""))
+    ends = np.linspace(0, len(batch), parts + 1).astype(int)
+    counts = reduce(add, (task.count([batch[start:stop]]) for start, stop in zip(ends, ends[1:])))
+    return chosen(design, counts, style, len(batch)).encoder
+
+
+def records(cells):
+    return [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
+
+
+def encoded(encoder, rows):
+    """Each row as a dict from the names of its features."""
+    found = encoder.rows(as_batch(encoder.design, records(rows) if isinstance(rows, dict) else rows))
+    matrix = sparse.csr_matrix((found.values, found.indices, found.indptr), (len(found), encoder.width)).toarray()
+    return [
+        {name: value for name, value in zip(encoder.names.to_pylist(), row, strict=True) if value} for row in matrix
+    ]
+
+
+@given(
+    st.lists(
+        st.tuples(st.none() | st.text("aé= ", max_size=2), st.none() | st.integers(-3, 3)), min_size=1, max_size=30
+    ),
+    st.integers(1, 4),
+)
+def test_levels_numbers_and_crosses_are_those_of_pandas_in_any_partitions(rows, parts):
+    cells = {"t": [each[0] for each in rows], "c": [each[1] for each in rows], "n": [each[1] for each in rows]}
+    columns = InputColumn("t", "text"), InputColumn("c", "code"), InputColumn("n", "number")
+    encoder = fitted(cells, *columns, crosses=[(0, 1)], parts=parts)
+    table = pd.DataFrame({name: [f"{name}={'(missing)' if v is None else v}" for v in cells[name]] for name in "tc"})
+    numbers = pd.Series(cells["n"], dtype=float)
+    expected = pd.get_dummies(table.assign(x=table.t + " & " + table.c), prefix="", prefix_sep="", dtype=float)
+    expected = expected.assign(n=numbers.fillna(numbers.mean()).fillna(0), **{"n=(missing)": numbers.isna() * 1.0})
+    assert encoded(encoder, cells) == [
+        pytest.approx({name: value for name, value in row.items() if value}) for row in expected.to_dict("records")
+    ]
+    np.testing.assert_allclose(encoder.means, expected[encoder.names.to_pylist()].mean(), atol=1e-12)
+    assert encoder.names.equals(fitted(cells, *columns, crosses=[(0, 1)]).names)
+
+
+def test_what_training_never_met_counts_for_nothing():
+    encoder = fitted({"t": ["a", "b"], "n": [1, 5]}, InputColumn("t", "text"), InputColumn("n", "number"))
+    assert encoded(encoder, {"t": ["z", None], "n": [2, None]}) == [{"n": 2}, {"n": 3}]
+
+
+def test_a_code_is_one_level_whatever_its_type():
+    encoder = fitted({"c": [7, 10, 2**62 + 1, 0.1]}, InputColumn("c", "code"))
+    assert encoder.names.to_pylist() == ["c=7", "c=10", "c=0.1", f"c={2**62 + 1}"]
+    for seven in 7, 7.0, "7", "7.0", Decimal("7.00"), np.int8(7):
+        assert encoded(encoder, {"c": [seven]}) == encoded(encoder, pd.DataFrame({"C": [seven]})) == [{"c=7": 1}]
+    assert encoded(encoder, pd.DataFrame({"c": np.float32([0.1, np.nan])})) == [{"c=0.1": 1}, {}]
+    assert encoded(encoder, {"c": [2**62 + 1, 2**62]}) == [{f"c={2**62 + 1}": 1}, {}]
+
+
+def test_lists_maps_and_vectors():
+    cells = {
+        "t": [["a", "a", None], None, []],
+        "m": [{"k": 2.0, "gap": None}, {}, None],
+        "w": [{1: "x"}, {1: "y"}, {}],
+        "v": [[1.0, 0.0], [np.nan, 1.0], None],
+    }
+    vector = InputColumn("v", "vector", width=2, labels={0: "age", 1: "town"}, levels={1: ["Oslo", "Rome"]})
+    columns = InputColumn("t", "tokens"), InputColumn("m", "map"), InputColumn("w", "map", True, True), vector
+    assert encoded(fitted(cells, *columns), cells) == [
+        {"t=a": 2, "t=(missing)": 1, "m[k]": 2, "m[gap]=(missing)": 1, "w[1]=x": 1, "age": 1, "town=Oslo": 1},
+        {"t=(missing)": 1, "w[1]=y": 1, "age=(missing)": 1, "town=Rome": 1},
+        {"m=(missing)": 1, "town=(missing)": 1, "v=(missing)": 1},
+    ]
+    crossed = encoded(fitted(cells, *columns[:2], crosses=[(0, 1)]), cells)[0]
+    assert (crossed["t=a & m[k]"], crossed["t=(missing) & m[gap]=(missing)"]) == (4, 1)
+
+
+def test_a_time_gives_its_trend_and_calendar_however_it_is_written():
+    times = pd.Series(pd.date_range("1969-12-01", periods=300, freq="1061min", tz="UTC"))
+    encoder = fitted({"at": times}, InputColumn("at", "instant", zone="Asia/Tokyo"))
+    expected = [
+        {"at": each.timestamp() / 86400, f"at month={each:%b}": 1, f"at weekday={each:%a}": 1, f"at hour={each:%H}": 1}
+        for each in times
+    ]
+    naive = times.dt.tz_convert("Asia/Tokyo").dt.tz_localize(None)
+    zones = [each.to_pydatetime().astimezone(timezone(timedelta(hours=at % 5))) for at, each in enumerate(times)]
+    for form in (
+        times,
+        naive,
+        naive.astype(str),
+        times.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        pd.Series(zones, dtype=object),
+    ):
+        assert encoded(encoder, form.to_frame("at")) == list(map(pytest.approx, expected))
+
+
+def test_a_calendar_part_that_would_stand_in_for_the_trend_is_left_out():
+    firsts = [date(2024, month, 1) for month in range(1, 5)]
+    assert fitted({"d": firsts * 9}, InputColumn("d", "date")).names.to_pylist() == ["d"]
+    again = fitted({"d": [*firsts, date(2025, 1, 1), date(2025, 2, 1), None]}, InputColumn("d", "date"))
+    assert again.names.to_pylist()[:3] == ["d", "d=(missing)", "d month=Jan"]
+
+
+def test_the_rarest_levels_go_and_trees_get_their_ranks():
+    cells, column = {"t": list("aaaabbbccdde"), "n": [1.0] * 11 + [None]}, InputColumn("t", "text")
+    assert fitted(cells, column, style=Style(3)).names.to_pylist() == ["t=a", "t=b"]
+    trees = fitted(cells, column, InputColumn("n", "number"), style=Style(2, for_trees=True))
+    found, rank = encoded(trees, {"t": list("aedcz"), "n": [0, 0, 0, 0, None]}), "t (rank of a rare level)"
+    assert found[:4] == [{"t=a": 1}, {rank: 1}, {rank: 3}, {rank: 2}] and np.isnan(*found[4].values())
+
+
+def test_a_task_holds_a_bounded_number_of_levels():
+    design = Design([InputColumn("t", "text")], [(0,)])
+    batches = (
+        pa.record_batch([pa.array(np.arange(50_000) + at).cast(pa.string())], ["cells0"])
+        for at in range(0, 10**6, 50_000)
+    )
+    counts = levels.CountingTask(design, ColumnNames("")).count(batches)
+    assert not counts.terms[0].is_whole and len(pickle.dumps(counts)) < 2000
+
+
+def test_it_is_stored_whole():
+    cells = {"é": ["a", "ü"], "n": [1.0, None], "v": [[1.0], [0.0]]}
+    columns = InputColumn("é", "text"), InputColumn("n", "number"), InputColumn("v", "vector", levels={0: ["x", "y"]})
+    encoder = fitted(cells, *columns, crosses=[(0, 1)])
+    assert encoded(Encoder.taken_from(*encoder.stored()), cells) == encoded(encoder, cells)
+    facts, arrays = encoder.stored()
+    with pytest.raises(ValueError, match="do not fit"):
+        Encoder.taken_from(facts, arrays | {"encoder.positions": encoder.positions + 1})
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad", "words"),
+    [
+        ("text", "007", 7, "takes text"),
+        ("number", 1, "many", "'x'"),
+        ("number", 1, np.inf, "inf"),
+        ("boolean", True, 2, "booleans"),
+        ("code", 1, "one", "numbers"),
+        ("date", date(2024, 1, 2), "01/02/2024", "2024-01-31"),
+        ("clock", datetime(2024, 1, 2), 1704153600, "dates"),
+        ("tokens", ["a"], "abc", "not a list"),
+        ("map", {"a": 1}, ["abc"], "'x'"),
+        ("vector", [1.0], [1.0, 2.0], "2 features"),
+    ],
+)
+def test_a_value_of_another_kind_is_refused(kind, good, bad, words):
+    encoder = fitted({"x": [good]}, InputColumn("x", kind, width=1))
+    assert len(encoded(encoder, {"x": [None]})) == 1
+    with pytest.raises(InputError, match=words):
+        encoded(encoder, {"x": [bad]})
+    with pytest.raises(InputError, match="named 'x'"):
+        encoded(encoder, {"y": [good]})

@@ -1,0 +1,73 @@
+"""Numbers and dates, as people write them."""
+
+from datetime import date, datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fregata_py.readers import dates
+from fregata_py.readers.cells import to_numbers
+
+SPELLINGS = {
+    dates.DAY_FIRST: ["%d/%m/%Y", "%d.%m.%y", "%d-%m-%Y", "%d. %m. %Y"],
+    dates.MONTH_FIRST: ["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"],
+    dates.YEAR_FIRST: [
+        *("%y-%m-%d", "%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%Y年%m月%d日", "%Y-%b-%d"),
+        *("%d %b %Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y", "%b. %dth %Y", "%A, %d %B %Y"),
+    ],
+}
+
+
+def parsed(texts, order=dates.DAY_FIRST):
+    micros, is_date, _ = dates.to_micros(pa.array(texts), order)
+    return pa.array(micros, pa.timestamp("us"), mask=~is_date).to_pylist()
+
+
+@given(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)))
+def test_every_spelling_gives_the_same_time(time):
+    day = datetime(*time.timetuple()[:3])
+    clocks = {"": day, "T%H:%M:%S.%f": time, " %I:%M %p": time.replace(second=0, microsecond=0)}
+    for order, forms in SPELLINGS.items():
+        texts = [time.strftime(form + clock) for clock in clocks for form in forms]
+        assert parsed(texts, order) == [each for each in clocks.values() for _ in forms]
+
+
+def test_offsets_months_and_what_is_no_date():
+    assert (
+        parsed(["2024-01-05 09:30+01:00", "2024-01-05T03:00-0530", "2024-01-05 08:30:00 UTC"])
+        == [datetime(2024, 1, 5, 8, 30)] * 3
+    )
+    assert parsed(["2024-03", "03/2024", "March 2024"]) == [datetime(2024, 3, 1)] * 3
+    assert parsed(["2023-02-29", "2024-01-05 25:00", "5 juin 2024", "May", "10:30", "1-2"]) == [None] * 6
+    assert dates.counted(pa.array(["May", "10:30", "1-2", "12ABC34", "5 juin 2024"]))[dates.LIKE] == 1
+
+
+@pytest.mark.parametrize(
+    ("texts", "orders"),
+    [
+        (["05/01/2024", "14/03/2024"], ["day-first"]),
+        (["05/01/2024", "03/14/2024"], ["month-first"]),
+        (["05/01/2024", "06/01/2024"], ["day-first", "month-first"]),
+        (["05.01.2024", "06.01.2024"], ["day-first"]),
+        (["24-01-05", "23-12-31"], ["day-first", "year-first"]),
+        (["14/03/2024", "03/14/2024"], []),
+        ([str(date(2024, 1, 5))], list(dates.ORDERS)),
+    ],
+)
+def test_the_cells_show_their_order(texts, orders):
+    assert dates.orders(dates.counted(pa.array(texts)), len(texts)) == orders
+
+
+@given(st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "'.", "\u202f,"]), st.sampled_from("-\u2212"))
+def test_thousands_and_minus_signs(cents, marks, minus):
+    text = f"{cents / 100:,.2f}".translate(str.maketrans(",.-", marks + minus))
+    assert to_numbers(pa.array([text]), marks[1]).tolist() == [cents / 100]
+
+
+def test_a_mark_that_could_be_either_is_no_number_until_the_decimal_mark_is_known():
+    cells = pa.array(["1,234", "1,234,567", "1,234.5", "12,34", "1,23,456"])
+    np.testing.assert_array_equal(to_numbers(cells), [np.nan, 1234567, 1234.5, np.nan, np.nan])
+    np.testing.assert_array_equal(to_numbers(cells, "."), [1234, 1234567, 1234.5, np.nan, 123456])
