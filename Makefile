@@ -7,7 +7,7 @@ export SPARK_LOCAL_IP := 127.0.0.1
 .PHONY: on-local on-cluster on-connect on-serverless on-nodes on-defaults
 
 demo: setup
-	$(BIN)/python docs/examples/digits.py
+	$(BIN)/python docs/examples/flights.py
 
 # Tests share their cores with Spark, where BLAS's threads only wait for each other.
 test test-cluster test-versions test-deploy: export OMP_NUM_THREADS := 1

@@ -1,17 +1,21 @@
-"""The default linear models on four real tables, through MLlib's encoders."""
+"""The whole job on real tables: from Parquet to a model, and from a model to scores, beside MLlib's pipeline."""
 
 import tempfile
+import timeit
+from functools import partial
 
 import numpy as np
-from pyspark.ml import Pipeline
+from pyspark.ml import Pipeline, classification, regression
 from pyspark.ml.feature import OneHotEncoder, StringIndexer, VectorAssembler
 from pyspark.ml.functions import vector_to_array
 from sklearn.metrics import log_loss
 
+from deepforest_spark import DeepForestClassifier
 from fregata_py.classification import LogisticRegression
 from fregata_py.regression import LinearRegression
+from tests.benchmarks import harness
 from tests.benchmarks.datasets import TABLES, available, load
-from tests.benchmarks.harness import Table, session
+from tests.benchmarks.harness import Table, at_least, at_most, interleaved, session
 
 
 def in_two_files(spark, rows, folder, name):
@@ -22,7 +26,7 @@ def in_two_files(spark, rows, folder, name):
     return spark.read.parquet(files[0]).union(spark.read.parquet(files[1]))
 
 
-def encoders(task):
+def by_hand(task, learner):
     """Categories become one-hot, and numbers stay unscaled."""
     indexed, hot = ([f"{name}_{suffix}" for name in task.categories] for suffix in ("index", "hot"))
     stages = [
@@ -30,31 +34,101 @@ def encoders(task):
         OneHotEncoder(inputCols=indexed, outputCols=hot),
         VectorAssembler(inputCols=task.numbers + hot, outputCol="features"),
     ]
-    return Pipeline(stages=stages)
+    return Pipeline(stages=[*stages, learner])
 
 
-def losses(model, test, task):
-    """The name of the loss, the model's, and that of always predicting the training labels' mean."""
-    scored, mean = model.transform(test), task.train["label"].mean()
-    guess = vector_to_array("probability")[1] if task.binary else "prediction"
-    y, guesses = np.array(scored.select("label", guess).collect()).T
-    both = guesses, np.full(len(y), mean)
-    if task.binary:
-        return "log-loss", *(f"{log_loss(y, each):.4f}" for each in both)
-    return "RMSE", *(f"{np.mean((y - each) ** 2) ** 0.5:.2f}" for each in both)
+def as_it_is(task, kind):
+    return kind(featuresCols=task.numbers + task.categories, categoricalCols=task.categories)
+
+
+def scores(model, rows, task):
+    return model.transform(rows).select("label", vector_to_array("probability")[1] if task.binary else "prediction")
+
+
+def loss(model, test, task):
+    """Log-loss, or RMSE."""
+    y, guesses = np.array(scores(model, test, task).collect()).T
+    return log_loss(y, guesses) if task.binary else np.mean((y - guesses) ** 2) ** 0.5
+
+
+def mllib_reaching(goal, train, test, task):
+    """With the fewest of 5, 10 and 20 iterations that reach a loss, or else 20."""
+    for iterations in 5, 10, 20:
+        kind = classification.LogisticRegression if task.binary else regression.LinearRegression
+        pipeline = by_hand(task, kind(maxIter=iterations))
+        if (found := loss(model := pipeline.fit(train), test, task)) <= goal:
+            break
+    return pipeline, model, found
 
 
 def run(data, full):
-    if not (names := available(data, *TABLES)):
-        return
-    table = Table("Real tables", "table", "training rows", "test rows", "features", "loss", "ours", "a constant's")
-    with session() as spark:
+    names = available(data, *TABLES)
+    quality = Table("Real tables", "table", "learner", "rows", "features", "test loss", "over that of one-hot by hand")
+    speed = Table(
+        "The whole job",
+        "table",
+        "fit, s",
+        "MLlib, s",
+        "times as fast",
+        "loss",
+        "MLlib's",
+        "scoring over MLlib's",
+        "one record, ms",
+    )
+    rows = []
+    with session() as spark, tempfile.TemporaryDirectory() as folder:
         for name in names:
             task = load(data, name)
-            with tempfile.TemporaryDirectory() as folder:
-                train, test = (in_two_files(spark, getattr(task, part), folder, part) for part in ("train", "test"))
-                encoder = encoders(task).fit(train)
-                train, test = (encoder.transform(rows).select("features", "label") for rows in (train, test))
-                model = (LogisticRegression() if task.binary else LinearRegression()).fit(train)
-                sizes = len(task.train), len(task.test), model.numFeatures
-                table.row(name, *(f"{size:,}" for size in sizes), *losses(model, test, task))
+            train, test = (in_two_files(spark, getattr(task, part), folder, name + part) for part in ("train", "test"))
+            linear = LogisticRegression if task.binary else LinearRegression
+            for kind in [DeepForestClassifier] * (full and name in ("claims", "intrusions")) + [linear]:
+                ours = loss(model := as_it_is(task, kind).fit(train), test, task)
+                ratio = at_most(ours / loss(by_hand(task, kind()).fit(train), test, task), 1.002, 4)
+                quality.row(name, kind.__name__, f"{len(task.train):,}", f"{model.numFeatures:,}", f"{ours:.4f}", ratio)
+
+            pipeline, peer, theirs = mllib_reaching(ours, train, test, task)
+            fits = interleaved(
+                {"ours": partial(as_it_is(task, linear).fit, train), "MLlib": partial(pipeline.fit, train)}, 3
+            )
+
+            def score(model, rows=train, task=task):
+                scores(model, rows, task).write.format("noop").mode("overwrite").save()
+
+            scoring = interleaved({"ours": partial(score, model), "MLlib": partial(score, peer)}, 3)
+            one = partial(model.toLocal().predict, task.test.iloc[:1].to_dict("records")[0])
+            rows.append(
+                (
+                    name,
+                    f"{fits['ours']:.2f}",
+                    f"{fits['MLlib']:.1f}, for {pipeline.getStages()[-1].getMaxIter()} iterations",
+                    at_least(fits["MLlib"] / fits["ours"], 4, 1),
+                    f"{ours:.4f}",
+                    f"{theirs:.4f}",
+                    at_most(scoring["ours"] / scoring["MLlib"], 1),
+                    f"{1000 * np.median(timeit.repeat(one, number=1, repeat=300)):.2f}",
+                )
+            )
+    for row in rows:
+        speed.row(*row)
+    if full:
+        many_levels()
+
+
+def many_levels():
+    """Synthetic: a column of distinct strings, but for a tenth of the rows, which share a thousand."""
+    table = Table(
+        "A column of many strings", "rows", "features", "fit, s", "a worker's peak, MB", "the driver's growth, MB"
+    )
+    for count in 1_100_000, 11_000_000:
+        with session() as spark:
+            user = "if(id % 11 = 0, concat('often ', id % 1000), concat('once ', id)) as user"
+            rows = spark.range(count, numPartitions=2).selectExpr(user, "double(pmod(hash(id % 1000), 3) = 0) as label")
+            with harness.driver_growth() as growth:
+                seconds, model = harness.timed(partial(LogisticRegression(featuresCols=["user"]).fit, rows))
+            table.row(
+                f"{count:,}",
+                f"{model.numFeatures:,}",
+                f"{seconds:.0f}",
+                f"{harness.worker_peak():.0f}",
+                f"{growth[0]:.0f}",
+            )

@@ -4,6 +4,7 @@ import pickle
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import reduce
+from itertools import pairwise
 from operator import add
 
 import numpy as np
@@ -30,7 +31,7 @@ def fitted(cells, *columns, crosses=(), style=LINEAR, parts=1):
     design = Design(list(columns), [*((at,) for at in range(len(columns))), *crosses])
     batch, task = as_batch(design, records(cells)), levels.CountingTask(design, ColumnNames(""))
     ends = np.linspace(0, len(batch), parts + 1).astype(int)
-    counts = reduce(add, (task.count([batch[start:stop]]) for start, stop in zip(ends, ends[1:])))
+    counts = reduce(add, (task.count([batch[start:stop]]) for start, stop in pairwise(ends)))
     return chosen(design, counts, style, len(batch)).encoder
 
 

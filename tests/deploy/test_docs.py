@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 import subprocess
 import sys
 
@@ -28,9 +29,11 @@ def test_a_pages_examples_run_and_show_something(spark, page, tmp_path, monkeypa
     names = {"spark": spark}
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    if page == "README.md":
+        runpy.run_path(str(ROOT / "docs/examples/flights.py"))["write_flights"]("flights.parquet", 5000)
     for block in BLOCKS[page]:
         # Spark resolves a relative path against the folder where it started.
-        exec(re.sub(r'"([a-z]+-model)"', rf'"{tmp_path}/\1"', block), names)
+        exec(re.sub(r'"([a-z]+(?:-model|-stream|\.parquet))"', rf'"{tmp_path}/\1"', block), names)
     shown = capsys.readouterr().out
     assert shown and not re.search(r"\bnan\b", shown)
 

@@ -15,15 +15,14 @@ seeds = people.where("town in ('town 3', 'town 7') and age < 40 and id % 4 = 0")
 
 # COMMAND ----------
 
-from fregata_py.feature import FeatureCrosser
 from fregata_py.lookalike import Lookalike
 
-population = FeatureCrosser(inputCols=["town", "age"]).transform(people)
-model = Lookalike().fit(population, seeds)
+model = Lookalike(featuresCols=["town", "age"], crosses=[["town", "age"]]).fit(people, seeds)
 print(f"AUC on held-out seeds: {model.summary.heldOutAUC:.3f}. Lift: {model.summary.heldOutLift}")
+display(model.coefficientTable.nlargest(10, "coefficient"))
 
 # COMMAND ----------
 
-audience = model.expand(population, 1000)
+audience = model.expand(people, 1000)
 display(audience)
 model.write().overwrite().save(f"{folder}/lookalike")
