@@ -84,7 +84,7 @@ class _CascadeModel(ForestModel, CascadeParams):
         """Each original feature's share of the fall in impurity, directly or through class vectors."""
         return DenseVector(self._importances.copy())
 
-    def _leading(self) -> Leading:
+    def _find_leading(self, summary: Any) -> Leading:
         top = np.argsort(-self._importances, kind="stable")[:SHOWN]
         return Leading("importance", self._names_at(top), self._importances[top].tolist())
 

@@ -79,8 +79,8 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
             best = selection.best(source.flat(source.sizing(self._width)).mapInArrow(task, schema), int(n))
         return columns.select(best, {ids.name: F.col("id"), self.getScoreCol(): F.col("score")})
 
-    def _leading(self) -> Leading | None:
-        top = getattr(self._summary, "topFeatures", [])[:SHOWN]  # The fit inside has a plain summary.
+    def _find_leading(self, summary: Any) -> Leading | None:
+        top = getattr(summary, "topFeatures", [])[:SHOWN]  # The fit inside has a plain summary.
         names = [each.name or self._names_at(np.array([each.feature]))[0] for each in top]
         return Leading("part of the seeds' lead in log-odds", names, [each.contribution for each in top])
 

@@ -28,8 +28,8 @@ def effects(state: State, deviations: Array | None) -> dict[str, Any]:
     return {"measure": measure, "ids": state.ids[1:][top].tolist(), "values": values[top].tolist()}
 
 
-def leading(model: Any) -> Leading:
-    found = model.summary._effects or effects(model._state, None)
+def leading(model: Any, found: dict[str, Any]) -> Leading:
+    found = found or effects(model._state, None)  # Formats before 3 have none.
     return Leading(str(found["measure"]), model._names_at(np.array(found["ids"], np.int64)), list(found["values"]))
 
 

@@ -99,7 +99,7 @@ class GlmEvaluation:
         """`frames` gives the residuals of a kind, or for "", the predictions."""
         self._glm, self._sums, self._frames, self._find_null_deviance = glm, sums, frames, null_deviance
         self._features, self._has_intercept = model._free_features, model.getFitIntercept()
-        self._params, self._leading = {p.name: v for p, v in model.extractParamMap().items()}, model._leading()
+        self._params, self._leading = {p.name: v for p, v in model.extractParamMap().items()}, model._leading
 
     def __repr__(self) -> str:
         return f"GlmEvaluation(numInstances={self.numInstances}, deviance={self.deviance:.6g})"

@@ -116,8 +116,8 @@ class LinearModel(FittedModel, FitParams):
 
         return super()._scored(dataset, splitting, outputs, row_cost * (len(self._encoder.design.inputs) + 2))
 
-    def _leading(self) -> Leading | None:
-        return coefficients.leading(self)
+    def _find_leading(self, summary: Any) -> Leading | None:
+        return coefficients.leading(self, summary._effects)
 
     def _local_params(self) -> dict[str, Any]:
         given = {"max_iter": self._given("maxIter"), "tol": self._given("tol"), "reg_param": self._given("regParam")}

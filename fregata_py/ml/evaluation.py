@@ -33,7 +33,7 @@ def residual_panels(scored: DataFrame, params: dict[str, Any], rows: int) -> lis
 class _Scored:
     def __init__(self, model: Any, predictions: DataFrame) -> None:
         self._params = {param.name: value for param, value in model.extractParamMap().items()}
-        self._predictions, self._title, self._leading = predictions, type(model).__name__, model._leading()
+        self._predictions, self._title, self._leading = predictions, type(model).__name__, model._leading
 
     @property
     def predictions(self) -> DataFrame:

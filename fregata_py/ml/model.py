@@ -77,6 +77,7 @@ class FittedModel(Stage, LearnerParams, Model):
     """One for each position, where the training column's metadata had them."""
     _encoder: Encoder | None = None
     """Set if it was trained on a table's own columns."""
+    _leading: Leading | None = None
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
@@ -107,14 +108,14 @@ class FittedModel(Stage, LearnerParams, Model):
             return self._encoder.names.take(ids).to_pylist()
         return [self._feature_names[at] if self._feature_names else f"{self.getFeaturesCol()}[{at}]" for at in ids]
 
-    def _leading(self) -> Leading | None:
+    def _find_leading(self, summary: Any) -> Leading | None:
         """The features that matter most, where the model can tell."""
         return None
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
         facts = {"features": self._width} | (self._summary._facts() if self._summary else {})
-        return display.html(type(self).__name__, facts, self._summary and self._summary._leading)
+        return display.html(type(self).__name__, facts, self._leading)
 
     @property
     def hasSummary(self) -> bool:
@@ -131,10 +132,10 @@ class FittedModel(Stage, LearnerParams, Model):
 
     def _set_summary(self, summary: Summary, dataset: Any) -> None:
         """The summary measures the training rows, if they are a DataFrame, when it is first asked to."""
+        self._leading = summary._leading = self._find_leading(summary)
         if hasattr(dataset, "mapInArrow") and hasattr(self, "evaluate"):
             summary._evaluate = self._evaluator(dataset)
         self._summary = summary
-        summary._leading = self._leading()
 
     def _evaluator(self, dataset: DataFrame) -> Callable[[], Any]:
         return cache(partial(self.copy().evaluate, dataset))
@@ -163,7 +164,7 @@ class FittedModel(Stage, LearnerParams, Model):
         self._feature_names = list(map(str, found.ours.get("featureNames", [])))  # Format 1 has none.
         if len(self._feature_names) not in (0, self._width):
             raise ValueError("the names do not match the width")
-        self._summary._leading = self._leading()
+        self._leading = self._summary._leading = self._find_leading(self._summary)
 
     def _check_order(self, names: Sequence[str], column: str) -> None:
         """A feature may be renamed, but one that has moved would be given another's weight."""

@@ -102,8 +102,8 @@ class TableColumns:
     def for_training(frame: DataFrame, names: ColumnNames) -> TableColumns:
         used, inputs = numbered(names.columns, names.crosses, names.categorical)
         found, categorical = columns.find_all(frame, used, "featuresCols"), set(names.categorical)
-        fields = [field for _, field in found]
-        if names.label.lower() in map(str.lower, used) and columns.lookup(frame, names.label)[1] in fields:  # type: ignore[index]
+        alike = {names.label, *(name for name in used if name.lower() == names.label.lower())}
+        if names.label in used or (len(alike) > 1 and not alike <= set(frame.columns)):
             raise InputError(f"Column {names.label!r} is the label, so it cannot be a feature too. Take it out.")
         kinds = [described(name, field, name in categorical) for name, (_, field) in zip(used, found, strict=True)]
         return TableColumns(frame, Design(kinds, inputs), found)
