@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from fregata_py.core.errors import InputError
+from fregata_py.readers import dates
 from fregata_py.readers.cells import decimal_marks, folded, is_gap, is_number, shown
 from fregata_py.readers.delimited import MAX_LINE_BYTES, SPACES, UNSEPARATED, Layout, are_blank, records, split
 from fregata_py.readers.lines import BadLine, decode
@@ -166,12 +167,14 @@ def _is_header(first: list[str], body: list[list[str]], named: list[str]) -> boo
     if not body:
         return not any(map(is_number, first))
     over_numbers, new_words, repetitive = [], [], False
+    texts = list({cell for row in [first, *body] for cell in row})
+    days = {texts[at] for at in dates.read(pa.array(texts, pa.string())).at}  # A date counts as a number does.
     for cell, column in zip(first, zip(*body, strict=True), strict=False):
         values = [value for value in column if not is_gap(value)]
         if is_gap(cell) or not values:
             continue
-        if 2 * sum(map(is_number, values)) > len(values):
-            over_numbers.append(not is_number(cell))
+        if 2 * sum(value in days or is_number(value) for value in values) > len(values):
+            over_numbers.append(not (cell in days or is_number(cell)))
         else:
             new_words.append(cell not in values)
             repetitive |= 2 * len(set(values)) <= len(values)

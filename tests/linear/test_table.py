@@ -172,4 +172,4 @@ def test_names_stay_text_in_a_notebook_and_a_picture(rows, tmp_path):
     assert "&lt;script&gt;" in model._repr_html_() and "<script>" not in model.summary._repr_html_()
     figure = model.summary.plot(tmp_path / "fit.png")
     assert figure.axes[0].get_title() == f"ROC: AUC {model.summary.areaUnderROC:.3f}" and len(figure.axes) == 4
-    assert figure.axes[3].get_yticklabels()[0].get_text() in ("rating=5", "age") and (tmp_path / "fit.png").exists()
+    assert figure.axes[3].get_yticklabels()[0].get_text().startswith("rating=") and (tmp_path / "fit.png").exists()
