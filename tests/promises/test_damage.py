@@ -10,6 +10,7 @@ import pydoc
 import random
 import shutil
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ import pytest
 from deepforest_spark.blocks import jobs, parts
 from deepforest_spark.blocks.block import Block
 from deepforest_spark.trees.flat import Forest
+from fregata_py.columns import records
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import TOKENS, keyed_rows
 from fregata_py.ml import persistence
@@ -122,24 +124,28 @@ def saved(spark, name):
 
 @pytest.fixture(scope="module")
 def recorded(spark):
-    """The features and the tokens of the rows whose predictions are recorded."""
-    features, tokens = zip(*stored.rows(spark).where("id < 8").select("features", "tokens").collect(), strict=True)
-    return np.array(features), tokens
+    """The rows whose predictions are recorded."""
+    return [row.asDict() for row in stored.rows(spark).where("id < 8").collect()]
 
 
-def outputs(model, features, tokens):
+def outputs(model, given):
     """A row for each: its probabilities, its prediction or its scanned vector. It must be as wide as the model says."""
-    some = keyed_rows(tokens, TOKENS) if model._keys == TOKENS else rows(features[:, : model.numFeatures])
+    if model._encoder:
+        some = model._encoder.rows(records.as_batch(model._encoder.design, given))
+    elif model._keys == TOKENS:
+        some = keyed_rows([row["tokens"] for row in given], TOKENS)
+    else:
+        some = rows(np.array([row["features"] for row in given])[:, : model.numFeatures])
     if hasattr(model, "outputSize"):
         found, width = [model._scorer.vectors(some)], model.outputSize
     else:
         found, width = model._scorer.scores(some), getattr(model, "numClasses", 1)
-    assert {each.shape for each in found} == {(len(features), width)}, (found, width)
+    assert {each.shape for each in found} == {(len(given), width)}, (found, width)
     return found[-1]
 
 
 def outputs_of_saved(saved, recorded):
-    return outputs(saved.load(), *recorded)
+    return outputs(saved.load(), recorded)
 
 
 def test_an_undamaged_model_gives_the_recorded_predictions(checked, name, saved, recorded):
@@ -148,15 +154,18 @@ def test_an_undamaged_model_gives_the_recorded_predictions(checked, name, saved,
 
 
 def refusals_of_models(saved, recorded):
-    features, tokens = np.vstack([recorded[0], [[0, 9, 1, 2], [4, 0, 0, 9]]]), [*recorded[1], [], ["unseen"]]
+    more = {"features": [0.0, 9, 1, 2], "tokens": []}, {"features": [4.0, 0, 0, 9], "tokens": ["unseen"], "town": "new"}
+    given = [*recorded, *(recorded[0] | each for each in more)]
     rng, refusals = random.Random(0), []
     for _ in range(TRIES):
         try:
             model = saved.damaged(rng).load()
         except InputError as error:
             refusals.append(str(error))
-        else:
-            outputs(model, features, tokens)
+            continue
+        # A damaged encoder may ask for other columns than the rows have.
+        with suppress(*[InputError] * bool(model._encoder)):
+            outputs(model, given)
     return refusals
 
 
