@@ -155,8 +155,7 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         if self._seed_frame is None and len(met) < len(keys):  # They were read from the population itself.
             raise RowsChangedError
         model._seeds, model._classes = seeds, classes
-        summary = LookalikeSummary(**plain, **found, heldOutSeeds=held)
-        summary._held_out = counts if held else None
+        summary = report.with_curves(LookalikeSummary(**plain, **found, heldOutSeeds=held), counts)
         model._set_summary(summary, dataset if self._seed_frame is None else None)
         return model
 

@@ -90,6 +90,11 @@ class LookalikeSummary(LinearSummary):
         return super()._from_json(values | {"heldOutLift": dict(values["heldOutLift"]), "topFeatures": top_features})
 
 
+def with_curves(summary: LookalikeSummary, counts: ClassMetrics) -> LookalikeSummary:
+    summary._held_out = counts if summary.heldOutSeeds else None
+    return summary
+
+
 def lift_facts(summary: LookalikeSummary) -> dict[str, str]:
     seeds, held = summary.heldOutLiftSeeds, summary.heldOutSeeds
     return {

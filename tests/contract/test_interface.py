@@ -142,7 +142,7 @@ def test_features_that_have_names_are_matched_by_them(member, data, tmp_path):
     expected = column(model.transform(rows), "prediction")
     for form in table, table.rename(columns=str.upper), table[list("fedcba")].to_numpy():
         np.testing.assert_allclose(local.predict(form), expected, atol=1e-9)
-    with pytest.raises(ValueError, match="named 'c', but the frame has no such"):
+    with pytest.raises(ValueError, match="named 'c', but the rows have no such"):
         local.predict(table.drop(columns=["id", "c"]))
     with pytest.raises(ValueError, match="'a' as feature 0, where the model was trained on 'f'"):
         model.transform(assembled(data, "abcdef")[0])

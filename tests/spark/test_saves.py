@@ -90,5 +90,5 @@ def test_an_overwrite_that_could_not_read_the_old_metadata_still_replaces_it(mod
 
 def test_a_newer_pickle_is_refused(models):
     thaw, (state,) = models[0].__reduce__()
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(ValueError, match=f"format version {generations.FORMAT_VERSION + 1}.*Upgrade"):
         thaw(state | {"formatVersion": generations.FORMAT_VERSION + 1})
