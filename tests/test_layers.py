@@ -62,7 +62,8 @@ SPARK_FREE = (
     *(f"nodesel.{name}" for line in LAYERS["nodesel"] for name in line.split() if name != "placement"),
 )
 MAY_USE_A_LIBRARYS_PRIVATE_MEMBERS = "fregata_py.core.kernel_cache", "fregata_py.spark.jvm", "nodesel.placement.classic"
-DOCUMENTED = {"_replace", "_asdict", "_fields", "_make", "_validate_data"}  # A named tuple's, and scikit-learn 1.3's.
+# A named tuple's, scikit-learn 1.3's and IPython's.
+DOCUMENTED = {"_replace", "_asdict", "_fields", "_make", "_validate_data", "_repr_png_"}
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text(encoding="utf-8")
     for package in LAYERS
