@@ -126,6 +126,7 @@ class _Member:
         estimator._check_params()
         self._estimator, self._frame = estimator, frame
         self._data, self._model = estimator._start(source, progress, None)
+        self._data.release()
         # A node's rows are read only in its own rounds, so there is no finish.
         self._task, self._state, _ = estimator.copy().setParams(maxIter=1)._problem(self._data, self._model)
         if self._task.recipe.goal:

@@ -57,6 +57,9 @@ def sliced(batches: Iterable[pa.RecordBatch], row_cost: int = 0) -> Iterator[pa.
         if batch.num_rows:
             main, cost = _main_column(batch), row_cost + min(batch.num_columns, _MOST_COLUMN_COST)
             lists = [each for each in batch.columns if hasattr(each, "offsets")] if main is None else [main]
+            if not lists and cost * batch.num_rows <= _SLICE_VALUES:
+                yield batch
+                continue
             ends = sum(map(ragged.ends, lists), (cost if main is None else row_cost) * np.arange(batch.num_rows + 1))
             cuts = np.unique(np.searchsorted(ends[:-1], np.arange(ends[0], ends[-1] + 1, _SLICE_VALUES)))
             for start, stop in zip(cuts, [*cuts[1:], batch.num_rows], strict=True):

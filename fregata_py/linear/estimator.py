@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 class LinearEstimator(SparkEstimator, FitParams, Schedulable):
     _model_class: type[LinearModel]
+    _spools = True
     _is_plain = True
     """Whether a fit is `_start` and `_train` alone, as `swarm.fit` and `fitMultiple` assume."""
 
@@ -80,6 +81,7 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
             for at, outcome in zip(group, trainer.train([goals[at] for at in group if at in goals]), strict=True):
                 estimator, model = members[at]
                 trained[at] = estimator._trained(data, model, problem.task.units, outcome, numPartitions=trainer.models)
+        data.release()
         return [trained[at] for at in range(len(members))]
 
     def fitMultiple(self, dataset: Any, paramMaps: Sequence[dict[Any, Any]]) -> Iterator[tuple[int, Any]]:

@@ -42,6 +42,8 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
     _model_class: type[FittedModel]
     _expected_steps = 3
     """For the progress bar."""
+    _spools = False
+    """Whether `_train` scans the rows as they come, so that a spool serves it. It must then release the data."""
     _scheduler: Scheduler | None = None
 
     def _train(self, data: TrainingData, model: Any) -> Trained:
@@ -63,7 +65,7 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
 
     def _fitting(self, dataset: Any, fit: Callable[[Progress, ScheduledTasks | None, Any], Any]) -> Any:
         self._check_params()
-        spark = self._source(dataset).spark
+        spark = getattr(dataset, "sparkSession", None) or self._source(dataset).spark
         with self._scheduled(spark) as scheduled, Progress(spark, type(self).__name__, self._expected_steps) as bar:
             return on_steady_rows(dataset, partial(fit, bar, scheduled))
 
@@ -77,7 +79,7 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
         model = self._copyValues(self._model_class())
         model._resetUid(self.uid)
         numeric = isinstance(model, RegressorModel)
-        data = TrainingData.counted(source, progress, numeric, scheduled, self._style())
+        data = TrainingData.counted(source, progress, numeric, scheduled, self._style(), self._spools)
         model._width, model._keys, model._feature_names = data.width, source.keys, source.feature_names(data.width)
         model._encoder = data.table and data.table.encoder
         if numeric:

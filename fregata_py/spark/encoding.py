@@ -18,22 +18,27 @@ from fregata_py.core.errors import InputError
 from fregata_py.spark import caching, reduce, session
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.source import FrameSource
+from fregata_py.spark.spool import Spool, SpoolFolder, SpoolWriter
 from fregata_py.spark.table import TableColumns
 
 _LEVEL_BYTES = 100
 _FEW_TASKS = 16  # The driver adds up the counts of so many. Those of more are added on an executor.
 
-Counted = tuple[LabelCounts, TableCounts]
+Counted = tuple[LabelCounts, TableCounts, list[str | None]]
+"""The last has the path of each task's spool."""
 
 
-def counted(source: FrameSource, style: Style, numeric: bool, progress: Progress) -> tuple[LabelCounts, ChosenFeatures]:
+def counted(
+    source: FrameSource, style: Style, numeric: bool, progress: Progress, folder: SpoolFolder | None
+) -> tuple[LabelCounts, ChosenFeatures, Spool | None]:
     assert isinstance(source.features, TableColumns)
     slots = session.slots(source.spark)
     with progress.step("count the labels and levels"):
         task, is_few = CountingTask(source.features.design, source.names), slots and 2 * slots <= _FEW_TASKS
-        rows = source.coalesced(_FEW_TASKS if is_few else max(256, 2 * (slots or 0)))
-        parts, add = rows.map(partial(_count, task, numeric), source.peek()), partial(_add, task)
-        label_counts, counts = add(iter(reduce.fetch(parts if is_few else reduce.merged(parts, add, 1))))
+        tasks, add = _FEW_TASKS if is_few else max(256, 2 * (slots or 0)), partial(_add, task)
+        count = partial(_count, task, numeric, folder.writer(tasks) if folder else None)
+        parts = source.coalesced(tasks).map(count, source.peek())
+        label_counts, counts, paths = add(iter(reduce.fetch(parts if is_few else reduce.merged(parts, add, 1))))
     source.check(label_counts)
     if crowded := {at for at, term in enumerate(counts.terms) if not term.is_whole}:
         with progress.step("count the levels of the largest columns", shuffles=1):
@@ -41,23 +46,24 @@ def counted(source: FrameSource, style: Style, numeric: bool, progress: Progress
     found = choice.chosen(task.design, counts, style, label_counts.weights.sum())
     if not found.encoder.width:
         raise InputError("featuresCols give no feature: they are empty, or no level recurs. Add other columns.")
-    return label_counts, found
+    return label_counts, found, folder.holding(paths) if folder else None
 
 
 def _count(
-    task: CountingTask, numeric: bool, index: int, batches: Iterable[pa.RecordBatch]
+    task: CountingTask, numeric: bool, writer: SpoolWriter | None, index: int, batches: Iterable[pa.RecordBatch]
 ) -> list[tuple[int, Counted]]:
     counter = LabelCounter(task.names, numeric)
-    counts = task.count(map(counter.add, batches))
-    return [(0, (counter.label_counts(), counts))]
+    counts = task.count(map(counter.add, writer.passing(batches) if writer else batches))
+    return [(0, (counter.label_counts(), counts, [writer.path] if writer else []))]
 
 
 def _add(task: CountingTask, parts: Iterator[Counted]) -> Counted:
-    label_counts, counts = [], TableCounts([], {})
-    for more_labels, more in parts:
+    label_counts, counts, paths = [], TableCounts([], {}), []
+    for more_labels, more, more_paths in parts:
+        paths += more_paths
         label_counts.append(more_labels)
         counts += more
-    return add_label_counts(label_counts, task.names), counts
+    return add_label_counts(label_counts, task.names), counts, paths
 
 
 def _count_in_spark(source: FrameSource, task: CountingTask, counts: TableCounts, limits: dict[int, int]) -> None:

@@ -21,6 +21,7 @@ from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.records import Mapper, Merger, Reader, RowCheck, ScanResult
 from fregata_py.spark.source import FirstRows, FrameSource, Shards, Source
+from fregata_py.spark.spool import Spool, SpoolFolder
 
 if TYPE_CHECKING:
     from fregata_py.spark.scheduled import ScheduledTasks
@@ -41,16 +42,19 @@ class TrainingData:
     table: ChosenFeatures | None = None
     """Set for a table's raw columns."""
     sent_encoder: Broadcast[Encoder] | None = None
+    spool: Spool | None = None
+    """The source's rows as the count read them, until `release`."""
 
     @staticmethod
     def counted(
-        source: Source, progress: Progress, numeric: bool, scheduled: ScheduledTasks | None, style: Style
+        source: Source, progress: Progress, numeric: bool, scheduled: ScheduledTasks | None, style: Style, spools: bool
     ) -> TrainingData:
-        """The first jobs of every fit. `numeric` labels are quantities, not classes."""
+        """The first jobs of every fit. `numeric` labels are quantities, not classes. `spools` asks for a spool."""
         if isinstance(source, FrameSource) and source.names.columns:
-            label_counts, table = encoding.counted(source, style, numeric, progress)
+            folder = SpoolFolder.of(source.spark) if spools and not scheduled else None
+            label_counts, table, spool = encoding.counted(source, style, numeric, progress, folder)
             check = RowCheck(label_counts, source.names, numeric)
-            return TrainingData(source, source.peek(), check, progress, scheduled).encoded(table)
+            return TrainingData(source, source.peek(), check, progress, scheduled, spool=spool).encoded(table)
         with progress.step("read the first rows", scans=0):
             first_rows = source.peek()
         with progress.step("count the labels"):
@@ -104,7 +108,15 @@ class TrainingData:
             yield scan
 
     def _records(self, mapper: Mapper) -> DataFrame:
-        return self.source.map(partial(self.row_check.mapping, mapper), self.first_rows)
+        checked = partial(self.row_check.mapping, mapper)
+        if self.spool and self.spool.folder.close.alive:
+            return self.spool.map(self.spark, checked)
+        return self.source.map(checked, self.first_rows)
+
+    def release(self) -> None:
+        """Delete the spool. Any later scan reads the source."""
+        if self.spool:
+            self.spool.folder.close()
 
     def _fetched(self, results: DataFrame, merger: Merger | None, most_bytes: float, tasks: int) -> ScanResult:
         if merger:
@@ -112,10 +124,10 @@ class TrainingData:
         return self.row_check.confirmed(reduce.fetch(results, most_bytes))
 
     def shuffled(self, count: int, seed: int) -> TrainingData:
-        return replace(self, source=self.source.shuffled(count, seed))
+        return replace(self, source=self.source.shuffled(count, seed), spool=None)
 
     def coalesced(self, count: int) -> TrainingData:
-        return replace(self, source=self.source.coalesced(count))
+        return replace(self, source=self.source.coalesced(count), spool=self.spool and self.spool.coalesced(count))
 
     def shards(self) -> Shards:
         """The partitions, for a scheduler. Any shuffle is run now, so that no round's deadline has to cover it."""

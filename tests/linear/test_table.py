@@ -1,5 +1,7 @@
 """Linear models of a table's own columns, beside statsmodels' formulas and MLlib's encoders."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,8 @@ from pyspark.sql import functions as F
 from fregata_py.classification import LogisticRegression, LogisticRegressionModel, SoftmaxRegression
 from fregata_py.columns import levels
 from fregata_py.regression import GeneralizedLinearRegression, LinearRegression
+from fregata_py.spark import session
+from fregata_py.spark.spool import SpoolFolder, SpoolWriter
 from tests.contract.test_input import refused
 from tests.frames import column
 
@@ -173,3 +177,23 @@ def test_names_stay_text_in_a_notebook_and_a_picture(rows, tmp_path):
     figure = model.summary.plot(tmp_path / "fit.png")
     assert figure.axes[0].get_title() == f"ROC: AUC {model.summary.areaUnderROC:.3f}" and len(figure.axes) == 4
     assert figure.axes[3].get_yticklabels()[0].get_text().startswith("rating=") and (tmp_path / "fit.png").exists()
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_local_master_reads_the_table_once_and_leaves_no_copy(spark, monkeypatch, has_room):
+    if (folder := session.shared_folder(spark)) is None:
+        pytest.skip("needs a local master")
+    if not has_room:
+        monkeypatch.setattr(SpoolFolder, "writer", lambda self, _: SpoolWriter(self._path, 2000))
+    read = spark.sparkContext.accumulator(0)
+
+    def counting(batches):
+        for batch in batches:
+            read.add(len(batch))
+            yield batch
+
+    rows = spark.range(900, numPartitions=4).where("id > 299").selectExpr("string(id % 3) k", "id % 3 * 2d + 1 label")
+    model = LinearRegression(featuresCols=["k"], numPartitions=2).fit(rows.mapInArrow(counting, rows.schema))
+    assert read.value == (600 if has_room else 1200) and not list(Path(folder).glob("fregata-*"))
+    np.testing.assert_allclose(model.toLocal().predict([{"k": k} for k in "012"]), [1, 3, 5], atol=1e-3)
+    assert np.isfinite(model.summary.coefficientStandardErrors).all()

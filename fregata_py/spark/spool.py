@@ -1,0 +1,101 @@
+"""A copy of a scan's Arrow batches on the disk of a local master, so that the next scan skips Spark's reading.
+
+Reading a table and turning its rows into Arrow takes Spark longer than it takes us to learn from them.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from fregata_py.spark import reduce, session
+from fregata_py.spark.records import Mapper
+
+
+@dataclass
+class SpoolWriter:
+    """One task's copy. If it passes its room, or the disk fills, there is none."""
+
+    folder: str
+    most_bytes: float
+    path: str | None = None
+    """Set once the copy is whole. With no batches, no file is made."""
+
+    def passing(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        path, room = os.path.join(self.folder, uuid.uuid4().hex), self.most_bytes
+        for batch in batches:
+            if room >= 0:
+                schema = batch.schema.serialize() if room == self.most_bytes else b""
+                room = _appended(path, room, schema, batch.serialize())
+            yield batch
+        self.path = path if room >= 0 else None
+
+
+def _appended(path: str, room: float, *messages: Any) -> float:
+    """The room that is left, which is negative if the messages were not written."""
+    if (room := room - sum(map(len, messages))) >= 0:
+        try:
+            with open(path, "ab") as file:
+                file.writelines(messages)
+        except OSError:
+            return -1
+    return room
+
+
+class SpoolFolder:
+    """It may take a quarter of the free disk. It is deleted when it is closed, or once nothing refers to it."""
+
+    def __init__(self, parent: str) -> None:
+        self._path = tempfile.mkdtemp(prefix="fregata-", dir=parent)
+        self.close = weakref.finalize(self, shutil.rmtree, self._path, ignore_errors=True)
+
+    @staticmethod
+    def of(spark: SparkSession) -> SpoolFolder | None:
+        parent = session.shared_folder(spark)
+        return None if parent is None else SpoolFolder(parent)
+
+    def writer(self, tasks: int) -> SpoolWriter:
+        return SpoolWriter(self._path, shutil.disk_usage(self._path).free / 4 / tasks)
+
+    def holding(self, paths: Sequence[str | None]) -> Spool | None:
+        """From each task's path. Unless all are whole, the folder is closed."""
+        if whole := [path for path in paths if path] * all(paths):
+            return Spool(self, whole, len(whole))
+        self.close()
+        return None
+
+
+@dataclass(frozen=True)
+class Spool:
+    folder: SpoolFolder
+    paths: list[str]
+    partitions: int
+
+    def coalesced(self, count: int) -> Spool:
+        return replace(self, partitions=min(count, self.partitions))
+
+    def map(self, spark: SparkSession, mapper: Mapper) -> DataFrame:
+        """As `Source.map`. Each partition has a run of the files."""
+        runs = [each.tolist() for each in np.array_split(self.paths, self.partitions)]
+        return reduce.map_frame(spark.range(len(runs), numPartitions=len(runs)), partial(_reading, runs, mapper))
+
+
+def _reading(runs: list[list[str]], mapper: Mapper, index: int, numbers: Iterable[Any]) -> Iterable[tuple[int, Any]]:
+    paths = [path for each in numbers for number in each["id"].to_pylist() for path in runs[number]]
+    return mapper(index, (batch for path in filter(os.path.exists, paths) for batch in _batches(path)))
+
+
+def _batches(path: str) -> Iterator[pa.RecordBatch]:
+    with pa.OSFile(path) as file:
+        yield from pa.ipc.open_stream(file)
