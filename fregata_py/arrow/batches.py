@@ -36,6 +36,8 @@ class RowLayout:
     missing: bool = False
     """Let null and NaN values through, as NaN."""
     width_of: str = "the model was trained on"
+    otherwise: str = ""
+    """Another way to mend a row of the wrong width."""
     encoder: Any = None
     """For a table's raw columns: what its `get` gives makes `rows` of a batch."""
 
@@ -43,7 +45,7 @@ class RowLayout:
 def wrong_width(found: int, layout: RowLayout) -> InputError:
     return InputError(
         f"Column {layout.names.features!r} has a row of {found:,} features, but {layout.width_of} {layout.width:,}. "
-        "Build all rows with the same feature pipeline."
+        f"Build all rows with the same feature pipeline{layout.otherwise}."
     )
 
 

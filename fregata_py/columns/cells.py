@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal, InvalidOperation
 
 import numpy as np
 import pyarrow as pa
@@ -63,23 +64,48 @@ def texts(cells: pa.Array, name: str) -> pa.Array:
     return cells if is_text(cells.type) else pa.nulls(len(cells), pa.string())
 
 
+def check_digits(values: Array, name: str) -> None:
+    """Codes and ids that come as floats. pandas makes floats of a column of whole numbers if it has a gap."""
+    if (rounded := np.abs(values) >= 2.0**53).any():
+        raise InputError(
+            f"Column {name!r} has the code {values[rounded][0]:.17g} as a float, which cannot hold all its digits. "
+            "Give whole numbers: in pandas, the dtype Int64, or an Arrow table."
+        )
+
+
 def codes(cells: pa.Array, name: str) -> pa.Array:
-    """Numbers as the names of their levels: 7, 7.0, 7.00 and '7' are all '7'."""
+    """Numbers as the names of their levels: 7, 7.0, 7.00 and '7' are all '7'. No cell's depends on another."""
     with expecting(name, "numbers", cells):
-        if is_text(cells.type):
-            is_whole = pc.all(pc.match_substring_regex(cells, r"^-?[1-9]\d*$")).as_py()
-            cells = cells if is_whole else cells.cast(pa.float64())
-        elif not (is_number(cells.type) or gaps(cells).all()):
+        if pa.types.is_integer(cells.type):
+            return cells.cast(pa.string())
+        if pa.types.is_floating(cells.type):
+            check_digits(values := numbers(cells, name), name)
+            whole = values == np.rint(values)
+            spelt = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
+            spelt = pc.if_else(whole, spelt, pa.array(values, mask=whole).cast(pa.string()))
+        elif is_text(cells.type) or is_number(cells.type) or gaps(cells).all():
+            spelt = pc.replace_substring_regex(cells.cast(pa.string()), r"^(-?\d+)\.0*$", r"\1")
+        else:
             raise TypeError
-        spelt = cells.cast(pa.string())
-        if pa.types.is_decimal(cells.type):
-            return pc.replace_substring_regex(spelt, r"\.0*$|(\.\d*[1-9])0*$", r"\1")
-        if not pa.types.is_floating(cells.type):
-            return spelt
-    values = cells.to_numpy(zero_copy_only=False)
-    whole = (values == np.rint(values)) & (np.abs(values) < 2.0**63)
-    spelt = pc.if_else(whole, pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string()), spelt)
-    return pc.if_else(np.isnan(values), None, spelt)
+        is_odd = pc.invert(pc.match_substring_regex(spelt, r"^(0|-?[1-9]\d*)$"))
+        odd = spelt.filter(is_odd).unique()
+        mended = pa.array(list(map(_code, odd.to_pylist())), pa.string())
+    return pc.if_else(is_odd, mended.take(pc.index_in(spelt, odd)), spelt)
+
+
+def _code(text: str) -> str | None:
+    """A fraction that float32 holds exactly is spelt as float32 spells it, since Spark's rows widen such numbers."""
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        raise TypeError(repr(text)) from None
+    if number.is_nan():
+        return None
+    if not abs(value := float(number)) <= LARGEST_VALUE:
+        raise TypeError(repr(text))
+    if number == int(number):
+        return str(int(number))
+    return repr(float(str(single)) if float(single := np.float32(value)) == value else value)
 
 
 def flags(cells: pa.Array, name: str) -> pa.Array:
@@ -101,8 +127,9 @@ def moments(cells: pa.Array, name: str, is_instant: bool, zone: str) -> tuple[Ar
         return np.zeros(len(cells), np.int64), missing
     with expecting(name, "dates, or text such as 2024-01-31 or 2024-01-31T09:30:00Z,", cells):
         if is_text(cells.type):
+            cells = pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1")
             has_offset = pc.match_substring_regex(cells, _OFFSET)
-            kinds = (has_offset, pa.timestamp("ns", "UTC")), (pc.invert(has_offset), pa.timestamp("us"))
+            kinds = (has_offset, pa.timestamp("us", "UTC")), (pc.invert(has_offset), pa.timestamp("us"))
             parts = (pc.if_else(chosen, cells, None).cast(kind) for chosen, kind in kinds)
             return sum(moments(part, name, is_instant, zone)[0] for part in parts), missing  # type: ignore[return-value]
         if not (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):

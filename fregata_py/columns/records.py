@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from datetime import date
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fregata_py.arrow import python_rows
+from fregata_py.columns.cells import check_digits
 from fregata_py.columns.design import Design
-from fregata_py.columns.terms import CODE, MAP, NUMBER, TIMES, TOKEN_LIST, VECTOR, InputColumn
+from fregata_py.columns.terms import CODE, INSTANT, MAP, NUMBER, TIMES, TOKEN_LIST, VECTOR, InputColumn
 from fregata_py.core.errors import InputError
+from fregata_py.core.rows import Array
 
 
 def matched(wanted: Sequence[str], given: Sequence[Any], otherwise: str = "") -> list[Any]:
@@ -83,8 +84,13 @@ def _cells(column: InputColumn, cells: Any) -> pa.Array:
         array = pa.array(_each(lambda cell: _pairs(column, cell), cells), pa.map_(keys, values))
     elif column.kind == TOKEN_LIST:
         items = pa.int64() if column.has_ids else pa.string()
-        array = pa.array(_each(_items, cells), pa.list_(items), from_pandas=True)
+        lists = _each(_items, cells)
+        if column.has_ids:
+            check_digits(_floats(filter(None, lists)), column.name)
+        array = pa.array(lists, pa.list_(items), from_pandas=True)
     elif column.kind in _SPELLINGS and getattr(cells, "dtype", object) == object:  # noqa: E721
+        if column.kind == CODE:
+            check_digits(_floats([cells]), column.name)
         array = pa.array(_each(_SPELLINGS[column.kind], cells), from_pandas=True)
     else:
         array = pa.array(cells, from_pandas=True)
@@ -97,11 +103,17 @@ def _time(cell: Any) -> Any:
     return cell.isoformat() if isinstance(cell, date) else str(cell) if isinstance(cell, np.datetime64) else cell
 
 
-def _code(cell: Any) -> Any:
-    return cell if isinstance(cell, str) else Decimal(str(cell))
+def _instant(cell: Any) -> Any:
+    """Python's own datetime with no zone is in this machine's, to Python and to Spark's rows alike."""
+    return _time(cell.astimezone() if type(cell) is datetime and cell.tzinfo is None else cell)
 
 
-_SPELLINGS: dict[str, Callable[[Any], Any]] = {NUMBER: float, CODE: _code} | dict.fromkeys(TIMES, _time)
+def _floats(groups: Iterable[Iterable[Any]]) -> Array:
+    return np.array([each for group in groups for each in group if isinstance(each, float)])
+
+
+_SPELLINGS: dict[str, Callable[[Any], Any]] = dict.fromkeys(TIMES, _time)
+_SPELLINGS |= {NUMBER: float, CODE: str, INSTANT: _instant}
 
 
 def _items(cell: Any) -> list[Any]:
@@ -116,9 +128,19 @@ def _pairs(column: InputColumn, cell: Any) -> list[tuple[Any, Any]]:
     return [(key(name), None if _is_gap(given) else value(given)) for name, given in dict(cell).items()]
 
 
+def _vector(cell: Any) -> python_rows.PythonVector:
+    """Outside Spark, its Parquet and JSON have a vector as a record, whose type is 0 if it is sparse."""
+    if not (isinstance(cell, Mapping) and cell.keys() >= {"type", "values"}):
+        return python_rows.vector(cell)
+    dense = python_rows.vector(cell["values"])
+    if cell["type"]:
+        return dense
+    return dense._replace(width=int(cell.get("size", "")), indices=np.array(cell.get("indices"), np.int32))
+
+
 def _vectors(cells: Any) -> dict[str, pa.Array]:
     cells = cells.to_pylist() if isinstance(cells, pa.Array | pa.ChunkedArray) else cells
-    vectors, blank = _each(python_rows.vector, cells), python_rows.vector([])
+    vectors, blank = _each(_vector, cells), python_rows.vector([])
     batch = python_rows.vector_batch([each or blank for each in vectors] or [blank])[: len(vectors)]
     at = pa.array([None if each is None else at for at, each in enumerate(vectors)], pa.int64())
     return {name: batch[name].take(at) if name == "values" else batch[name] for name in batch.schema.names}

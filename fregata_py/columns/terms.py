@@ -38,6 +38,7 @@ CALENDAR_PARTS = {
     "hour": [f"{hour:02}" for hour in range(24)],
 }
 VECTOR_PARTS = "size", "indices", "values"
+_AS_CODES = ", or if they are lists of codes, name the column in categoricalCols"
 
 Namer = Callable[[Array], list[str]]
 
@@ -261,7 +262,7 @@ def _pairs(column: InputColumn, items: pa.Array, given: pa.Array) -> tuple[Array
 def _vector(column: InputColumn, parts: dict[str, pa.Array]) -> list[Term]:
     """A NaN is a gap in its position, and a null vector a gap in them all."""
     name, present = column.name, ~cells.gaps(parts["values"])
-    layout = RowLayout(ColumnNames(name), column.width or 1 << 31, open_width=not column.width, missing=True)
+    layout = RowLayout(ColumnNames(name), column.width or 1 << 31, not column.width, True, otherwise=_AS_CODES)
     batch, rows = pa.RecordBatch.from_pydict(parts), Csr(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
     if present.any():
         rows = batches.read_rows(batch if present.all() else batch.filter(pa.array(present)), layout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -81,6 +82,8 @@ def parts_of(column: InputColumn, found: Found) -> dict[str, Column]:
         return {"values": cells.cast("array<double>")} if column.kind == VECTOR else {"cells": cells}
     if column.kind == VECTOR:
         return columns.vector_parts(cells, kind)
+    if column.kind in TIMES and isinstance(kind, T.TimestampType) != (column.kind == terms.INSTANT):
+        return {"cells": cells.cast("timestamp" if column.kind == terms.INSTANT else "timestamp_ntz")}
     return {"cells": cells.cast("double") if column.kind == NUMBER and isinstance(kind, T.DecimalType) else cells}
 
 
@@ -102,8 +105,10 @@ class TableColumns:
     def for_training(frame: DataFrame, names: ColumnNames) -> TableColumns:
         used, inputs = numbered(names.columns, names.crosses, names.categorical)
         found, categorical = columns.find_all(frame, used, "featuresCols"), set(names.categorical)
-        alike = {names.label, *(name for name in used if name.lower() == names.label.lower())}
-        if names.label in used or (len(alike) > 1 and not alike <= set(frame.columns)):
+        _check_spellings(used, set(frame.columns))
+        label = names.label if names.label in frame.columns else names.label.strip("`")
+        alike = {label, *(name for name in used if name.lower() == label.lower())}
+        if label in used or (len(alike) > 1 and not alike <= set(frame.columns)):
             raise InputError(f"Column {names.label!r} is the label, so it cannot be a feature too. Take it out.")
         kinds = [described(name, field, name in categorical) for name, (_, field) in zip(used, found, strict=True)]
         return TableColumns(frame, Design(kinds, inputs), found)
@@ -167,6 +172,19 @@ def for_crosser(
 def session_zone(frame: DataFrame) -> str:
     """By a query, since serverless compute may not show its settings."""
     return str(frame.sparkSession.sql("SELECT current_timezone()").collect()[0][0])
+
+
+def _check_spellings(given: list[str], known: set[str]) -> None:
+    """Outside Spark a column is found by its plain name, so no other way to reach one is taken."""
+    folded, uses = set(map(str.lower, known)), Counter(map(str.lower, given))
+    for name in (each for each in given if each not in known):
+        if uses[name.lower()] > 1:
+            raise InputError(f"Column {name!r} is named in two letter cases. Spell it as the DataFrame does.")
+        if name.lower() not in folded:
+            raise InputError(
+                f"{name!r} is not among the DataFrame's columns. Name a column with no backticks, whatever its "
+                "characters, and select a struct's field into a column first."
+            )
 
 
 def _words(column: InputColumn) -> str:

@@ -83,6 +83,39 @@ def test_a_code_is_one_level_whatever_its_type():
     assert encoded(encoder, {"c": [2**62 + 1, 2**62]}) == [{f"c={2**62 + 1}": 1}, {}]
 
 
+CODES = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2) | st.floats(-1e6, 1e6, width=32) | st.floats(-1, 1)
+
+
+@given(st.lists(CODES, min_size=1, max_size=6))
+def test_a_codes_level_depends_on_neither_its_spelling_nor_the_other_rows(codes):
+    encoder = fitted({"c": codes}, InputColumn("c", "code"))
+    alone = [encoded(encoder, {"c": [each]})[0] for each in codes]
+    assert all(len(each) == 1 for each in alone)
+    for form in codes, list(map(str, codes)), list(map(Decimal, codes)):
+        assert encoded(encoder, {"c": form}) == alone
+
+
+def test_a_code_keeps_its_level_through_wider_types_or_is_refused():
+    encoder = fitted({"c": [0, 0.1, 2**60 + 1]}, InputColumn("c", "code"))
+    wide = pa.array([Decimal(0), Decimal("0.1"), Decimal(2**60 + 1), None], pa.decimal128(38, 10))
+    assert encoded(encoder, pa.table({"c": wide})) == [{"c=0": 1}, {"c=0.1": 1}, {f"c={2**60 + 1}": 1}, {}]
+    assert encoded(encoder, {"c": [float(np.float32(0.1))]}) == [{"c=0.1": 1}]
+    lists = fitted({"c": [[2**60 + 1]]}, InputColumn("c", "tokens", has_ids=True))
+    for model, rows in (
+        (encoder, pd.DataFrame({"c": [2**60 + 1, None]})),
+        (encoder, {"c": [2.0**60]}),
+        (lists, {"c": [np.array([2**60 + 1, np.nan])]}),
+    ):
+        with pytest.raises(InputError, match=r"as a float.*Int64"):
+            encoded(model, rows)
+
+
+def test_vectors_as_spark_writes_them_to_files():
+    encoder = fitted({"v": [[1.0, 2.0]]}, InputColumn("v", "vector", width=2))
+    cells = [{"type": 1, "values": [3.0, 4.0]}, {"type": 0, "size": 2, "indices": [1], "values": [5.0]}]
+    assert encoded(encoder, {"v": cells}) == [{"v[0]": 3, "v[1]": 4}, {"v[1]": 5}]
+
+
 def test_lists_maps_and_vectors():
     cells = {
         "t": [["a", "a", None], None, []],
@@ -115,6 +148,8 @@ def test_a_time_gives_its_trend_and_calendar_however_it_is_written():
         naive,
         naive.astype(str),
         times.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        naive.dt.strftime("%Y-%m-%dT%H:%M:%S.000000001"),
+        pd.Series([datetime.fromtimestamp(each.timestamp()) for each in times], dtype=object),
         pd.Series(zones, dtype=object),
     ):
         assert encoded(encoder, form.to_frame("at")) == list(map(pytest.approx, expected))
@@ -163,6 +198,7 @@ def test_it_is_stored_whole():
         ("number", 1, np.inf, "inf"),
         ("boolean", True, 2, "booleans"),
         ("code", 1, "one", "numbers"),
+        ("code", 1, [0, 1], "numbers"),
         ("date", date(2024, 1, 2), "01/02/2024", "2024-01-31"),
         ("clock", datetime(2024, 1, 2), 1704153600, "dates"),
         ("tokens", ["a"], "abc", "not a list"),

@@ -138,6 +138,9 @@ def test_the_sessions_time_zone_changes_nothing(spark):
             model = LinearRegression(featuresCols=["at", "day"]).fit(rows)
             found += [(model, column(each.transform(rows), "prediction")) for each in [model, *(m for m, _ in found)]]
             np.testing.assert_allclose(model.toLocal().predict(rows.toPandas()), found[0][1], atol=1e-9)
+            np.testing.assert_allclose(model.toLocal().predict(rows.collect()), found[0][1], atol=1e-9)
+        midnights = rows.withColumn("day", F.col("day").cast("timestamp"))
+        np.testing.assert_allclose(column(found[0][0].transform(midnights), "prediction"), found[0][1], atol=1e-9)
     finally:
         spark.conf.unset("spark.sql.session.timeZone")
     np.testing.assert_allclose([scores for _, scores in found], [found[0][1]] * 3, atol=1e-9)
