@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -74,6 +75,7 @@ def is_gap(cell: str) -> bool:
     return cell.lower() in GAPS
 
 
+@lru_cache(1 << 16)
 def decimal_marks(cell: str) -> list[str]:
     """Those under which a cell is a number."""
     text = re.sub(_MINUS, "-", cell)

@@ -176,7 +176,8 @@ def width_of(parts: dict[str, Column]) -> Column:
 
 
 def select(frame: DataFrame, columns: dict[str, Column]) -> DataFrame:
-    return frame.select(*(column.alias(name) for name, column in columns.items()))
+    """Named all at once, since an alias takes a millisecond and a table can have thousands."""
+    return frame.select(*columns.values()).toDF(*columns)
 
 
 def by_content(frame: DataFrame) -> tuple[Column, list[Column]]:
