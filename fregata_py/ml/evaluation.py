@@ -197,7 +197,7 @@ class RegressionEvaluation(_Scored):
 
     def plot(self, path: plots.Path = None) -> Any:
         """A matplotlib figure of a sample's residuals, and of the leading features."""
-        title = f"{self._title}: RMSE {self.rootMeanSquaredError:.4g} on {self.numInstances:,} rows"
+        title = f"{self._title}: RMSE {self.rootMeanSquaredError:,.6g} on {self.numInstances:,} rows"
         return plots.draw(
             title, residual_panels(self._predictions, self._params, self.numInstances), self._leading, path
         )

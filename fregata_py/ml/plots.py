@@ -38,6 +38,7 @@ def draw(title: str, panels: Sequence[Panel], leading: Leading | None, path: Pat
         for panel, axes in zip(panels, figure.subplots(down, across, squeeze=False).flat, strict=True):
             axes.grid(alpha=0.3)
             axes.set_axisbelow(True)
+            axes.locator_params(axis="x", nbins=5)
             panel(axes)
         figure.suptitle(title)
     figure._repr_png_ = partial(_png, figure)  # A notebook shows it even if pyplot was never imported.

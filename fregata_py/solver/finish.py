@@ -35,6 +35,7 @@ from fregata_py.solver.objective import (
 )
 from fregata_py.solver.prior import Prior
 from fregata_py.solver.survey import ROWS, FeatureSurvey
+from fregata_py.solver.vocabulary import Vocabulary
 
 MOST_NEWTON_WEIGHTS = 4200
 _SHARED_NUMBERS = 1 << 24  # The most that goals which share a scan may ask of it.
@@ -126,7 +127,9 @@ class _Minimiser:
     def __init__(self, goal: Goal, survey: FeatureSurvey, rows: TrainingRows, shifts: Array) -> None:
         self._goal, self._survey, self._rows, self._shifts = goal, survey, rows, shifts
         sizes = survey.squared_sizes(goal.fit_intercept)[:, None]
-        self._prior = Prior(goal.family, sizes, survey.rows) if goal.strength is None else None
+        found = map(Vocabulary(survey.ids).find, (levels for levels, _ in goal.groups)) if goal.groups else ()
+        groups = [slots[slots > 0] for slots in found if (slots > 0).any()]
+        self._prior = Prior(goal.family, sizes, survey.rows, groups) if goal.strength is None else None
         self._sizes, self._last_diagonal = sizes, np.zeros_like(sizes)
         self._damping, self._metric = 0.0, np.maximum(sizes, survey.variances[:, None])
         self._metric[0] = 1

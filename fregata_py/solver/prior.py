@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +30,9 @@ Curvature = Newton | Lbfgs
 class Prior:
     """Each weight, times its feature's usual size, has the precision `strength`."""
 
-    def __init__(self, family: Family, squared_sizes: Array, rows: float) -> None:
-        self._family, self._sizes, self._rows = family, squared_sizes, rows
+    def __init__(self, family: Family, squared_sizes: Array, rows: float, groups: Sequence[Array]) -> None:
+        """Each of `groups` has the slots of one column's levels."""
+        self._family, self._sizes, self._rows, self._groups = family, squared_sizes, rows, groups
         self._likeliest, self._tried, self._is_needed = 0.0, list[float](), False
         self._unsure = np.zeros(squared_sizes.shape, bool)
         self.strength = 0.0
@@ -65,6 +67,8 @@ class Prior:
         is_worth = self._is_worth(model, penalty, spectrum, noise, totals)
         # The model without the prior may show that it was needed. Then it stays.
         self._is_needed |= is_worth and not self.strength and self._family.separable
+        if isinstance(model, Newton) and not (is_worth or self._is_needed) and self._groups:
+            self._is_needed = _is_much(self._saved_on_new_levels(model, penalty), min(noise), totals)
         strength, unsure = self._likeliest * (is_worth or self._is_needed), self._unsure
         if self._family.separable and not strength:  # A level whose rows are all of one class has no finite weight.
             self._unsure = unsure | (model.diagonal.max(axis=1, keepdims=True) < noise.nat * self._sizes)
@@ -96,7 +100,23 @@ class Prior:
             gain = shrunk * (1 + crowding) / 2 - model.lost_to(likely) / max(noise.gradient, 1e-300)
         else:  # A diagonal cannot show that correlated features are determined, so it takes them all for shrunk.
             gain, nat = rank * crowding / 2, noise.gradient
-        return bool(gain > _WORTH_NATS and gain * nat > _WORTH_SHARE * totals.loss)
+        return _is_much(gain * nat, nat, totals)
+
+    def _saved_on_new_levels(self, model: Newton, penalty: Penalty) -> float:
+        """The loss that the prior should save on as many rows whose levels are new, in the column where it is most.
+
+        If a level nearly determines a number, as a route does its distance, their weights can be large and cancel. A
+        new level then leaves the number's weight with nothing to cancel it.
+        """
+        kept, free = (model.least(replace(penalty, l2=each * self._sizes)) for each in (self._likeliest, 0.0))
+        changes, saved = free - kept, 0.0
+        if self._family.separable and changes.shape[1] > 1:  # What all classes share changes no probability.
+            changes -= changes.mean(axis=1, keepdims=True)
+        for slots in self._groups:
+            curvatures = model.diagonal[slots] + 1e-300
+            centred = changes[slots] - np.average(changes[slots], 0, curvatures)
+            saved = max(saved, float(np.sum(curvatures * centred**2)) / 2)
+        return saved
 
     def _count(self, spectrum: Spectrum, model: Curvature) -> float:
         """The weights that the rows determine. It allows for their fit making residuals understate the noise."""
@@ -116,6 +136,10 @@ class Prior:
             factor *= noise * count / max(found.squares.sum(), 1e-300)
             factor = min(max(factor, 1 / _MOST_CHANGE), _MOST_CHANGE)
         return factor
+
+
+def _is_much(saving: float, nat: float, totals: Totals) -> bool:
+    return bool(saving > max(_WORTH_NATS * nat, _WORTH_SHARE * totals.loss))
 
 
 def _scaled(spectrum: Spectrum, factor: float) -> Spectrum:

@@ -200,3 +200,13 @@ def test_a_local_master_reads_the_table_once_and_leaves_no_copy(spark, monkeypat
     assert read.value == (600 if has_room else 1200) and not list(Path(folder).glob("fregata-*"))
     np.testing.assert_allclose(model.toLocal().predict([{"k": k} for k in "012"]), [1, 3, 5], atol=1e-3)
     assert np.isfinite(model.summary.coefficientStandardErrors).all()
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, LinearRegression])
+@pytest.mark.parametrize("wobble", ["0", "int(id % 1000 = 0)"])
+def test_a_new_level_is_scored_by_a_number_that_the_levels_determine(spark, kind, wobble):
+    label = "double(pmod(hash(id), 100) < 20 + id % 20 * 2 + id % 20 % 2 * 10) as label"
+    rows = spark.range(40_000).selectExpr("string(id % 20) as route", f"id % 20 * 100 + {wobble} as miles", label)
+    model, new = kind(featuresCols=["route", "miles"]).fit(rows), [{"route": "new", "miles": at} for at in (200, 1800)]
+    found = model.toLocal().predict(new) if kind is LinearRegression else model.toLocal().predict_proba(new)[:, 1]
+    np.testing.assert_allclose(found, [0.29, 0.61], atol=0.04)
