@@ -25,7 +25,7 @@ on-cluster: setup
 on-connect: setup
 	$(PYTEST) --spark connect -k "not moved_pipeline" tests/contract tests/spark tests/linear tests/forest/test_rsp.py tests/forest/test_scanner.py tests/files/test_command.py
 on-serverless: setup
-	$(PYTEST) --spark serverless tests/contract tests/deploy/test_limits.py tests/deploy/test_notebooks.py tests/forest/test_backup.py
+	$(PYTEST) --spark serverless --fewer-members tests/contract tests/deploy/test_limits.py tests/deploy/test_notebooks.py tests/forest/test_backup.py
 on-defaults: setup
 	$(PYTEST) --spark defaults tests/contract/test_rows.py -k "shuffle or slope"
 on-nodes: setup
@@ -37,7 +37,7 @@ test-deploy: setup
 
 # Older versions run what most depends on Spark, and swap saved models. 4.0 runs the contract's core on Connect only.
 SWAP := --exchange .venvs/exchange
-OLDER := -q -p no:cacheprovider -m "core or versions" $(SWAP) tests
+OLDER := -q -p no:cacheprovider -m "core or versions" --fewer-members $(SWAP) tests
 test-versions: setup .venvs/3.5/installed .venvs/4.0/installed
 	rm -rf .venvs/exchange
 	.venvs/4.0/bin/pytest $(OLDER) -m versions

@@ -44,6 +44,7 @@ def pytest_addoption(parser):
         help="the Spark to test on",
     )
     parser.addoption("--every-member", action="store_true", help="run the whole contract for every estimator")
+    parser.addoption("--fewer-members", action="store_true", help="run the contract for one estimator of each family")
     parser.addoption("--exchange", type=Path, help="a folder in which versions of Spark leave models for each other")
 
 

@@ -67,6 +67,8 @@ MEMBERS = [
     *_forests("DeepForest", "forest cascade", ("cluster", "connect"), "numBlocks", numTrees=8, maxLayers=2),
     *_forests("RandomDecisionTrees", "forest", ("connect", "local"), "numPartitions"),
 ]
+TWINS = "SoftmaxRegression", "GeneralizedLinearRegression", "DeepForestRegressor", "RandomDecisionTreesClassifier"
+"""Each asks the same of Spark as another member does."""
 
 
 def pytest_generate_tests(metafunc):
@@ -76,6 +78,8 @@ def pytest_generate_tests(metafunc):
         kind, every = metafunc.config.getoption("--spark"), metafunc.config.getoption("--every-member")
         if not (every or kind == "defaults" or metafunc.definition.get_closest_marker("core")):
             members = [member for member in members if kind in member.homes]
+        if metafunc.config.getoption("--fewer-members"):
+            members = [member for member in members if member.estimator.__name__ not in TWINS]
         # `make test` runs the contract for one member, since each takes minutes.
         cases = [
             pytest.param(m, id=m.estimator.__name__, marks=[pytest.mark.slow] * (m is not MEMBERS[0])) for m in members
