@@ -90,7 +90,7 @@ def positions(found: Array | pa.Array, classes: Array, names: ColumnNames) -> Ar
     elif is_text:
         found = found if isinstance(found, pa.Array) else pa.array(found, pa.string())
         at = pc.index_in(found, pa.array(classes, found.type)).fill_null(-1).to_numpy().astype(np.int64)
-        unknown = np.asarray(found.filter(at < 0)[:1])
+        unknown = np.asarray(found.take(np.flatnonzero(at < 0)[:1]))
     else:
         at = np.minimum(np.searchsorted(classes, found), len(classes) - 1)
         unknown = found[classes[at] != found]

@@ -111,7 +111,7 @@ class FileSchema:
                 raise InputError(f"The model takes lists in column {column.name!r}, so it needs a Parquet file.")
             values = None
             if column.kind == terms.TEXT and (at,) in encoder.design.inputs:
-                names = encoder.names.filter(encoder.owners == encoder.design.inputs.index((at,)))
+                names = encoder.names.filter(pa.array(encoder.owners == encoder.design.inputs.index((at,))))
                 values = [name[len(column.name) + 1 :] for name in names[: MAX_CATEGORIES + 1].to_pylist()]
                 values = values if len(values) == len(names) and len(encoder.ids) == encoder.width else None
             zone = column.zone if column.kind == terms.INSTANT else None

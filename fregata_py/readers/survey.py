@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from fregata_py.core.errors import InputError
 from fregata_py.readers import dates, sources
-from fregata_py.readers.cells import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, are_gaps, distinct, to_numbers, to_text
+from fregata_py.readers.cells import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, are_gaps, distinct, mask, to_numbers, to_text
 from fregata_py.readers.delimited import OpenQuoteError
 from fregata_py.readers.lines import file_of
 from fregata_py.readers.tables import Table
@@ -74,7 +74,8 @@ def _profile(batch: pa.RecordBatch, cells: pa.Array, decimal: str, all_values: b
     words, totals = others, 0
     if len(others):
         text = to_text(cells.take(others))
-        words, totals = others[~are_gaps(text)], pc.match_substring_regex(text, TOTAL).true_count
+        words = others[~are_gaps(text)]
+        totals = int(mask(pc.match_substring_regex(text, TOTAL)).sum())  # `true_count` can crash pyarrow 14.
     texts = distinct(cells if all_values else cells.take(words))[0] if all_values or len(words) else []
     word = [distinct(cells.take(words[:1]))[0][0][:200], file_of(batch, int(words[0]))] if len(words) else []
     maybe_dates = np.union1d(words, np.flatnonzero((values > 19e6) & (values < 21e6)))

@@ -24,6 +24,8 @@ from fregata_py.columns.records import as_batch
 from fregata_py.columns.terms import InputColumn
 from fregata_py.core.errors import InputError
 
+pytestmark = pytest.mark.versions  # They lean on pyarrow.
+
 LINEAR = Style(1000)
 
 

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from fregata_py.readers import dates
 from fregata_py.readers.cells import to_numbers
 
+pytestmark = pytest.mark.versions  # They lean on pyarrow.
+
 SPELLINGS = {
     dates.DAY_FIRST: ["%d/%m/%Y", "%d.%m.%y", "%d-%m-%Y", "%d. %m. %Y"],
     dates.MONTH_FIRST: ["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"],

@@ -15,6 +15,8 @@ from fregata_py.readers.delimited import Layout, columns, split
 from fregata_py.readers.lines import BLOCK, FILE, LINE
 from fregata_py.readers.sniffing import Dialect, Known, sniff
 
+pytestmark = pytest.mark.versions  # They lean on pyarrow.
+
 HEADER = "size,town,y\n"
 BODY = "1.5,Paris,no\n2,Oslo,yes\n-3.25,Paris,yes\n4,Oslo,no\n5,Oslo,no\n"
 CLEAN = HEADER + BODY
