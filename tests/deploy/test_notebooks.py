@@ -3,6 +3,7 @@
 import runpy
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 from deepforest_spark import DeepForestClassifier
@@ -22,7 +23,7 @@ def notebook(spark, tmp_path):
         given = {
             "spark": spark,
             "dbutils": SimpleNamespace(widgets=widgets),
-            "display": lambda f: shown.extend(f.collect()),
+            "display": lambda frame: shown.append(frame if isinstance(frame, pd.DataFrame) else frame.collect()),
         }
         return SimpleNamespace(**runpy.run_path(str(path), given), shown=shown)
 
@@ -31,7 +32,7 @@ def notebook(spark, tmp_path):
 
 def test_lookalike(notebook):
     done = notebook("lookalike")
-    assert done.model.summary.heldOutAUC > 0.95 and len(done.shown) == 1000
+    assert done.model.summary.heldOutAUC > 0.95 and list(map(len, done.shown)) == [10, 1000]
 
 
 def test_deep_forest(notebook, request):
@@ -48,4 +49,4 @@ def test_executors(notebook, spark):
         with pytest.raises(PlacementError, match="Tasks cannot be placed here"):
             notebook("executors")
     else:
-        assert sum(row.shards for row in notebook("executors").shown) == 4
+        assert sum(row.shards for row in notebook("executors").shown[0]) == 4
