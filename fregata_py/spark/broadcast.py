@@ -34,6 +34,7 @@ class Broadcast(Generic[T]):
         self._data: bytes | None = None
         self._broadcast: Any = None
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        self._size = len(data)
         in_request = _LASTING_BYTES if lasting else MESSAGE_BYTES
         if len(data) <= (in_request if is_connect(spark) else _TASK_BYTES):
             self._data = data
@@ -61,7 +62,13 @@ class Broadcast(Generic[T]):
             return self._broadcast.value
         from pyspark import SparkFiles
 
-        return Path(SparkFiles.get(self._name)).read_bytes()
+        path = Path(SparkFiles.get(self._name))
+        if not path.exists():
+            # A stream runs in a clone of the session. Spark puts the file in the clone's folder, but gives the worker
+            # the folder above. Another clone's copy may still be arriving.
+            copies = path.parent.glob(f"*/{self._name}")
+            path = next((copy for copy in copies if copy.stat().st_size == self._size), path)
+        return path.read_bytes()
 
     def __enter__(self) -> Broadcast[T]:
         return self

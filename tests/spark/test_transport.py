@@ -91,6 +91,17 @@ def test_a_large_value_is_decoded_once_by_each_worker(spark, monkeypatch):
     assert [(last, length > 100_000) for last, length in found] == [(99_999, True)] * 2
 
 
+@pytest.mark.versions
+def test_a_large_value_reaches_a_stream(spark, tmp_path):
+    sent = broadcast.Broadcast(spark, list(range(500_000)), lasting=True)
+    spark.range(1).write.parquet(str(tmp_path / "rows"))
+    rows = spark.readStream.schema("id long").parquet(str(tmp_path / "rows"))
+    stream = rows.select(F.udf(lambda _: sent.get()[-1], "long")("id").alias("last")).writeStream
+    stream = stream.trigger(availableNow=True).option("checkpointLocation", str(tmp_path / "state"))
+    stream.start(str(tmp_path / "out"), "parquet").awaitTermination()
+    assert spark.read.parquet(str(tmp_path / "out")).first().last == 499_999
+
+
 def test_transform_is_the_same_before_arrow_functions(spark, monkeypatch):
     data = frame(spark, *blobs(100)).withColumn("odd `name`.x", F.struct(F.lit("a")))
     monkeypatch.setattr(jvm_scoring, "scored", lambda *_: None)
