@@ -17,7 +17,8 @@ from deepforest_spark.blocks.survey import SurveyResult
 from deepforest_spark.boosting import booster
 from deepforest_spark.cascade import aggregation
 from deepforest_spark.cascade.backup import Backup, CachedSteps
-from deepforest_spark.cascade.growth import WORTH_BYTES, LayerGrowth, fetched
+from deepforest_spark.cascade.growth import LayerGrowth, fetched
+from deepforest_spark.cascade.judging import WORTH_BYTES
 from deepforest_spark.cascade.tasks import Grown, LayerTask
 from deepforest_spark.trees.blend import Blend
 from deepforest_spark.trees.cells import CellLayout
@@ -191,8 +192,9 @@ class Cascade:
             parts = self._boosted_parts(task.layout)
             growth = LayerGrowth(self._data, self._steps, self._surveyed if self._hashed else None, task, inputs, parts)
             grown = growth.grow(self._members, least_gain if task.number == 1 else None)
-            verdict = growth.verdict(grown, least_gain, self._predicted)
-            self._has_copies, self._predicted = growth.has_copies, verdict.predicted
+            sizes = np.array([growth.size(member)[1] for member in grown])
+            verdict = growth.judge.verdict(grown, sizes, least_gain, self._predicted)
+            self._has_copies, self._predicted = growth.judge.has_copies, verdict.predicted
 
             self._members, self._last, blend = verdict.members, growth.frame, verdict.blend
             weights = blend.weights.tolist() if blend else [1 / len(self._members)] * len(self._members)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fregata_py.core.jit import lean
-from fregata_py.core.rows import Array, Arrays, offsets
+from fregata_py.core.rows import Array, Arrays, entries_of, offsets
 
 MISSING = 255
 """The bin of NaN. Numbers take 0 to 254."""
@@ -80,9 +80,7 @@ class Cells(NamedTuple):
     def take(self, rows: Array) -> Cells:
         if not len(self.entries):
             return Cells.of(self.dense[rows])
-        lengths = self.indptr[rows + 1] - self.indptr[rows]
-        indptr = offsets(lengths)
-        at = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        indptr, at = entries_of(self.indptr, rows)
         return Cells(self.dense[rows], indptr, self.entries[at])
 
     def with_vectors(self, vectors: Sequence[Array]) -> Cells:
