@@ -20,6 +20,8 @@ class Batch:
     """A node for each try."""
     stopped_after: float = 0.0
     """Seconds that were not enough. Another try needs over twice as many."""
+    is_suspect: bool = False
+    """Whether one of its units may never end."""
 
 
 class Backlog:
@@ -69,6 +71,8 @@ class Backlog:
         """It was not tried, or not to the end, through no fault of its own."""
         if batch.failed_on or batch.stopped_after:
             self._retries.append(batch)
+        elif batch.is_suspect:
+            self._suspects.append(batch)
         else:
             self.add(batch.units)
 
@@ -78,7 +82,7 @@ class Backlog:
             self._retries.append(replace(batch, stopped_after=seconds))
         else:
             parts = np.array_split(batch.units, min(len(batch.units), _LATE_PARTS))
-            self._suspects += [replace(batch, units=part.tolist()) for part in parts]
+            self._suspects += [replace(batch, units=part.tolist(), is_suspect=True) for part in parts]
 
     @property
     def longest(self) -> Batch | None:

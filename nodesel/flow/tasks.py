@@ -27,16 +27,16 @@ class FlowTask:
         self._engine, self._on_run, self._round = engine, on_run, engine.planner.round
         self._watts = engine.billing.rate(self.executor.site)
         self._lease, self._expiry = 0.0, slot.limit
-        self.report, self.units_done = TaskReport(FAILED), 0
+        self.report, self.units_done, self._has_started = TaskReport(FAILED), 0, False
         self._bill = engine.billing.open(self.executor.site, self.limit, self._charge)
         self._extend(_LEASE_SECONDS)
 
     def start(self, launcher: Launcher, job: Job) -> None:
-        self.job = launcher.start(job)
+        self.job, self._has_started = launcher.start(job), True
 
     def abandon(self) -> None:
         """It has done no work."""
-        if hasattr(self, "job"):
+        if self._has_started:
             stop([self.job])
         self._engine.billing.cancel(self._bill)
         self._engine.planner.ledger.release(self)

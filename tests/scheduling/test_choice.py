@@ -135,3 +135,11 @@ def test_a_unit_that_never_ends_holds_up_no_fresh_one_and_is_named():
             done += batch.units
     assert sorted([*done, stuck]) == list(range(400)) and backlog.longest.units == [stuck]
     assert len(stops) == 2 and stops[0] >= 340
+
+
+def test_suspects_that_missed_their_executor_stay_apart_and_last():
+    backlog = Backlog(range(200), {})
+    backlog.stopped(backlog.take(200), 1.0)
+    backlog.put_back(suspect := backlog.take(200))
+    backlog.add([200])
+    assert backlog.take(200).units == [200] and backlog.take(200) == suspect
