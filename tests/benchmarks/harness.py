@@ -2,7 +2,10 @@
 
 import multiprocessing
 import os
+import shutil
 import sys
+import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -93,6 +96,21 @@ def driver_growth():
     before, found = _peak(os.getpid()), []
     yield found
     found.append(_peak(os.getpid()) - before)
+
+
+@contextmanager
+def disk_growth():
+    """As `driver_growth`, for the whole disk that has Spark's local folders, so that files with no name count too."""
+    readings, found, ended = [shutil.disk_usage(tempfile.gettempdir()).used], [], threading.Event()
+
+    def watch():
+        while not ended.wait(0.05):
+            readings.append(shutil.disk_usage(tempfile.gettempdir()).used)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield found
+    ended.set()
+    found.append((max(readings) - readings[0]) / 2**20)
 
 
 @contextmanager

@@ -68,4 +68,4 @@ def run(data, full):
             table.row(name, *seconds, at_most(times["grid"] / times["one penalty"], 2), peer)
     if full:
         with session("local-cluster[2,1,5000]", **{"spark.executor.memory": "5000m"}) as spark:
-            costs("The finish, on two executor processes", spark, data, QUICK, 1, ())
+            costs("The finish, on two executor processes", spark, data, (*QUICK, "dense"), 1, ())

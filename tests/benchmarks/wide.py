@@ -79,8 +79,9 @@ def on_connect():
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict("os.environ", SPARK_SUBMIT_OPTS=""),
         connect_server(Path(folder), "local[2]", SETTINGS | plain) as address,
+        SparkSession.builder.remote(address).getOrCreate() as spark,
     ):
-        return timed(warm_fit(SparkSession.builder.remote(address).getOrCreate()))[0]
+        return timed(warm_fit(spark))[0]
 
 
 def vowpal_wabbit(folder):
