@@ -127,8 +127,9 @@ class _Member:
     ) -> None:
         estimator._check_params()
         self._estimator, self._frame = estimator, frame
-        self._data, self._model = estimator._start(source, progress, None)
-        self._data.release()
+        starter = estimator.copy()
+        starter._spools = False  # The rows are shuffled to their nodes.
+        self._data, self._model = starter._start(source, progress, None)
         # A node's rows are read only in its own rounds, so there is no finish.
         self._task, self._state, _ = estimator.copy().setParams(maxIter=1)._problem(self._data, self._model)
         if self._task.recipe.goal:

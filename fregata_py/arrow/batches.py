@@ -115,10 +115,9 @@ def _vector_rows(batch: pa.RecordBatch, layout: RowLayout) -> Csr:
     if not layout.open_width and (widths != layout.width).any():
         raise wrong_width(widths[widths != layout.width][0], layout)
 
-    if not sparse.any() and (cells := ragged.grid(values, layout.width)) is not None and cells[0].all():
-        cells = cells.astype(np.float64, order="C")
-        if not (cells == 0).any():
-            return Matrix(cells)
+    cells = None if sparse.any() else ragged.grid(values, layout.width)
+    if cells is not None and cells[0].all() and not (cells == 0).any():
+        return Matrix(cells)
 
     room = values.lengths.sum() + 1
     kept = np.zeros(len(batch) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
@@ -159,9 +158,10 @@ class ExampleReader:
 
 
 def _check_values(rows: Csr, layout: RowLayout) -> None:
-    values = rows.values
-    if not len(values) or (values.min() >= -LARGEST_VALUE and values.max() <= LARGEST_VALUE):
+    values = rows.given if isinstance(rows, Matrix) else rows.values
+    if not values.size or (values.min() >= -LARGEST_VALUE and values.max() <= LARGEST_VALUE):
         return
+    values = rows.values
     bad = np.abs(values) > LARGEST_VALUE
     if not layout.missing:
         bad |= np.isnan(values)

@@ -79,9 +79,9 @@ class _TermCounter:
                 self._counts.ids = term.ids
                 self._describe(term, np.zeros(1, np.int64))
             return
-        rows: Array = np.ones(len(weights))
+        rows: Array = np.sign(weights)
         if term.codes is not None:
-            rows, weights = (np.bincount(term.codes, each, len(term.ids)) for each in (np.sign(weights), weights))
+            rows, weights = (np.bincount(term.codes, each, len(term.ids)) for each in (rows, weights))
         at, known = np.flatnonzero((term.values != 0) & (weights > 0)), len(self._index)
         slots = self._index.add(term.ids[at])
         if len(self._index) > self._most:

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fregata_py.core.rows import Array
+from fregata_py.core.rows import Array, cached_parts
 
 _FEWEST_ITEMS, _SAMPLE, _MOST_MISFITS = 1 << 14, 1 << 10, 1 / 16
-_CACHED_ITEMS = 1 << 16
 _NARROWER: dict[Any, Any] = {np.dtype(np.float64): [np.float32], np.dtype(np.int64): [np.int8, np.int16, np.int32]}
 
 
@@ -32,28 +31,28 @@ class _NarrowingPickler(pickle.Pickler):
             return NotImplemented
         flat = value.reshape(-1)
         for kind in _NARROWER.get(flat.dtype, ()):
-            middle = _items(flat, len(flat) // 2, _SAMPLE)
+            middle = _items(flat, slice(len(flat) // 2, len(flat) // 2 + _SAMPLE))
             if (middle.astype(kind) != middle).mean() < _MOST_MISFITS and (parts := _narrowed(flat, kind)):
                 return _widened, (*parts, value.shape)
         return NotImplemented
 
 
-def _items(flat: Array, start: int, count: int) -> Array:
+def _items(flat: Array, part: slice) -> Array:
     """Whole numbers go as their differences, which are small for sorted ids. Overflow wraps round, and back again."""
-    own = flat[start : start + count]
-    return own if flat.dtype.kind == "f" else np.diff(own, prepend=flat[start - 1] if start else 0)
+    own = flat[part]
+    return own if flat.dtype.kind == "f" else np.diff(own, prepend=flat[part.start - 1] if part.start else 0)
 
 
 def _narrowed(flat: Array, kind: Any) -> tuple[Array, Array, bytes] | None:
     """The items, and the places and values of those that do not fit. None if they are many."""
     narrow, places, misfits, room = np.empty(len(flat), kind), [], [], len(flat) * _MOST_MISFITS
-    for start in range(0, len(flat), _CACHED_ITEMS):
-        items, own = _items(flat, start, _CACHED_ITEMS), narrow[start : start + _CACHED_ITEMS]
+    for part in cached_parts(flat):
+        items, own = _items(flat, part), narrow[part]
         own[:] = items
         at = np.flatnonzero(own != items)
         if (room := room - len(at)) < 0:
             return None
-        places.append(start + at)
+        places.append(part.start + at)
         misfits.append(items[at].tobytes())
     return narrow, np.concatenate(places), b"".join(misfits)
 

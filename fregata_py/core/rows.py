@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ Arrays = dict[str, Array]
 LARGEST_VALUE = float(np.finfo(np.float32).max)
 LARGEST_LABEL = 1e140  # So that sums of squares stay finite.
 MAX_CLASSES = 10_000
-_LINE_BYTES = 64
+_LINE_BYTES, _CACHED_BYTES = 64, 1 << 18
 
 OPEN_WIDTH = "fregata_open_width"
 """Column metadata which says that the width is only the highest index seen, as in a LIBSVM file."""
@@ -47,9 +47,7 @@ class Csr:
         return Csr(self.indptr[start : stop + 1] - first, self.indices[first:last], self.values[first:last])
 
     def take(self, rows: Array) -> Csr:
-        lengths = self.indptr[rows + 1] - self.indptr[rows]
-        indptr = offsets(lengths)
-        entries = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        indptr, entries = entries_of(self.indptr, rows)
         return Csr(indptr, self.indices[entries], self.values[entries])
 
     def where(self, kept: Array) -> Csr:
@@ -58,9 +56,9 @@ class Csr:
 
     @staticmethod
     def concat(parts: Sequence[Csr]) -> Csr:
-        cells = [part.cells for part in parts if isinstance(part, Matrix)]
-        if len(cells) == len(parts) and len({each.shape[1] for each in cells}) == 1:
-            return Matrix(np.concatenate(cells))
+        given = [part.given for part in parts if isinstance(part, Matrix)]
+        if len(given) == len(parts) and len({each.shape[1] for each in given}) == 1:
+            return Matrix(np.concatenate(given, dtype=np.float64))
         return Csr(
             offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
             np.concatenate([part.indices for part in parts]),
@@ -85,26 +83,31 @@ def side_by_side(parts: Sequence[Csr]) -> Csr:
 class Matrix(Csr):
     """Rows that have every feature. Indices would cost more than the values, so they are made only if asked for."""
 
-    def __init__(self, cells: Array) -> None:
-        self.cells = cells
+    def __init__(self, given: Array) -> None:
+        self.given = given
+        """Any matrix of numbers. A view of an Arrow batch is copied only once, as `cells` or by `concat`."""
+
+    @cached_property
+    def cells(self) -> Array:
+        return np.require(self.given, np.float64, ["C", "W"])
 
     @cached_property
     def indptr(self) -> Array:  # type: ignore[override]
-        return np.arange(len(self.cells) + 1) * self.cells.shape[1]
+        return np.arange(len(self.given) + 1) * self.given.shape[1]
 
     @cached_property
     def indices(self) -> Array:  # type: ignore[override]
-        return np.tile(np.arange(self.cells.shape[1]), len(self.cells))
+        return np.tile(np.arange(self.given.shape[1]), len(self.given))
 
     @property
     def values(self) -> Array:  # type: ignore[override]
         return self.cells.reshape(-1)
 
     def slice(self, start: int, stop: int) -> Csr:
-        return Matrix(self.cells[start:stop])
+        return Matrix(self.given[start:stop])
 
     def take(self, rows: Array) -> Csr:
-        return Matrix(self.cells[rows])
+        return Matrix(self.given[rows])
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,19 @@ def offsets(lengths: Array) -> Array:
     result = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=result[1:])
     return result
+
+
+def entries_of(indptr: Array, rows: Array) -> tuple[Array, Array]:
+    """The `indptr` of these rows alone, and where their entries are."""
+    lengths = indptr[rows + 1] - indptr[rows]
+    own = offsets(lengths)
+    return own, np.repeat(indptr[rows] - own[:-1], lengths) + np.arange(own[-1])
+
+
+def cached_parts(array: Array) -> Iterator[slice]:
+    """Runs of rows that stay in the processor's cache from one operation to the next."""
+    step = 1 + _CACHED_BYTES // (array.itemsize * math.prod(array.shape[1:]))
+    return (slice(start, start + step) for start in range(0, len(array), step))
 
 
 def aligned_zeros(shape: tuple[int, ...], kind: Any = np.float64) -> Array:

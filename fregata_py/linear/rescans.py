@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,14 +21,12 @@ from fregata_py.solver.survey import FeatureSurvey
 from fregata_py.spark import handover, session
 from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.progress import Progress
-from fregata_py.spark.training import TrainingData
+from fregata_py.spark.training import Rescan, Route, TrainingData
 
 DRIVER_BYTES = 128 << 20
 """The most rows that are sent to the driver, in their compact form."""
 _SHARD_BYTES = 16 << 20
-
-Scan = Callable[[Callable[[Iterable[Any]], Any], int, int], list[Array]]
-"""From a function of blocks, its shards and their bytes, to each shard's sum."""
+_STASHED_COST, _SENT_COST = 1.0, 12.0  # As `TrainingRows.entry_cost`.
 
 
 def room(spark: SparkSession, partitions: int, stack: ExitStack) -> Room:
@@ -44,22 +42,22 @@ class Rescans:
     """Every answer takes a scan."""
 
     data: TrainingData
-    scan: Scan
+    scan: Rescan
     partitions: int
-    is_exact, entry_cost = False, 20.0
+    entry_cost: float
+    is_exact = False
     _count: int = 0
 
     def answer(self, queries: Sequence[Query], shifts: Array) -> list[Sums]:
         size = 8 * sum(query.size for query in queries)
         shards, self._count = min(1 + size // _SHARD_BYTES, self.partitions), self._count + 1
-        is_shuffled = not self.data.is_merged_here(size * self.partitions)
+        sent = size * self.partitions
         with (
-            self.data.progress.step(f"finish, scan {self._count}", reduces=int(is_shuffled)),
+            self.data.progress.step(f"finish, scan {self._count}", reduces=int(self.data.route(sent) is Route.SHUFFLE)),
             Broadcast(self.data.spark, (queries, shifts)) as asked,
         ):
-            return objective.answers(
-                queries, np.concatenate(self.scan(partial(tasks.sweep, asked, shards), shards, size))
-            )
+            sums = self.scan(partial(tasks.sweep, asked, shards), sum, size, shards, sent).values
+        return objective.answers(queries, np.concatenate(sums))
 
 
 @dataclass
@@ -69,7 +67,7 @@ class Rereading:
     data: TrainingData
     task: tasks.PassTask
     survey: FeatureSurvey
-    is_exact, entry_cost = False, 20.0
+    is_exact, entry_cost = False, _SENT_COST
 
     def answer(self, queries: Sequence[Query], shifts: Array) -> list[Sums]:
         with ExitStack() as stack:
@@ -81,11 +79,9 @@ class Rereading:
         return partial(self.task.blocks, stack.enter_context(Broadcast(self.data.spark, self.survey.ids)))
 
     def cached(self, models: int, stack: ExitStack, keep: bool = True) -> Rescans:
-        """The first scan caches the blocks, where Spark allows it."""
+        """The first scan keeps the blocks on the executors, where Spark allows it."""
         count = max(models, session.slots(self.data.spark) or self.data.label_counts.filled_partitions)
         is_cut = self.data.is_limited and models > self.data.label_counts.partitions
         rows = self.data.shuffled(count, 0) if is_cut else self.data.coalesced(count)
-        scan = stack.enter_context(rows.decoded(self._blocks(stack), keep))
-        return Rescans(
-            self.data, lambda sweep, shards, size: scan(sweep, sum, size, shards, size * count).values, count
-        )
+        scan = stack.enter_context(rows.kept(self._blocks(stack))) if keep else rows.rereading(self._blocks(stack))
+        return Rescans(self.data, scan, count, _STASHED_COST if rows.can_stash else _SENT_COST)

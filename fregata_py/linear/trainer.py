@@ -20,7 +20,7 @@ from fregata_py.solver.passes import Pass
 from fregata_py.solver.state import State
 from fregata_py.spark import compiling, session
 from fregata_py.spark.broadcast import Broadcast
-from fregata_py.spark.training import TrainingData
+from fregata_py.spark.training import Route, TrainingData
 
 _ROWS_A_MODEL, _RARE_ROWS_A_MODEL = 25_000, 10_000
 _SHARD_BYTES = 256 << 20
@@ -124,7 +124,7 @@ class Trainer:
         shards = max(1, busy, min(plan.models, math.ceil(most_bytes / _SHARD_BYTES))) if plan.models > 1 else 1
         merger = partial(add_parts, pruning.shard_room(settings.budget, shards)) if plan.models > 1 else None
         sent = plan.models * (most_bytes + 8 * self._recipe.gram_width**2)
-        is_reduced = bool(merger) and not data.is_merged_here(sent)
+        is_reduced = bool(merger) and data.route(sent) is Route.SHUFFLE
         if duties.room and not duties.room.folder:
             most_bytes += int(duties.room.most_bytes) * plan.models + 8 * self._recipe.gram_width**2
 

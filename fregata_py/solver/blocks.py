@@ -115,7 +115,8 @@ class RowBlock:
 
     def densified(self, size: int, row_cost: int) -> Iterator[tuple[Any, Array]]:
         """A few rows at a time: which they are, and their matrix, with a column for each slot."""
-        step = max(256, _DENSE_CELLS // row_cost)
+        # Each part also costs a sweep of the Hessian, so a wide model takes more rows at a time.
+        step = max(_DENSE_CELLS // row_cost, row_cost // 2)
         for start in range(0, len(self), step):
             part = self.slice(start, start + step)
             dense = np.zeros((len(part), size))

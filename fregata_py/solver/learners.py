@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fregata_py.core.errors import InputError
-from fregata_py.core.rows import Array, Csr, Examples, Matrix, grown
+from fregata_py.core.rows import Array, Csr, Examples, Matrix, cached_parts, grown
 from fregata_py.solver import kernels, losses, pruning, scaling
 from fregata_py.solver.kernels import SQUARED_GRADIENTS, UNIT, WEIGHTS
 from fregata_py.solver.state import BOOST, CLOCK, INTERCEPT, MAX_BOOST, MIN_BOOST, State
@@ -18,7 +18,6 @@ MAX_WEIGHTS = 1 << 28
 
 _BOOST_GAIN = 0.6
 _FEW_ROWS = 32
-_CACHED_FLOATS = 1 << 16
 _DAMPING = 30.0  # So that a few rows say little.
 _OFFSET_SHARE = 0.75  # Earlier averages were further off than the last one is.
 
@@ -215,8 +214,7 @@ class Learner:
         (ids, slots), head = self._in_order(), len(self._centres) - 1
         weights, squared_gradients = np.empty((len(ids), self._start.outputs)), np.empty(len(ids), np.float32)
         merits = np.zeros((len(ids), 2)) if self._settings.budget else None
-        for start in range(0, len(ids), step := 1 + _CACHED_FLOATS // self._table.shape[1]):
-            part = slice(start, start + step)
+        for part in cached_parts(self._table[: len(ids)]):
             table = self._table.take(slots[part], axis=0)
             averaged, squared_gradients[part] = self._averaged(table), table[:, SQUARED_GRADIENTS]
             weights[part] = averaged * table[:, UNIT, None]

@@ -6,13 +6,12 @@ A weight changes by Σ (4 + gᵢ) changeᵢ / (4 + Σ gᵢ), where gᵢ is its f
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from fregata_py.core.rows import Array, Arrays, grown
+from fregata_py.core.rows import Array, Arrays, cached_parts, grown
 from fregata_py.solver import pruning
 from fregata_py.solver.learners import PartitionUpdate, Settings
 from fregata_py.solver.state import INTERCEPT, STEP_VALUES, State
@@ -20,7 +19,6 @@ from fregata_py.solver.vocabulary import Vocabulary
 
 _PRIOR_SQUARED_GRADIENTS = 4.0
 """Changes to a feature whose squared gradients sum to less than this are added up. Above it, they are averaged."""
-_CACHED_NUMBERS = 1 << 15
 _SPARE_BITS = 29  # Of a float64's fraction, beyond a float32's.
 _RUN_BITS = 10  # Neighbouring ids share a shard, so that ascending ids are read and written in runs.
 
@@ -44,12 +42,6 @@ class PassTotals:
         return PassTotals(*np.add(astuple(self), astuple(other)).tolist())
 
 
-def _cached_parts(array: Array) -> Iterator[slice]:
-    """Runs of rows that stay in the processor's cache from one operation to the next."""
-    step = 1 + _CACHED_NUMBERS // math.prod(array.shape[1:])
-    return (slice(start, start + step) for start in range(0, len(array), step))
-
-
 def _totals(steps: Array, tally: PassTotals) -> Array:
     return np.concatenate([steps, astuple(tally)])
 
@@ -57,7 +49,7 @@ def _totals(steps: Array, tally: PassTotals) -> Array:
 def partial(update: PartitionUpdate, tally: PassTotals, published: bool) -> Arrays:
     """One partition's term of the sum."""
     changes = update.changes
-    for part in () if published else _cached_parts(changes):
+    for part in () if published else cached_parts(changes):
         changes[part] *= np.add(update.squared_gradients[part, None], _PRIOR_SQUARED_GRADIENTS, dtype=np.float64)
         # They were learnt in float32, and travel in it if their last bits are 0. A centred weight needs every bit to
         # cancel its share of the intercept.
@@ -84,7 +76,7 @@ def split(term: Arrays, shards: int) -> Iterator[tuple[int, Arrays]]:
         yield 0, term
         return
     homes = np.empty(len(term["ids"]), np.min_scalar_type(shards))
-    for part in _cached_parts(homes):
+    for part in cached_parts(term["ids"]):
         hashes = (term["ids"][part] >> _RUN_BITS).view(np.uint64) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(32)
         homes[part] = hashes * np.uint64(shards) >> np.uint64(32)
     order = np.argsort(homes, kind="stable")
@@ -108,7 +100,7 @@ def add(terms: Iterable[Arrays], most: int = 0) -> Arrays:
         slots = vocabulary.add(term["ids"])
         for name in sums:
             sums[name] = grown(sums[name], len(vocabulary))
-            for part in _cached_parts(term[name]):
+            for part in cached_parts(term[name]):
                 sums[name][slots[part]] = sums[name].take(slots[part], axis=0) + term[name][part]
         totals += term["totals"]
     ids, order = vocabulary.ascending()
@@ -134,7 +126,7 @@ def apply(start: State, shards: Sequence[Arrays], settings: Settings) -> tuple[S
         np.concatenate([shard[name] for shard in shards]).take(order, axis=0)
         for name in ("changes", "squared_gradients")
     )
-    for part in _cached_parts(weights):
+    for part in cached_parts(weights):
         summed = np.add(squared_gradients[part, None], _PRIOR_SQUARED_GRADIENTS, dtype=np.float64)
         weights[part] /= tally.models if settings.published else summed
     squared_gradients /= tally.models

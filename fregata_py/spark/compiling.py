@@ -25,7 +25,7 @@ def share_out(data: TrainingData, listing: ahead.Listing) -> None:
     asked = _asked.setdefault(data.spark, set())
     if tasks > 1 and not data.scheduled and listing.keys() - asked:
         with labelled(data.spark, "compile the kernels"):
-            reduce.fetch(reduce.map_frame(data.spark.range(tasks, numPartitions=tasks), partial(_compile, listing)))
+            reduce.on_each_slot(data.spark, tasks, partial(_compile, listing))
         asked.update(listing)
 
 

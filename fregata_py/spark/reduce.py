@@ -31,6 +31,11 @@ def map_frame(frame: DataFrame, mapper: Mapper) -> DataFrame:
     return map_batches(frame, partial(records.mapped, mapper, size), records.SCHEMA)
 
 
+def on_each_slot(spark: SparkSession, slots: int, mapper: Mapper) -> None:
+    """Run it on one row in each of so many tasks, which Spark deals in turn to the executors that have room."""
+    fetch(map_frame(spark.range(slots, numPartitions=slots), mapper))
+
+
 @lru_cache(32)
 def _partition_keys(count: int) -> list[int]:
     """For each partition, an int that Spark's hash partitioning (Murmur3, seed 42) sends there."""

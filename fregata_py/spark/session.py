@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pyspark.sql import DataFrameReader, SparkSession
 
+DISK_ENCRYPTION = "spark.io.encryption.enabled"
+
 
 def is_connect(spark: SparkSession) -> bool:
     return type(spark).__module__.startswith("pyspark.sql.connect")
@@ -37,7 +39,7 @@ def shared_folder(spark: SparkSession) -> str | None:
     It is withheld where Spark encrypts what it writes to local disk, since our files would not be encrypted.
     """
     is_local = not is_connect(spark) and re.fullmatch(r"local(\[.*])?", spark.sparkContext.master or "")
-    if not is_local or is_on(spark, "spark.io.encryption.enabled"):
+    if not is_local or is_on(spark, DISK_ENCRYPTION):
         return None
     from pyspark import SparkFiles
 

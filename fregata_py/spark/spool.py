@@ -9,7 +9,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -52,31 +52,30 @@ def _appended(path: str, room: float, *messages: Any) -> float:
     return room
 
 
+@dataclass(frozen=True)
 class SpoolFolder:
-    """It may take a quarter of the free disk. Closing deletes it."""
+    """It may take a quarter of the free disk."""
 
-    def __init__(self, parent: str) -> None:
-        stack = ExitStack()
-        self._path, self.close = stack.enter_context(handover.scratch_folder(parent)), stack.close
+    path: str
 
     @property
     def is_open(self) -> bool:
-        return os.path.isdir(self._path)
+        return os.path.isdir(self.path)
 
     @staticmethod
     def of(spark: SparkSession, stack: ExitStack) -> SpoolFolder | None:
-        """It lasts no longer than the stack."""
+        """It is deleted when the stack closes."""
         parent = session.shared_folder(spark)
-        return None if parent is None else stack.enter_context(closing(SpoolFolder(parent)))
+        return None if parent is None else SpoolFolder(stack.enter_context(handover.scratch_folder(parent)))
 
     def writer(self, tasks: int) -> SpoolWriter:
-        return SpoolWriter(self._path, shutil.disk_usage(self._path).free / 4 / tasks)
+        return SpoolWriter(self.path, shutil.disk_usage(self.path).free / 4 / tasks)
 
     def holding(self, paths: Sequence[str | None]) -> Spool | None:
-        """From each task's path. Unless all are whole, the folder is closed."""
+        """From each task's path. Unless all are whole, the folder is deleted now."""
         if whole := [path for path in paths if path] * all(paths):
             return Spool(self, whole, len(whole))
-        self.close()
+        shutil.rmtree(self.path, ignore_errors=True)
         return None
 
 

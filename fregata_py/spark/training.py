@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,9 +19,9 @@ from fregata_py.columns.choice import ChosenFeatures, Style
 from fregata_py.columns.encoder import Encoder
 from fregata_py.core.errors import RowsChangedError
 from fregata_py.core.rows import Array
-from fregata_py.spark import caching, encoding, handover, jvm, records, reduce, session
+from fregata_py.spark import caching, encoding, handover, jvm, records, reduce, session, stash
 from fregata_py.spark.broadcast import Broadcast
-from fregata_py.spark.progress import Progress
+from fregata_py.spark.progress import Progress, labelled
 from fregata_py.spark.records import Mapper, Merger, Reader, RowCheck, ScanResult
 from fregata_py.spark.source import FirstRows, FrameSource, Shards, Source
 from fregata_py.spark.spool import Spool, SpoolFolder
@@ -30,6 +32,15 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 DRIVER_MERGE_BYTES = 16 << 20
 """The driver fetches and merges so many in about the time that Spark takes to start another stage."""
+FrameOf = Callable[[Mapper], DataFrame]
+Rescan = Callable[[Reader, Merger | None, float, int, float], ScanResult]
+"""As `TrainingData.scan`, on values that an earlier mapper made."""
+
+
+class Route(Enum):
+    """How the partitions' values reach their merger. By the first two, that is on the driver."""
+
+    FILES, FETCH, SHUFFLE = range(3)
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,7 @@ class TrainingData:
     """Set for a table's raw columns."""
     sent_encoder: Broadcast[Encoder] | None = None
     spool: Spool | None = None
-    """The source's rows as the count read them, until `release` or the fit's end."""
+    """The source's rows as the count read them, until the fit's end."""
 
     @staticmethod
     def counted(
@@ -112,38 +123,63 @@ class TrainingData:
         `most_bytes` bounds the result, so that one too large for a single job is fetched in turns. `sent` bounds the
         bytes that all partitions give to be summed. A merger that is light enough for the driver should come with it.
         """
-        with ExitStack() as stack:
-            if sent < math.inf and (parent := session.shared_folder(self.spark)):
-                mapper = partial(handover.leaving, stack.enter_context(handover.scratch_folder(parent)), mapper)
-                most_bytes = sent = 0
-            results = stack.enter_context(self._run(self._records, partial(self.row_check.mapping, mapper)))
-            return self._fetched(results, merger, most_bytes, tasks, sent)
+        return self._scan(self._records, partial(self.row_check.mapping, mapper), merger, most_bytes, tasks, sent)
 
-    def is_merged_here(self, sent: float) -> bool:
-        """Whether the driver does a `scan`'s merge, and not a second stage."""
-        return self._is_few(sent) or (sent < math.inf and bool(session.shared_folder(self.spark)))
+    def route(self, sent: float) -> Route:
+        """Of a scan whose partitions give so many bytes to be summed."""
+        if sent < math.inf and session.shared_folder(self.spark):
+            return Route.FILES
+        return Route.FETCH if sent <= min(DRIVER_MERGE_BYTES, session.result_limit(self.spark) / 2) else Route.SHUFFLE
 
-    def _is_few(self, sent: float) -> bool:
-        return sent <= min(DRIVER_MERGE_BYTES, session.result_limit(self.spark) / 2)
+    @property
+    def can_stash(self) -> bool:
+        """Whether workers may write plain files, and are given tasks where Spark has cached their input."""
+        return not (
+            self.scheduled or session.is_connect(self.spark) or session.is_on(self.spark, session.DISK_ENCRYPTION)
+        )
+
+    def rereading(self, mapper: Mapper) -> Rescan:
+        """What scans the mapper's values, and makes them anew each time."""
+        return lambda reader, *rest: self.scan(partial(records.chained, mapper, reader), *rest)
 
     @contextmanager
-    def decoded(
-        self, mapper: Mapper, keep: bool
-    ) -> Iterator[Callable[[Reader, Merger, float, int, float], ScanResult]]:
-        """Gives what scans the mapper's values. With `keep` they are cached for the block, unless that is refused."""
-        with ExitStack() as stack:
-            values = stack.enter_context(self._run(self._records, partial(self.row_check.mapping, mapper)))
-            cached = keep and stack.enter_context(caching.kept(values))
+    def _cached(self, mapper: Mapper) -> Iterator[Rescan]:
+        """As `rereading`, but Spark caches the values for the block, unless that is refused."""
+        with self._run(self._records, partial(self.row_check.mapping, mapper)) as values, caching.kept(values) as kept:
 
-            def scan(reader: Reader, merger: Merger, most_bytes: float, tasks: int, sent: float) -> ScanResult:
-                if not cached:
-                    return self.scan(partial(records.chained, mapper, reader), merger, most_bytes, tasks, sent)
-                with self._run(partial(reduce.map_frame, values), partial(records.reread, reader)) as results:
-                    return self._fetched(results, merger, most_bytes, tasks, sent)
+            def scan(reader: Reader, *rest: Any) -> ScanResult:
+                return self._scan(partial(reduce.map_frame, values), partial(records.reread, reader), *rest)
+
+            yield scan if kept else self.rereading(mapper)
+
+    @contextmanager
+    def _stashed(self, mapper: Mapper) -> Iterator[Rescan]:
+        """As `_cached`, but the values are on the executors' disks. A scan may raise `OutOfReachError`."""
+        tag = f"fregata-{uuid.uuid4().hex}"
+        try:
+            with self._cached(partial(stash.stashing, tag, mapper)) as scan:
+                yield lambda reader, *rest: scan(partial(stash.redeeming, reader), *rest)
+        finally:  # What this misses ends with its lease, and its failure must not hide the fit's result or error.
+            with suppress(Exception), labelled(self.spark, "release the rows"):
+                reduce.on_each_slot(self.spark, self.slots or 1, partial(stash.release, tag))
+
+    @contextmanager
+    def kept(self, mapper: Mapper) -> Iterator[Rescan]:
+        """As `rereading`, but the values are stashed. Once a task cannot reach its own, Spark's cache holds them."""
+        with ExitStack() as stack:
+            current = stack.enter_context(self._stashed(mapper) if self.can_stash else self._cached(mapper))
+
+            def scan(*args: Any) -> ScanResult:
+                nonlocal current
+                with suppress(stash.OutOfReachError):
+                    return current(*args)
+                stack.close()
+                current = stack.enter_context(self._cached(mapper))
+                return current(*args)
 
             yield scan
 
-    def _run(self, frame_of: Callable[[Mapper], DataFrame], mapper: Mapper) -> AbstractContextManager[DataFrame]:
+    def _run(self, frame_of: FrameOf, mapper: Mapper) -> AbstractContextManager[DataFrame]:
         """A mapper's records. A scheduler may compute them now, on its executors, and cache them for the block."""
         if not self.scheduled:
             return nullcontext(frame_of(mapper))
@@ -154,20 +190,20 @@ class TrainingData:
             return self.spool.map(self.spark, mapper)
         return self.source.map(mapper, self.first_rows)
 
-    def release(self) -> None:
-        """Delete the spool. Any later scan reads the source."""
-        if self.spool:
-            self.spool.folder.close()
-
-    def _fetched(
-        self, results: DataFrame, merger: Merger | None, most_bytes: float, tasks: int, sent: float
+    def _scan(
+        self, frame_of: FrameOf, mapper: Mapper, merger: Merger | None, most_bytes: float, tasks: int, sent: float
     ) -> ScanResult:
-        merger = merger and partial(self.row_check.merging, merger)
-        if merger and self._is_few(sent):
-            threads = min(tasks, session.slots(self.spark) or 1)
-            return self.row_check.confirmed(reduce.merged_here(results, merger, most_bytes + sent, threads))
-        results = reduce.merged(results, merger, tasks) if merger else results
-        return self.row_check.confirmed(reduce.fetch(results, most_bytes))
+        route, merger = self.route(sent), merger and partial(self.row_check.merging, merger)
+        with ExitStack() as stack:
+            if route is Route.FILES:
+                folder = stack.enter_context(handover.scratch_folder(str(session.shared_folder(self.spark))))
+                mapper, most_bytes, sent = partial(handover.leaving, folder, mapper), 0, 0
+            results = stack.enter_context(self._run(frame_of, mapper))
+            if merger and route is not Route.SHUFFLE:
+                threads = min(tasks, session.slots(self.spark) or 1)
+                return self.row_check.confirmed(reduce.merged_here(results, merger, most_bytes + sent, threads))
+            results = reduce.merged(results, merger, tasks) if merger else results
+            return self.row_check.confirmed(reduce.fetch(results, most_bytes))
 
     def shuffled(self, count: int, seed: int) -> TrainingData:
         return replace(self, source=self.source.shuffled(count, seed), spool=None)
