@@ -6,12 +6,11 @@ In a full run only.
 import importlib.util
 import tempfile
 import time
-from functools import reduce
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from sklearn.metrics import roc_auc_score
 
 from fregata_py.classification import LogisticRegression
@@ -30,7 +29,11 @@ def training_files(millions, features):
 
 
 def in_files(spark, millions, features):
-    return reduce(DataFrame.union, (frame(spark, x, y, 1) for x, y in training_files(millions, features)))
+    """One Parquet table, which the session reads from now on with Spark's own sizes of partitions."""
+    pieces = [frame(spark, x, y, 1) for x, y in training_files(millions, features)]
+    for setting in "minPartitionNum", "maxPartitionBytes":
+        spark.conf.unset(f"spark.sql.files.{setting}")
+    return spark.read.schema(pieces[0].schema).parquet(*(path for each in pieces for path in each.inputFiles()))
 
 
 def weights_met(millions, features, models):
