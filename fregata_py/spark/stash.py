@@ -4,7 +4,8 @@ A worker reads a file several times as fast as Spark's cache can send it the byt
 to the same executor, and have Spark redo a lost executor's work.
 
 The file has no name, so it lasts only while a small process holds it open: until it is released, its lease runs out or
-the executor ends. A worker could not hold it, since Spark ends idle ones. Workers reach it through Linux's /proc.
+the executor ends, when PySpark's daemon hangs up on its process group. A worker could not hold it, since Spark ends
+idle ones. Workers reach it through Linux's /proc.
 """
 
 from __future__ import annotations
@@ -29,7 +30,8 @@ from fregata_py.core.errors import InputError
 from fregata_py.spark.records import Mapper, Reader
 
 LEASE_SECONDS = 900.0
-"""A file that nothing reads for so long is closed, since the job that releases it may miss a busy machine."""
+"""A file that nothing reads for so long is closed, since the job that releases it may miss a machine."""
+_PREFIX = "fregata-"
 _HOLDER = "import os, time\nwhile time.time() - os.fstat(0).st_mtime < {0}: time.sleep({0} / 100)"
 
 
@@ -57,18 +59,29 @@ class _Ticket:
             raise OutOfReachError from None
 
 
+def _holders(tag: str = "") -> Iterator[tuple[int, os.stat_result]]:
+    """The process and the file of each stash on this machine, or of each with the tag."""
+    for link in glob.glob("/proc/[0-9]*/fd/0"):
+        with suppress(OSError):
+            if os.path.basename(os.readlink(link)).startswith(_PREFIX + tag):
+                yield int(link.split("/")[2]), os.stat(link)
+
+
 class _Stash:
-    """One task's. It takes values until half of the disk that was free has gone, to this task or to others."""
+    """One task's. It takes values until all stashes together have half of the disk that would be free without them."""
 
     def __init__(self, folder: str, tag: str, stack: ExitStack) -> None:
-        self._folder, self._spared = folder, shutil.disk_usage(folder).free / 2
-        self._file, path = tempfile.mkstemp(prefix=tag, dir=folder)
+        device = os.stat(folder).st_dev
+        taken = sum(file.st_size for _, file in _holders() if file.st_dev == device)
+        self._folder, self._spared = folder, (shutil.disk_usage(folder).free + taken) / 2
+        self._file, path = tempfile.mkstemp(prefix=_PREFIX + tag, dir=folder)
         stack.callback(os.close, self._file)
         os.unlink(path)
         self._name = os.readlink(f"/proc/self/fd/{self._file}")
         command = [sys.executable, "-IS", "-c", _HOLDER.format(LEASE_SECONDS)]
         holder = subprocess.Popen(command, stdin=self._file, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         threading.Thread(target=holder.wait, daemon=True).start()
+        stack.push(lambda failure, *_: holder.terminate() if failure else None)
         self._link = f"/proc/{holder.pid}/fd/0"
 
     def put(self, value: Any) -> Any:
@@ -102,8 +115,7 @@ def redeeming(reader: Reader, values: Iterator[Any]) -> Any:
 def release(tag: str, index: int, batches: Iterator[pa.RecordBatch]) -> list[tuple[int, Any]]:
     """A mapper that ends the tag's holders on its machine. It needs no tickets, which a failed scan does not leave."""
     for _ in batches:
-        for link in glob.glob("/proc/[0-9]*/fd/0"):
+        for process, _file in _holders(tag):
             with suppress(OSError):
-                if os.path.basename(os.readlink(link)).startswith(tag):
-                    os.kill(int(link.split("/")[2]), signal.SIGTERM)
+                os.kill(process, signal.SIGTERM)
     return []

@@ -155,7 +155,7 @@ class TrainingData:
     @contextmanager
     def _stashed(self, mapper: Mapper) -> Iterator[Rescan]:
         """As `_cached`, but the values are on the executors' disks. A scan may raise `OutOfReachError`."""
-        tag = f"fregata-{uuid.uuid4().hex}"
+        tag = uuid.uuid4().hex
         try:
             with self._cached(partial(stash.stashing, tag, mapper)) as scan:
                 yield lambda reader, *rest: scan(partial(stash.redeeming, reader), *rest)

@@ -24,11 +24,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Spark
 VALUES = [np.arange(size) for size in (5, 0, 100_000)]
 
 
-def holders(tag="fregata-"):
+def holders(tag=""):
     found = []
     for process in psutil.Process().children(recursive=True):
         with suppress(OSError):
-            found += [process] * os.path.basename(os.readlink(f"/proc/{process.pid}/fd/0")).startswith(tag)
+            name = os.path.basename(os.readlink(f"/proc/{process.pid}/fd/0"))
+            found += [process] * name.startswith(f"fregata-{tag}")
     return found
 
 
@@ -72,12 +73,23 @@ def test_a_ticket_does_not_open_the_file_of_another_process_with_its_number(tag)
         replace(ours, link=theirs.link).value()
 
 
-@pytest.mark.parametrize(("free", "left"), [([100, 90, 50, 10], 2), ([0] * 4, 3)])
-def test_past_half_of_the_free_disk_values_are_left_to_spark(tag, monkeypatch, free, left):
-    readings = iter(free)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=next(readings)))
-    tickets = stashed(tag)
-    assert sum(isinstance(each, np.ndarray) for each in tickets) == left and is_whole(tickets)
+def test_tasks_together_take_half_of_the_free_disk_and_leave_the_rest_to_spark(tag, monkeypatch):
+    def taken():
+        return sum(os.stat(f"/proc/{process.pid}/fd/0").st_size for process in holders(tag))
+
+    disk, values, find = 4_000_000, [np.full(10_000, i) for i in range(20)], stash._holders
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=disk - taken()))
+    monkeypatch.setattr(stash, "_holders", lambda _="": find(tag))  # Other fits on this machine have a real disk.
+    for _ in range(4):
+        tickets = (each for _, each in stash.stashing(tag, lambda *_: enumerate(values), 0, iter([])))
+        assert np.array_equal(stash.redeeming(list, tickets), values)
+    assert disk / 2 <= taken() < disk / 2 + 2 * values[0].nbytes
+
+
+def test_a_failed_task_leaves_no_file(tag):
+    with pytest.raises(ZeroDivisionError):
+        list(stash.stashing(tag, lambda *_: ((0, 1 / each) for each in (1, 0)), 0, iter([])))
+    cluster.wait_until(lambda: not holders(tag), 20)
 
 
 def test_with_no_folder_values_are_left_to_spark(tag, tmp_path):
