@@ -1,6 +1,7 @@
 """One `spark` fixture, on the kind of Spark that `--spark` names. Every process binds to loopback."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, nullcontext
@@ -49,6 +50,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Tests send it, and a background job would ignore it.
     config.addinivalue_line("markers", "classic: needs a SparkContext, so it is skipped on Connect")
     config.addinivalue_line("markers", "slow: left to `make test-cluster`")
     config.addinivalue_line("markers", "core: a part of the contract that every member runs on every kind of Spark")
