@@ -7,9 +7,9 @@ from scipy import sparse
 
 from deepforest_spark import DeepForestClassifier
 from fregata_py.classification import LogisticRegression
+from tests.benchmarks import workloads
 from tests.benchmarks.datasets import load
 from tests.benchmarks.harness import Table, at_most, disk_growth, driver_growth, session, timed, worker_peak
-from tests.benchmarks.workloads import noisy_table
 from tests.frames import frame
 
 
@@ -22,8 +22,13 @@ def lookalike(spark, split, copies=1, models=2, apart=False, **params):
     return LogisticRegression(numPartitions=models, **params), reduce(DataFrame.union, parts * (copies // len(parts)))
 
 
+def new_rows(spark, split, draws):
+    parts = (frame(spark, *workloads.lookalike(len(split.y), draw=1 + draw)) for draw in range(draws))
+    return LogisticRegression(numPartitions=2), reduce(DataFrame.union, parts)
+
+
 def table_rows(spark, rows=100_000, width=20, parts=2):
-    return DeepForestClassifier(), frame(spark, *noisy_table(rows, width), parts)
+    return DeepForestClassifier(), frame(spark, *workloads.noisy_table(rows, width), parts)
 
 
 def compare(table, title, usual, larger):
@@ -60,7 +65,10 @@ def run(data, full):
         "10 times the rows and distinct features": lambda spark: lookalike(spark, split, 10, apart=True, maxIter=1),
     }
     compare(table, "Lookalike, maxIter=1", lambda spark: lookalike(spark, split, maxIter=1), larger)
-    larger = {"10 times the rows": lambda spark: lookalike(spark, split, 10)}
+    larger = {
+        "10 times the rows": lambda spark: lookalike(spark, split, 10),
+        "10 times the rows, all new": lambda spark: new_rows(spark, split, 10),
+    }
     compare(table, "Lookalike", lambda spark: lookalike(spark, split), larger)
     larger = {
         "10 times the features": lambda spark: table_rows(spark, width=200),

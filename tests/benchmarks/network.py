@@ -117,9 +117,8 @@ def main():
         stack.callback(running.stop)
         running.start_master()
         settings = {"spark.driver.host": namespaces.DRIVER, "spark.driver.bindAddress": namespaces.DRIVER}
-        spark = stack.enter_context(
-            session(running.url, **cluster.EXECUTORS | settings | {"spark.executor.memory": MEMORY})
-        )
+        memory = {"spark.driver.memory": MEMORY, "spark.executor.memory": MEMORY}
+        spark = stack.enter_context(session(running.url, **cluster.EXECUTORS | settings | memory))
 
         def add(labels):
             for label in labels:

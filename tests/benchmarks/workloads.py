@@ -17,16 +17,18 @@ MODELS, GROUP_SIZE, ROUNDS, DEADLINE = 2, 3, 200, 12.0
 """The job that the populations are sized for: each round trains 2 models, on 3 nodes each, within 12 seconds."""
 
 
-def lookalike(rows=2_400_000, seed=0, width=1 << 24):
+def lookalike(rows=2_400_000, seed=0, width=1 << 24, draw=0):
     """Sparse rows like an advertiser's, and their labels, of which about 1.2% are 1.
 
     The columns form 32 equal fields, and a row has a single 1 in each. The fields use from 20 of their columns to all
     of them, and a column's chance falls as 1 / its rank. Labels come from a logistic model on 30% of the columns.
+    Each `draw` gives other rows of the same model.
     """
     rng, field_width = np.random.default_rng(seed), width // FIELDS
     effects = rng.standard_normal(width)
     effects[rng.random(width) >= 0.3] = 0
     effects = (0.8 * effects).astype(np.float32)
+    rng = np.random.default_rng([seed, draw]) if draw else rng
 
     columns, chances = np.empty((rows, FIELDS), np.int32), rng.random((rows, FIELDS))
     for field, levels in enumerate(np.geomspace(20, field_width, FIELDS).astype(int)):
