@@ -1,12 +1,10 @@
 """Run the benchmarks and print Markdown tables. `docs/benchmarks.md` gives the method."""
 
 import argparse
-import importlib
 import time
-import warnings
 from pathlib import Path
 
-from tests.benchmarks.datasets import skipped
+from tests.benchmarks.harness import apart, run_benchmark
 from tests.benchmarks.sources import instructions
 
 BENCHMARKS = [
@@ -49,15 +47,13 @@ def main():
     if unknown := set(args.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()}")
 
-    warnings.simplefilter("ignore")
     missing = set()
     for name in args.names or BENCHMARKS:
         began = time.perf_counter()
-        importlib.import_module(f"tests.benchmarks.{name}").run(args.data, args.full)
+        skipped = apart(run_benchmark, name, args.data, args.full)  # A JVM never gives back its memory.
         without = f", and skipped what needs {', '.join(sorted(skipped))}" if skipped else ""
         print(f"\n({name} took {time.perf_counter() - began:.0f} s{without})", flush=True)
         missing |= skipped
-        skipped.clear()
 
     if missing:
         print("\n## Missing data\n")

@@ -1,5 +1,6 @@
 """What all benchmarks share: a session, timers, memory readings and tables."""
 
+import importlib
 import multiprocessing
 import os
 import shutil
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +20,7 @@ from pyspark.sql import SparkSession
 from scipy.special import expit, softmax
 from sklearn.metrics import log_loss, roc_auc_score
 
+from tests.benchmarks.datasets import skipped
 from tests.frames import frame
 
 SETTINGS = {
@@ -64,6 +67,13 @@ def apart(function, *args):
     """Call it in a new process, which starts a JVM of its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def run_benchmark(name, data, full):
+    """Gives the public sets that it lacked."""
+    warnings.simplefilter("ignore")
+    importlib.import_module(f"tests.benchmarks.{name}").run(data, full)
+    return skipped
 
 
 def interleaved(actions, rounds):

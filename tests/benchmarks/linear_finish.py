@@ -6,7 +6,7 @@ from pyspark.ml import regression as mllib
 from fregata_py.classification import LogisticRegression
 from fregata_py.regression import LinearRegression
 from tests.benchmarks.datasets import available, rows_of
-from tests.benchmarks.harness import Table, at_least, at_most, cached, interleaved, measure, session
+from tests.benchmarks.harness import Table, apart, at_least, at_most, cached, interleaved, measure, session
 
 QUICK = "a9a", "claims", "flight delays", "late flights", "MNIST", "Lookalike"
 SLOW = "Adult raw", "w8a", "intrusions", "news20", "dense"
@@ -56,7 +56,14 @@ def beside_mllib(spark, data, names):
         table.row(name, *cells, at_least(ratio, 10 if name == "MNIST" else 8, 1))
 
 
+def on_executors(data):
+    with session("local-cluster[2,1,5000]", **{"spark.executor.memory": "5000m"}) as spark:
+        costs("The finish, on two executor processes", spark, data, (*QUICK, "dense"), 1, ())
+
+
 def run(data, full):
+    if full:
+        apart(on_executors, data)  # First, since the local master's JVM would keep the memory that they need.
     with session() as spark:
         found = costs("The finish, under a local master", spark, data, QUICK + SLOW * full, 3, GRIDS)
         beside_mllib(spark, data, PEERS if full else ["MNIST"])
@@ -66,6 +73,3 @@ def run(data, full):
             peer = at_least(times["MLlib"] / times["default"], 1, 2) if "MLlib" in times else ""
             seconds = (f"{times[each]:.2f}" for each in ("one penalty", "grid"))
             table.row(name, *seconds, at_most(times["grid"] / times["one penalty"], 2), peer)
-    if full:
-        with session("local-cluster[2,1,5000]", **{"spark.executor.memory": "5000m"}) as spark:
-            costs("The finish, on two executor processes", spark, data, (*QUICK, "dense"), 1, ())
