@@ -50,7 +50,7 @@ def main():
     missing = set()
     for name in args.names or BENCHMARKS:
         began = time.perf_counter()
-        skipped = apart(run_benchmark, name, args.data, args.full)  # A JVM never gives back its memory.
+        skipped = apart(run_benchmark, name, args.data, args.full)  # So its JVM's memory ends with it.
         without = f", and skipped what needs {', '.join(sorted(skipped))}" if skipped else ""
         print(f"\n({name} took {time.perf_counter() - began:.0f} s{without})", flush=True)
         missing |= skipped

@@ -66,8 +66,8 @@ def run(data, full):
     }
     compare(table, "Lookalike, maxIter=1", lambda spark: lookalike(spark, split, maxIter=1), larger)
     larger = {
-        "10 times the rows": lambda spark: lookalike(spark, split, 10),
         "10 times the rows, all new": lambda spark: new_rows(spark, split, 10),
+        "10 times the rows": lambda spark: lookalike(spark, split, 10),
     }
     compare(table, "Lookalike", lambda spark: lookalike(spark, split), larger)
     larger = {

@@ -64,14 +64,13 @@ def timed(action):
 
 
 def apart(function, *args):
-    """Call it in a new process, which starts a JVM of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """Call it in a new process, which starts a JVM of its own, and keeps warnings out of the tables."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), warnings.simplefilter, ["ignore"]) as pool:
         return pool.submit(function, *args).result()
 
 
 def run_benchmark(name, data, full):
     """Gives the public sets that it lacked."""
-    warnings.simplefilter("ignore")
     importlib.import_module(f"tests.benchmarks.{name}").run(data, full)
     return skipped
 
