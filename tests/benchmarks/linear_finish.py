@@ -58,7 +58,7 @@ def beside_mllib(spark, data, names):
 
 def on_executors(data):
     with session("local-cluster[2,1,5000]", **{"spark.executor.memory": "5000m"}) as spark:
-        costs("The finish, on two executor processes", spark, data, (*QUICK, "dense"), 1, ())
+        costs("The finish, on two executor processes", spark, data, (*QUICK, "dense"), 3, ())
 
 
 def run(data, full):
