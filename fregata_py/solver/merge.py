@@ -76,8 +76,10 @@ def split(term: Arrays, shards: int) -> Iterator[tuple[int, Arrays]]:
         yield 0, term
         return
     homes = np.empty(len(term["ids"]), np.min_scalar_type(shards))
+    # Under a budget each shard keeps only its share, and the best features may all be neighbours.
+    run_bits = 0 if "merits" in term else _RUN_BITS
     for part in cached_parts(term["ids"]):
-        hashes = (term["ids"][part] >> _RUN_BITS).view(np.uint64) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(32)
+        hashes = (term["ids"][part] >> run_bits).view(np.uint64) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(32)
         homes[part] = hashes * np.uint64(shards) >> np.uint64(32)
     order = np.argsort(homes, kind="stable")
     for shard, at in enumerate(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fregata_py.core.rows import Examples, Matrix
-from fregata_py.solver import windows
+from fregata_py.solver import merge, pruning, windows
 from fregata_py.solver.state import INTERCEPT, State
 from fregata_py.solver.vocabulary import Vocabulary
 from tests.solver.helpers import blank, examples, one_pass, rows
@@ -42,6 +42,12 @@ def test_sharding_does_not_change_a_merge(seed, shards):
     parts = [replace(part, rows=replace(part.rows, indices=part.rows.indices * 700)) for part in parts]
     whole, cut = (one_pass(parts, blank(y), count)[0] for count in (1, shards))
     assert all(np.array_equal(array, cut.arrays()[name]) for name, array in whole.arrays().items())
+
+
+@given(st.integers(0, 2**40), st.integers(1000, 50_000), st.integers(2, 300))
+def test_every_shard_has_room_for_the_best_features_though_they_are_neighbours(first, budget, shards):
+    best = {"ids": first + np.arange(budget), "merits": np.zeros((budget, 2)), "totals": np.zeros(1)}
+    assert max(len(part["ids"]) for _, part in merge.split(best, shards)) <= pruning.shard_room(budget, shards)
 
 
 @given(seeds, st.integers(2, 4), st.integers(0, 30), st.booleans())
