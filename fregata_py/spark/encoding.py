@@ -37,7 +37,7 @@ def counted(
     with progress.step("count the labels and levels"):
         task, is_few = CountingTask(source.features.design, source.names), slots and 2 * slots <= _FEW_TASKS
         tasks, add = _FEW_TASKS if is_few else max(256, 2 * (slots or 0)), partial(_add, task)
-        count = partial(_count, task, numeric, folder.writer(tasks) if folder else None)
+        count = partial(_count, task, numeric, folder.writer() if folder else None)
         parts = source.coalesced(tasks).map(count, source.peek())
         label_counts, counts, paths = add(iter(reduce.fetch(parts if is_few else reduce.merged(parts, add, 1))))
     source.check(label_counts)

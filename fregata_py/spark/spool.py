@@ -9,7 +9,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,32 +24,29 @@ from fregata_py.spark.records import Mapper
 
 @dataclass
 class SpoolWriter:
-    """One task's copy. If it passes its room, or the disk fills, there is none."""
+    """One task's copy. If the disk runs short, there is none."""
 
     folder: str
-    most_bytes: float
+    spared: float
+    """The bytes that must stay free."""
     path: str | None = None
     """Set once the copy is whole. With no batches, no file is made."""
 
     def passing(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        path, room = os.path.join(self.folder, uuid.uuid4().hex), self.most_bytes
-        for batch in batches:
-            if room >= 0:
-                schema = batch.schema.serialize() if room == self.most_bytes else b""
-                room = _appended(path, room, schema, batch.serialize())
+        path, is_whole = os.path.join(self.folder, uuid.uuid4().hex), True
+        for number, batch in enumerate(batches):
+            is_whole = is_whole and self._append(path, b"" if number else batch.schema.serialize(), batch.serialize())
             yield batch
-        self.path = path if room >= 0 else None
+        self.path = path if is_whole else None
 
-
-def _appended(path: str, room: float, *messages: Any) -> float:
-    """The room that is left, which is negative if the messages were not written."""
-    if (room := room - sum(map(len, messages))) >= 0:
-        try:
-            with open(path, "ab") as file:
-                file.writelines(messages)
-        except OSError:
-            return -1
-    return room
+    def _append(self, path: str, *messages: Any) -> bool:
+        """Whether they were written."""
+        with suppress(OSError):
+            if shutil.disk_usage(self.folder).free - sum(map(len, messages)) >= self.spared:
+                with open(path, "ab") as file:
+                    file.writelines(messages)
+                return True
+        return False
 
 
 @dataclass(frozen=True)
@@ -68,8 +65,8 @@ class SpoolFolder:
         parent = session.shared_folder(spark)
         return None if parent is None else SpoolFolder(stack.enter_context(handover.scratch_folder(parent)))
 
-    def writer(self, tasks: int) -> SpoolWriter:
-        return SpoolWriter(self.path, shutil.disk_usage(self.path).free / 4 / tasks)
+    def writer(self) -> SpoolWriter:
+        return SpoolWriter(self.path, shutil.disk_usage(self.path).free * 3 / 4)
 
     def holding(self, paths: Sequence[str | None]) -> Spool | None:
         """From each task's path. Unless all are whole, the folder is deleted now."""

@@ -187,7 +187,7 @@ def test_a_local_master_reads_the_table_once_and_leaves_no_copy(spark, monkeypat
     if (folder := session.shared_folder(spark)) is None:
         pytest.skip("needs a local master")
     if not has_room:
-        monkeypatch.setattr(SpoolFolder, "writer", lambda self, _: SpoolWriter(self.path, 2000))
+        monkeypatch.setattr(SpoolFolder, "writer", lambda self: SpoolWriter(self.path, np.inf))
     read = spark.sparkContext.accumulator(0)
 
     def counting(batches):
