@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fregata_py.arrow.labels import LabelCounts
 from fregata_py.linear import rescans, usual_kernels
 from fregata_py.linear.tasks import DRIFT, ROWS, SURVEY, UPDATE, Duties, Problem, ScanPart, add_parts, values_of
 from fregata_py.solver import drift, fit, merge, passes, pruning
@@ -33,7 +32,7 @@ class FitPlan:
     """The most. There are as many if the rows are shuffled, or if it is `exact`."""
     exact: bool
     alone: bool
-    """Whether the rows are few and in one task, which can mix them itself."""
+    """Whether the rows are few and in one task, which can mix them itself. It may spill them to do so."""
     needs_mixing: bool
     """Whether GSA's average is the result, so that each partition's rows must be like the others'."""
     shuffle: bool
@@ -45,16 +44,17 @@ class _NeedsShuffleError(Exception):
     """Its text is the reason."""
 
 
-def make_plan(label_counts: LabelCounts, slots: int | None, models: int | None, recipe: fit.Recipe) -> FitPlan:
+def make_plan(data: TrainingData, models: int | None, recipe: fit.Recipe) -> FitPlan:
     """Averaging small models loses quality, so each gets enough rows and, with no finish, enough of the rarer classes.
 
     The label count is another query, whose partitions and order may not be a pass's. They only save a false start here.
     """
+    label_counts, slots = data.label_counts, data.slots
     rare = label_counts.rows - int(label_counts.counts.max()) * (len(label_counts.classes) > 1)
     justified = min(label_counts.rows // _ROWS_A_MODEL, rare if recipe.goal else rare // _RARE_ROWS_A_MODEL)
     exact, models = bool(models), models or max(1, min(justified, slots or label_counts.filled_partitions))
     small, published = label_counts.rows < 2 * _ROWS_A_MODEL, recipe.settings.published
-    alone = small and models == 1 and not published
+    alone = small and models == 1 and not published and data.may_write_files
     needs_mixing = not (recipe.goal or published or alone)
     # A partition of one class teaches nothing, however few rows it has: small data is always dealt out.
     shuffle = (needs_mixing and (label_counts.is_ordered or small)) or (exact and models > label_counts.partitions)
@@ -64,11 +64,11 @@ def make_plan(label_counts: LabelCounts, slots: int | None, models: int | None, 
 class Trainer:
     def __init__(self, data: TrainingData, problem: Problem, models: int | None) -> None:
         self._data, self._problem, self._recipe = data, problem, problem.task.recipe
-        self._plan = make_plan(data.label_counts, data.slots, models, self._recipe)
+        self._plan = make_plan(data, models, self._recipe)
         if data.is_limited and not models:
             size = data.label_counts.rows * data.first_rows.row_bytes
             models = max(self._plan.models, math.ceil(size / _LIMITED_TASK_BYTES))
-            self._plan = make_plan(data.label_counts, data.slots, models, self._recipe)
+            self._plan = make_plan(data, models, self._recipe)
         self.models = self._plan.models
         """How many partitions have rows."""
 
@@ -99,6 +99,7 @@ class Trainer:
             del parts[:]
             later, labels = rescans.Rereading(data, task, survey), data.label_counts.moments
             if rows is None:
+                stack.close()  # Frees the disk that some partitions' rows took.
                 return fit.finished(later.cached(self.models, stack), later, survey, goals, blank, passed, labels)
             with data.progress.step("finish on the driver", scans=0):
                 return fit.finished(rows, later, survey, goals, blank, passed, labels)

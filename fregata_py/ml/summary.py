@@ -46,7 +46,7 @@ class Summary:
     seconds: float
     """How long the fit took."""
     steps: list[Step]
-    """Every Spark action of the fit, in order."""
+    """Each of the fit's actions on its rows, in order."""
     runs: list[Run] = field(default_factory=list, kw_only=True)
     """With a scheduler: each task's round, node, delay, energy and status."""
 

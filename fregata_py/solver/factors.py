@@ -29,7 +29,7 @@ def probes(diagonal: Array) -> Array | None:
 
 
 def row_share(probes: Array, rows: float, entries: float) -> float:
-    """Of the rows that the probes need. The factors only steer the steps, so a sample moves no optimum."""
+    """Of the rows that the probes need. The factors steer the steps and the prior's strength, which need no more."""
     return min(1.0, max(_ROWS_A_PROBE * probes.shape[1] / rows, _FEWEST_ENTRIES / entries, _LEAST_SHARE))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from fregata_py.core import ahead
-from fregata_py.spark import reduce
+from fregata_py.spark import jvm, reduce
 from fregata_py.spark.progress import labelled
 from fregata_py.spark.training import TrainingData
 
@@ -21,9 +21,11 @@ _asked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 def share_out(data: TrainingData, listing: ahead.Listing) -> None:
     """Once in a session for each kernel. A scheduler's nodes are given no work that it has not chosen."""
-    tasks = data.slots or min(data.label_counts.filled_partitions, _MOST_CONNECT_TASKS)
     asked = _asked.setdefault(data.spark, set())
-    if tasks > 1 and not data.scheduled and listing.keys() - asked:
+    if data.scheduled or listing.keys() <= asked:
+        return
+    tasks = jvm.live_slots(data.spark) if data.slots else min(data.label_counts.filled_partitions, _MOST_CONNECT_TASKS)
+    if tasks > 1:
         with labelled(data.spark, "compile the kernels"):
             reduce.on_each_slot(data.spark, tasks, partial(_compile, listing))
         asked.update(listing)

@@ -9,7 +9,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from fregata_py.arrow import unsafe_rows
-from fregata_py.spark.session import is_connect, is_on
+from fregata_py.spark.session import is_connect, is_on, slots
 
 _BATCH_BYTES = 2 << 20
 _BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
@@ -83,6 +83,17 @@ def with_shuffle_kept(frame: DataFrame) -> DataFrame | None:
 def run_earlier_stages(rdd: Any) -> None:
     """Run the shuffles before an RDD now. In the JVM, since a Python worker that leaves rows unread is not reused."""
     rdd._jrdd.isEmpty()
+
+
+def live_slots(spark: Any) -> int:
+    """Those of the executors alive now. `slots` follows `spark.default.parallelism`, which may be set far above."""
+    from py4j.protocol import Py4JError
+
+    try:
+        context = spark.sparkContext._jsc.sc()
+        return max(1, int(context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile())))
+    except Py4JError:
+        return slots(spark) or 1
 
 
 def hadoop_path(spark: Any, path: str) -> tuple[Any, Any]:

@@ -32,6 +32,7 @@ from fregata_py.spark.records import Mapper, Reader
 LEASE_SECONDS = 900.0
 """A file that nothing reads for so long is closed, since the job that releases it may miss a machine."""
 _PREFIX = "fregata-"
+_HOLDERS_A_CORE = 8  # Each takes a few MB. A fit has one for each partition, which is usually one for each core.
 _HOLDER = "import os, time\nwhile time.time() - os.fstat(0).st_mtime < {0}: time.sleep({0} / 100)"
 
 
@@ -71,8 +72,10 @@ class _Stash:
     """One task's. It takes values until all stashes together have half of the disk that would be free without them."""
 
     def __init__(self, folder: str, tag: str, stack: ExitStack) -> None:
-        device = os.stat(folder).st_dev
-        taken = sum(file.st_size for _, file in _holders() if file.st_dev == device)
+        device, others = os.stat(folder).st_dev, [file for _, file in _holders()]
+        if len(others) >= _HOLDERS_A_CORE * (os.cpu_count() or 1):
+            raise OSError("This machine has enough holders.")
+        taken = sum(file.st_size for file in others if file.st_dev == device)
         self._folder, self._spared = folder, (shutil.disk_usage(folder).free + taken) / 2
         self._file, path = tempfile.mkstemp(prefix=_PREFIX + tag, dir=folder)
         stack.callback(os.close, self._file)

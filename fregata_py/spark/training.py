@@ -132,11 +132,14 @@ class TrainingData:
         return Route.FETCH if sent <= min(DRIVER_MERGE_BYTES, session.result_limit(self.spark) / 2) else Route.SHUFFLE
 
     @property
+    def may_write_files(self) -> bool:
+        """Not where Spark encrypts what it writes to local disk, since ours would be plain."""
+        return not session.is_on(self.spark, session.DISK_ENCRYPTION)
+
+    @property
     def can_stash(self) -> bool:
-        """Whether workers may write plain files, and are given tasks where Spark has cached their input."""
-        return not (
-            self.scheduled or session.is_connect(self.spark) or session.is_on(self.spark, session.DISK_ENCRYPTION)
-        )
+        """Whether workers may write files, and are given tasks where Spark has cached their input."""
+        return not (self.scheduled or session.is_connect(self.spark)) and self.may_write_files
 
     def rereading(self, mapper: Mapper) -> Rescan:
         """What scans the mapper's values, and makes them anew each time."""
@@ -161,7 +164,7 @@ class TrainingData:
                 yield lambda reader, *rest: scan(partial(stash.redeeming, reader), *rest)
         finally:  # What this misses ends with its lease, and its failure must not hide the fit's result or error.
             with suppress(Exception), labelled(self.spark, "release the rows"):
-                reduce.on_each_slot(self.spark, self.slots or 1, partial(stash.release, tag))
+                reduce.on_each_slot(self.spark, jvm.live_slots(self.spark), partial(stash.release, tag))
 
     @contextmanager
     def kept(self, mapper: Mapper) -> Iterator[Rescan]:

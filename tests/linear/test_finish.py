@@ -62,6 +62,23 @@ def test_a_narrow_model_takes_few_scans_of_rows_that_stay_on_the_executors(spark
 
 
 @pytest.mark.classic
+def test_rows_that_outgrow_their_room_give_the_disk_back_before_they_are_kept_elsewhere(known, monkeypatch):
+    rooms, real_room, real_cached = [], rescans.room, rescans.Rereading.cached
+
+    def room(*args):
+        rooms.append(real_room(*args))
+        return rooms[0]._replace(most_bytes=1000)
+
+    def cached(*args, **more):
+        assert not (rooms[0].folder and os.path.exists(rooms[0].folder))
+        return real_cached(*args, **more)
+
+    monkeypatch.setattr(rescans, "room", room)
+    monkeypatch.setattr(rescans.Rereading, "cached", cached)
+    assert LogisticRegression().fit(known[0]).summary.scans > 2
+
+
+@pytest.mark.classic
 def test_a_fit_leaves_no_rows_behind_even_if_it_fails(spark, known, monkeypatch):
     monkeypatch.setattr(finish, "solve", lambda *_: 1 / 0)
     folder = session.shared_folder(spark)

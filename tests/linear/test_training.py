@@ -8,7 +8,9 @@ from pyspark.sql import functions as F
 
 from fregata_py import rdd
 from fregata_py.classification import LogisticRegression, LogisticRegressionModel
+from fregata_py.linear.trainer import Trainer
 from fregata_py.regression import LinearRegression
+from fregata_py.spark import session
 from fregata_py.spark.source import FrameSource, Source
 from tests.frames import frame
 from tests.solver.test_published import slow_gsa
@@ -69,6 +71,24 @@ def test_an_odd_first_window_of_small_data_decides_nothing(spark):
     x[:10_000, 0] = 0
     y, x[:, 0] = 2 * x[:, 0] + 0.1 * rng.normal(size=len(x)), x[:, 0] + 1000
     assert LinearRegression(maxIter=1).fit(frame(spark, x, y)).coefficients[0] == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize("params", [{}, {"maxIter": 1}])
+def test_where_spark_encrypts_its_files_no_task_is_asked_to_write_any(spark, monkeypatch, params):
+    x, y, _ = logistic(3000)
+    data, plans = frame(spark, x[np.argsort(y)], np.sort(y)), []
+    expected = LogisticRegression(**params).fit(data).summary.logLoss
+    monkeypatch.setattr(session, "is_on", lambda _, key: key == session.DISK_ENCRYPTION)
+    monkeypatch.setattr("tempfile.mkdtemp", None)
+
+    def watched(self, purpose, state, duties, real=Trainer._parts):
+        plans.append((self._plan.alone, duties.room and duties.room.folder))
+        return real(self, purpose, state, duties)
+
+    monkeypatch.setattr(Trainer, "_parts", watched)
+    summary = LogisticRegression(**params).fit(data).summary
+    monkeypatch.undo()
+    assert plans == [(False, None)] and summary.logLoss == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("params", [{}, {"numPartitions": 1, "maxFeatures": 50}])

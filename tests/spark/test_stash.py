@@ -86,6 +86,13 @@ def test_tasks_together_take_half_of_the_free_disk_and_leave_the_rest_to_spark(t
     assert disk / 2 <= taken() < disk / 2 + 2 * values[0].nbytes
 
 
+def test_many_partitions_start_only_so_many_processes(tag, monkeypatch):
+    find = stash._holders
+    monkeypatch.setattr(stash, "_holders", lambda _="": find(tag))
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    assert all(is_whole(stashed(tag)) for _ in range(12)) and len(holders(tag)) == 8
+
+
 def test_a_failed_task_leaves_no_file(tag):
     with pytest.raises(ZeroDivisionError):
         list(stash.stashing(tag, lambda *_: ((0, 1 / each) for each in (1, 0)), 0, iter([])))
