@@ -13,7 +13,7 @@ import pyarrow as pa
 from deepforest_spark.trees.cells import Cells
 from deepforest_spark.trees.flat import Forest
 from fregata_py.core.rows import Array, Arrays
-from fregata_py.spark.records import freeze_gc
+from fregata_py.spark.records import freeze_gc, give_back_memory
 
 PART_BYTES = 1 << 20
 SCHEMA = "block int, kind string, forest int, subforest int, start long, payload binary"
@@ -85,6 +85,7 @@ def run_task(work: Callable[[int, Any], Iterable[Part]], batches: Iterable[pa.Re
     batches = filter(len, batches)
     if (first := next(batches, None)) is None:
         return
+    give_back_memory()  # Or what earlier tasks freed would come on top of this one's budget.
     for part in work(first["task"][0].as_py(), chain([first], batches)):
         columns = [pa.array([value], kind) for value, kind in zip(part, _TYPES, strict=True)]
         yield pa.record_batch(columns, list(Part._fields))

@@ -124,9 +124,9 @@ class LayerTask:
         """Each sub-forest sums its votes on the rows that its trees left out, and sends them once."""
         spec, plan = self.spec, self.plan
         (index, copy), (block, groups) = divmod(task, plan.copies), self.read(task, stream)
-        check = _Validation(self, index, block)
+        check, grown = _Validation(self, index, block), broadcast.own_copy()
         for member, subforest in plan.dealt(copy, self.members):
-            if mine := {at: broadcast.get()[member][at] for at in plan.share(spec.voters(member), subforest)}:
+            if mine := {at: grown[member][at] for at in plan.share(spec.voters(member), subforest)}:
                 votes = layers.held_out_votes(mine, block.cells, groups, spec, (self.number, member))
                 yield from check.send(votes, member, subforest)
         yield self._judged(check, index, copy, block, groups)

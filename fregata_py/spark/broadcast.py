@@ -51,9 +51,13 @@ class Broadcast(Generic[T]):
         if self._name not in _decoded:
             while len(_decoded) >= _KEPT:
                 _decoded.popitem(last=False)
-            _decoded[self._name] = pickle.loads(self._bytes())
+            _decoded[self._name] = self.own_copy()
         _decoded.move_to_end(self._name)
         return _decoded[self._name]
+
+    def own_copy(self) -> T:
+        """As `get`, but the worker does not keep it for later tasks."""
+        return pickle.loads(self._bytes())
 
     def _bytes(self) -> bytes:
         if self._data is not None:

@@ -6,6 +6,7 @@ tasks of one job. Nothing stored uses this.
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import pickle
 import sys
@@ -54,6 +55,13 @@ def _freeze(modules: int) -> None:
 def freeze_gc() -> None:
     """Spark collects garbage after every task. Walking numba's objects takes 0.1 s, so new imports are set aside."""
     _freeze(len(sys.modules))
+
+
+def give_back_memory() -> None:
+    """Return to the system what this process has freed. Arrow's allocator and glibc's would keep it."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def or_mistake(mapper: Mapper, index: int, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
