@@ -54,7 +54,7 @@ def make_plan(data: TrainingData, models: int | None, recipe: fit.Recipe) -> Fit
     justified = min(label_counts.rows // _ROWS_A_MODEL, rare if recipe.goal else rare // _RARE_ROWS_A_MODEL)
     exact, models = bool(models), models or max(1, min(justified, slots or label_counts.filled_partitions))
     small, published = label_counts.rows < 2 * _ROWS_A_MODEL, recipe.settings.published
-    alone = small and models == 1 and not published and data.may_write_files
+    alone = small and models == 1 and not published and session.may_write_files(data.spark)
     needs_mixing = not (recipe.goal or published or alone)
     # A partition of one class teaches nothing, however few rows it has: small data is always dealt out.
     shuffle = (needs_mixing and (label_counts.is_ordered or small)) or (exact and models > label_counts.partitions)

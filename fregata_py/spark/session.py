@@ -33,13 +33,15 @@ def slots(spark: SparkSession) -> int | None:
     return max(1, int(spark.sparkContext.defaultParallelism / task_cpus(spark)))
 
 
-def shared_folder(spark: SparkSession) -> str | None:
-    """One that the driver and all workers see, and that Spark deletes when it stops. Only a local master has one.
+def may_write_files(spark: SparkSession) -> bool:
+    """Not where Spark encrypts what it writes to local disk, since ours would be plain."""
+    return not is_on(spark, DISK_ENCRYPTION)
 
-    It is withheld where Spark encrypts what it writes to local disk, since our files would not be encrypted.
-    """
+
+def shared_folder(spark: SparkSession) -> str | None:
+    """One that the driver and all workers see, and that Spark deletes when it stops. Only a local master has one."""
     is_local = not is_connect(spark) and re.fullmatch(r"local(\[.*])?", spark.sparkContext.master or "")
-    if not is_local or is_on(spark, DISK_ENCRYPTION):
+    if not (is_local and may_write_files(spark)):
         return None
     from pyspark import SparkFiles
 

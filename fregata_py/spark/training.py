@@ -132,14 +132,9 @@ class TrainingData:
         return Route.FETCH if sent <= min(DRIVER_MERGE_BYTES, session.result_limit(self.spark) / 2) else Route.SHUFFLE
 
     @property
-    def may_write_files(self) -> bool:
-        """Not where Spark encrypts what it writes to local disk, since ours would be plain."""
-        return not session.is_on(self.spark, session.DISK_ENCRYPTION)
-
-    @property
     def can_stash(self) -> bool:
         """Whether workers may write files, and are given tasks where Spark has cached their input."""
-        return not (self.scheduled or session.is_connect(self.spark)) and self.may_write_files
+        return not (self.scheduled or session.is_connect(self.spark)) and session.may_write_files(self.spark)
 
     def rereading(self, mapper: Mapper) -> Rescan:
         """What scans the mapper's values, and makes them anew each time."""
