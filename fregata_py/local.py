@@ -19,6 +19,7 @@ from fregata_py.solver.families import Classes, Family, Huber, Squares
 from fregata_py.solver.glm import Glm
 from fregata_py.solver.learners import Settings
 from fregata_py.solver.losses import prior_margins
+from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.scorers import ClassScorer, GlmScorer, NumberScorer
 from fregata_py.solver.state import State
 
@@ -276,8 +277,8 @@ class GeneralizedLinearRegression(_Regressor):
     def _family(self) -> Glm:
         return Glm.named(self.family, self.link, self.variance_power, self.link_power)
 
-    def _new_scorer(self, state: State) -> GlmScorer:
-        return GlmScorer(state, self._family())
+    def _new_scorer(self, state: State, outcome: Outcome) -> GlmScorer:
+        return GlmScorer.fitted(state, self._family(), outcome)
 
     def _begin(self, settings: Settings, earlier: State | None, first: Examples) -> tuple[units.Units, Settings, State]:
         return units.Units(), settings, State.zero()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from fregata_py.columns import records
+from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Arrays
 from fregata_py.linear import mllib
 from fregata_py.linear.estimator import LinearEstimator
@@ -29,6 +32,7 @@ from fregata_py.ml.transform import with_outputs
 from fregata_py.solver import fit, gram, units
 from fregata_py.solver.families import Family, Huber, Squares
 from fregata_py.solver.glm import LINKS, Glm
+from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.scorers import GlmScorer, NumberScorer
 from fregata_py.solver.state import State
 from fregata_py.spark import columns
@@ -119,7 +123,7 @@ class LinearRegression(LinearEstimator, _RegressionParams):
     initialModel = Option(
         object,
         None,
-        "A fitted model to go on from, with its weights and step state.",
+        "A fitted model to go on from, whose weights are the prior of the new fit.",
         (lambda value: isinstance(value, LinearRegressionModel), "a fitted LinearRegression"),
     )
 
@@ -140,7 +144,7 @@ class LinearRegression(LinearEstimator, _RegressionParams):
 
 class _GlmParams(FitParams):
     family = Option(str, "gaussian", "'gaussian', 'binomial', 'poisson', 'gamma' or 'tweedie'.", one_of(*LINKS))
-    link = Option(str, None, "The link's name. Unset: the family's canonical one. Tweedie takes linkPower instead.")
+    link = Option(str, None, "The link's name. Unset: the family's canonical one. Tweedie also takes linkPower.")
     variancePower = Option(float, 0.0, "Tweedie's variance is the mean to this power: 0, or 1 or more.")
     linkPower = Option(
         float,
@@ -178,13 +182,24 @@ class GlmSummary(LinearSummary):
 
 
 class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
-    """The model that `GeneralizedLinearRegression` fits. `predict` takes the offset for 0."""
+    """The model that `GeneralizedLinearRegression` fits."""
 
     _summary_class = _fit_summary_class = GlmSummary
     _in_jvm = False
 
-    def _new_scorer(self, state: State) -> GlmScorer:
-        return GlmScorer(state, self._family())
+    def _fitted_scorer(self, state: State, outcome: Outcome) -> GlmScorer:
+        return GlmScorer.fitted(state, self._family(), outcome)
+
+    def _restored_scorer(self, state: State, facts: dict[str, Any]) -> GlmScorer:
+        return GlmScorer(state, Glm.checked(facts["glm"]))
+
+    def predict(self, value: Any, offset: float | None = None) -> float:
+        """The prediction for one record, whose offset is in its column, or for one vector, whose offset is 0 unless given."""
+        if offset is None and self._encoder and (name := self.getOffsetCol()):
+            ((offset,),) = records.columns_of([value], [name])
+            if offset is None or not math.isfinite(offset):
+                raise InputError(f"Column {name!r} has the value {offset}. Fill the value in.")
+        return float(self._scorer.scores(self._one_row(value), float(offset or 0))[1][0, 0])
 
     def _task(self, dataset: DataFrame, features: Any) -> GlmTask:
         return GlmTask(self._broadcast(dataset), self._layout(features))
@@ -242,7 +257,7 @@ class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
 
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
         super()._restore(facts, arrays)
-        self._set_scorer(GlmScorer(self._single("a classifier"), Glm.checked(facts["glm"])))
+        self._single("a classifier")
 
 
 class GeneralizedLinearRegression(LinearEstimator, _GlmParams):
@@ -255,12 +270,26 @@ class GeneralizedLinearRegression(LinearEstimator, _GlmParams):
     1.0
     """
 
+    initialModel = Option(
+        object,
+        None,
+        "A fitted model to go on from, whose weights are the prior of the new fit.",
+        (lambda value: isinstance(value, GeneralizedLinearRegressionModel), "a fitted GeneralizedLinearRegression"),
+    )
+
     _model_class = GeneralizedLinearRegressionModel
+
+    @classmethod
+    def _nested_classes(cls) -> Sequence[type[Stage]]:
+        return [GeneralizedLinearRegressionModel]
 
     def _check_params(self) -> None:
         super()._check_params()
-        self._family()
+        family, initial = self._family(), self.getInitialModel()
+        if initial is not None and initial._scorer.glm != family:
+            raise InputError("initialModel has another family or link. Set them as it has them.")
 
     def _problem(self, data: TrainingData, model: Any) -> Problem:
         goal, blank = fit.in_units(self._goal(), units.Units(), data.label_counts.moments, True), State.zero()
-        return Problem(PassTask(data.reader(), self._recipe(goal, self._settings(), data), units.Units()), blank, blank)
+        start = blank if (initial := self.getInitialModel()) is None else initial._state
+        return Problem(PassTask(data.reader(), self._recipe(goal, self._settings(), data), units.Units()), start, blank)

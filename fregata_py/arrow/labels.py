@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import hashed, mixed
-from fregata_py.core.moments import Moments
+from fregata_py.core.moments import Moments, rounded
 from fregata_py.core.rows import LARGEST_LABEL, MAX_CLASSES, Array
 
+LARGEST_WEIGHT = 1e100  # Weights are squared, and multiplied by labels.
 _COUNTED_ROWS = 1 << 16
 _RUN = 256  # The order of the rows is judged by the class counts in runs of this many.
 
@@ -57,6 +58,11 @@ def weights(batch: pa.RecordBatch, names: ColumnNames) -> Array:
     found = _finite(batch["weight"], names.weight)
     if (found < 0).any():
         raise InputError(f"Column {names.weight!r} has the weight {found.min():g}. Weights must be 0 or more.")
+    if len(found) and found.max() and not 1 / LARGEST_WEIGHT <= found.max() <= LARGEST_WEIGHT:
+        raise InputError(
+            f"Column {names.weight!r} has the weight {found.max():g}, and the limits are {1 / LARGEST_WEIGHT:g} and "
+            f"{LARGEST_WEIGHT:g}. Scale the weights, or drop those rows."
+        )
     return found
 
 
@@ -146,7 +152,7 @@ class LabelCounts:
     @property
     def weight_unit(self) -> float:
         """The mean weight, by weight: dividing by it brings the rows that matter to about 1."""
-        return float(np.float32(self.squared_weights.sum() / self.weights.sum()))
+        return rounded(self.squared_weights.sum() / self.weights.sum())
 
     @property
     def is_ordered(self) -> bool:

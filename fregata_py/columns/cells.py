@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal, InvalidOperation
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fregata_py.columns import zones
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import LARGEST_VALUE, Array
 
@@ -69,12 +71,19 @@ def numbers(cells: pa.Array, name: str) -> Array:
     return values
 
 
-def texts(cells: pa.Array, name: str) -> pa.Array:
-    """Numbers are refused, since 7 may have been '7' or '007' in training."""
+def texts(cells: pa.Array, name: str, collation: str = "") -> pa.Array:
+    """Strings that Spark's collation holds equal come out equal. Numbers are refused: 7 may have been '7' or '007'."""
     with expecting(name, "text", cells):
         if not is_text(cells.type) and not gaps(cells).all():
             raise TypeError
-    return cells if is_text(cells.type) else pa.nulls(len(cells), pa.string())
+    found = cells if is_text(cells.type) else pa.nulls(len(cells), pa.string())
+    rules = collation.split("_")
+    if "RTRIM" in rules:
+        found = pc.utf8_rtrim(found, " ")
+    if "AI" in rules:  # Accents are marks of their own, once letters are taken apart.
+        apart = [text and unicodedata.normalize("NFD", text) for text in found.to_pylist()]
+        found = pc.replace_substring_regex(pa.array(apart, pa.string()), r"\p{Mn}", "")
+    return pc.utf8_lower(found) if "LCASE" in rules or "CI" in rules else found
 
 
 def check_digits(values: Array, name: str) -> None:
@@ -131,10 +140,10 @@ def flags(cells: pa.Array, name: str) -> pa.Array:
         return cells.cast(pa.bool_())
 
 
-def moments(cells: pa.Array, name: str, is_instant: bool, zone: str) -> tuple[Array, Array]:
+def moments(cells: pa.Array, name: str, is_instant: bool, zone: str, stated_zone: str = "") -> tuple[Array, Array]:
     """Microseconds since 1970, in UTC for instants and otherwise by the clock, and where the gaps are.
 
-    `zone` turns the one kind into the other, where the cells are not of the kind that the model was trained on.
+    The zones are as for `zones.converted`, where the cells are not of the kind that the model was trained on.
     """
     if (missing := gaps(cells)).all():
         return np.zeros(len(cells), np.int64), missing
@@ -144,30 +153,12 @@ def moments(cells: pa.Array, name: str, is_instant: bool, zone: str) -> tuple[Ar
             has_offset = pc.match_substring_regex(cells, _OFFSET)
             kinds = (has_offset, pa.timestamp("us", "UTC")), (pc.invert(has_offset), pa.timestamp("us"))
             parts = (pc.if_else(chosen, cells, None).cast(kind) for chosen, kind in kinds)
-            return sum(moments(part, name, is_instant, zone)[0] for part in parts), missing  # type: ignore[return-value]
+            return sum(moments(part, name, is_instant, zone, stated_zone)[0] for part in parts), missing  # type: ignore[return-value]
         if not (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
             raise TypeError
         has_zone = getattr(cells.type, "tz", None) is not None
         times = cells.cast(pa.timestamp("us", "UTC" if has_zone else None), safe=False)
-    micros = times.cast(pa.int64()).fill_null(0).to_numpy()
-    return (micros if has_zone == is_instant else _rezoned(micros, has_zone, zone, name)) * ~missing, missing
-
-
-def _rezoned(micros: Array, has_zone: bool, zone: str, name: str) -> Array:
-    """An hour that the clocks repeat is taken for standard time, as PySpark takes it."""
-    if zone in ("UTC", "Etc/UTC"):
-        return micros
-    import pandas as pd
-
-    try:
-        times = pd.DatetimeIndex(micros.view("datetime64[us]"))
-        if has_zone:
-            times = times.tz_localize("UTC").tz_convert(zone)
-        else:
-            times = times.tz_localize(zone, np.zeros(len(times), bool), "shift_forward").tz_convert("UTC")
-    except (KeyError, ValueError):
-        raise InputError(
-            f"Column {name!r} has times {'with' if has_zone else 'without'} a time zone, unlike in training, and they "
-            f"cannot be converted through {zone!r}. Give them {'without' if has_zone else 'with'} one."
-        ) from None
-    return times.tz_localize(None).to_numpy().astype("datetime64[us]").view(np.int64)
+    micros = np.array(times.cast(pa.int64()).fill_null(0))
+    if has_zone != is_instant:
+        micros[~missing] = zones.converted(micros[~missing], has_zone, name, zone, stated_zone)
+    return micros, missing

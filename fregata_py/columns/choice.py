@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fregata_py.columns import terms
 from fregata_py.columns.design import Design
 from fregata_py.columns.encoder import Encoder
-from fregata_py.columns.levels import TableCounts, TermCounts, fewest_rows
-from fregata_py.columns.terms import CALENDAR, CALENDAR_PARTS, CODE, GAP, LEVEL, POSITION, VALUE, VECTOR
+from fregata_py.columns.levels import TableCounts, TermCounts, commonest
+from fregata_py.columns.terms import CALENDAR, CODE, GAP, LEVEL, POSITION, VALUE, VECTOR, InputColumn
+from fregata_py.columns.times import TimeCounts
 from fregata_py.core.rows import Array
+from fregata_py.solver.layout import Group
 
 MOST_LEVELS = 1_000_000
 """The default limit on a term of a linear model, and the limit on a vector's positions and on a forest's ranks."""
@@ -26,6 +29,8 @@ class Style(NamedTuple):
     flagged: int | None = None
     """Set for trees. Gaps in numbers then stay NaN, and only so many of a category's levels get a position. The others
     share one, which holds their rank: from the rarest up, or if no level is flagged, from the commonest down."""
+    has_periods: bool = True
+    """False where a fit goes on from a model, whose periods then stand."""
 
     @property
     def for_trees(self) -> bool:
@@ -39,33 +44,44 @@ class Style(NamedTuple):
 
 class ChosenFeatures(NamedTuple):
     encoder: Encoder
-    groups: list[tuple[Array, Array]]
+    groups: list[Group]
     """Positions of which every training row has exactly one: some levels, and perhaps a flag for gaps."""
     categories: dict[int, int]
     """The positions that hold the rank of any of a category's levels, or 0 for a new one, and how many values."""
+    middles: dict[str, Array]
+    """Of each time column's periods, in days."""
 
 
 def chosen(design: Design, counts: TableCounts, style: Style, weight: float) -> ChosenFeatures:
     """`weight` is that of all the rows."""
     columns, parts, groups, width = list(design.columns), list[tuple[Any, ...]](), [], 0
-    gap_flag, idle, categories = np.zeros(0, np.int64), _idle_parts(design, counts), {}
+    gap_flag, categories, middles, periods = np.zeros(0, np.int64), {}, {}, {}
+    for at, times in counts.times.items():
+        columns[at] = replace(columns[at], repeated=times.repeated())
     for number, term in enumerate(counts.terms):
-        at, before = design.inputs[term.owner][0], counts.terms[number - 1]
+        at, before, is_whole = design.inputs[term.owner][0], counts.terms[number - 1], term.is_whole
         if term.role == VALUE:
-            known = weight - counts.terms[number + 1].totals[0]
-            mean = float(term.totals[0] / known) if counts.terms[number + 1].rows[0] < term.rows[0] else 0.0
+            mean = _mean(term, counts.terms[number + 1], weight)
             columns[at] = replace(columns[at], fill=np.nan if style.for_trees else mean)
             term = replace(term, totals=np.array([mean * weight]))
-        if number in idle:
-            continue
+            if at in counts.times and len(counts.times[at].firsts) and style.has_periods:
+                if style.for_trees:
+                    columns[at] = replace(columns[at], periods=counts.times[at].inner_range())
+                else:
+                    columns[at], middles[columns[at].name], periods[term.owner] = _periods(
+                        columns[at], counts.times[at], term
+                    )
+        if term.role == CALENDAR:
+            is_kept = _are_repeated(columns[at], term)
+            term, is_whole = term.take(np.flatnonzero(is_kept)), bool(is_kept.all())
         if term.role == GAP and (not term.rows[0] or (style.for_trees and before.role == VALUE)):
             term = term.take(np.zeros(0, np.int64))
         own, rare = _split(term, style, columns[at].kind == CODE)
         positions = width + np.arange(len(own.ids))
         if term.role == GAP:
             gap_flag = positions
-        elif term.role in (LEVEL, CALENDAR) and term.is_whole and 1 < len(own.ids) == len(term.ids):
-            groups.append((positions, gap_flag[: term.role == CALENDAR]))
+        elif term.role in (LEVEL, CALENDAR) and is_whole and 1 < len(own.ids) == len(term.ids):
+            groups.append(Group(positions, gap_flag[: term.role == CALENDAR]))
         parts.append((own.ids, positions, np.ones(len(positions)), term.owner, own.totals / weight, own.names))
         width += len(positions)
         if len(rare.ids):
@@ -77,31 +93,59 @@ def chosen(design: Design, counts: TableCounts, style: Style, weight: float) -> 
             means, names = np.array([ranks @ rare.totals / weight]), pa.array([name], pa.large_string())
             parts.append((rare.ids, np.full(len(ranks), width), ranks, term.owner, means, names))
             width += 1
+        if term.owner in periods and (number + 1 == len(counts.terms) or counts.terms[number + 1].owner != term.owner):
+            own = periods[term.owner]
+            parts.append(
+                (
+                    own.ids,
+                    width + np.arange(len(own.ids)),
+                    np.ones(len(own.ids)),
+                    term.owner,
+                    own.totals / weight,
+                    own.names,
+                )
+            )
+            width += len(own.ids)
     ids, places, scales, owners, averages, texts = zip(*parts, strict=True)
     arrays = *map(np.concatenate, (ids, places, scales)), np.repeat(owners, list(map(len, texts)))
     encoder = Encoder(Design(columns, design.inputs), *arrays, np.concatenate(averages), pa.concat_arrays(texts))  # type: ignore[call-arg]
-    return ChosenFeatures(encoder, groups, categories)
+    return ChosenFeatures(encoder, groups, categories, middles)
 
 
-def _idle_parts(design: Design, counts: TableCounts) -> set[int]:
-    """The calendar's terms that never vary, or that could fit each distinct day alone, which would lose the trend."""
-    idle, parts = set(), [(number, term) for number, term in enumerate(counts.terms) if term.role == CALENDAR]
-    for owner, own in groupby(parts, lambda pair: pair[1].owner):
-        spare_days = len(counts.days[design.inputs[owner][0]]) - 2  # The intercept and the trend take two.
-        for (number, term), name in zip(own, CALENDAR_PARTS, strict=False):
-            if len(term.ids) < 2 or (name != "hour" and len(term.ids) > spare_days):
-                idle.add(number)
-            else:
-                spare_days -= len(term.ids) - 1
-    return idle
+def _mean(values: TermCounts, gaps: TermCounts, weight: float) -> float:
+    """Of a number, which then stands in for its gaps. A constant's is exact, so that the gaps do not make it vary."""
+    if gaps.rows[0] >= values.rows[0]:
+        return 0.0
+    mean = float(values.totals[0] / (weight - gaps.totals[0]))
+    return values.least if values.least == values.largest and math.isclose(mean, values.least) else mean
+
+
+def _are_repeated(column: InputColumn, term: TermCounts) -> Array:
+    """For each level of a calendar part, whether it has come round again. A part of one level says nothing."""
+    ids = [each[column.repeated[part]] for part, each in terms.calendar_ids(column.name).items()]
+    return np.isin(term.ids, np.concatenate(ids)) & (len(term.ids) > 1)
+
+
+def _periods(column: InputColumn, times: TimeCounts, trend: TermCounts) -> tuple[InputColumn, Array, TermCounts]:
+    """The column with its periods, their middles, and their features, of which the last is the days outside them."""
+    edges, middles, weights = times.periods(trend.rows[0])
+    column = replace(column, periods=edges)
+    flags = terms.period_term(column)
+    ids = np.append(terms.finished(flags.ids), terms.overshoot_ids(column.name))
+    names = [*flags.names(np.arange(len(flags.ids))), f"{column.name} (days outside the periods)"]
+    totals = np.concatenate([[0], weights, [0, 0]])
+    return (
+        column,
+        middles,
+        TermCounts(trend.owner, CALENDAR, ids, totals=totals, names=pa.array(names, pa.large_string())),
+    )
 
 
 def _split(term: TermCounts, style: Style, is_code: bool) -> tuple[TermCounts, TermCounts]:
     """The features that get a position, in their order, and those that get a rank, from the rarest up."""
-    ones = np.ones(len(term.ids))
     most = style.flagged if style.flagged is not None and term.role == LEVEL else style.counted(term.role)
-    is_own = (term.rows >= fewest_rows(term.rows, ones, most)) & (most > 0)
-    is_rare = ~is_own & (term.rows >= fewest_rows(term.rows, ones, style.counted(term.role)))
+    is_own = commonest(term, most)
+    is_rare = ~is_own & commonest(term, style.counted(term.role))
     # Among whole numbers the shorter is the smaller.
     places = pc.utf8_length(term.names) if is_code else term.places
     keys = pa.table({"place": places, "name": term.names, "id": term.ids})

@@ -14,6 +14,7 @@ from fregata_py.arrow import batches
 from fregata_py.arrow.vectors import sparse_vectors
 from fregata_py.columns import terms
 from fregata_py.columns.terms import ITEM, LEVEL, InputColumn, Term
+from fregata_py.columns.times import CALENDAR_PARTS
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import gathered, read_only
 from fregata_py.core.rows import Array, Csr, offsets, side_by_side
@@ -98,6 +99,8 @@ class Design:
     def from_json(saved: dict[str, Any]) -> Design:
         readers: dict[str, Any] = {
             "name": str, "kind": str, "is_level": bool, "has_ids": bool, "zone": str, "fill": float, "width": int,
+            "stated_zone": str, "collation": str, "periods": lambda days: sorted(map(float, days)),
+            "repeated": lambda parts: {part: list(map(int, parts[part])) for part in CALENDAR_PARTS},
             "labels": lambda pairs: {int(at): str(name) for at, name in pairs},
             "levels": lambda pairs: {int(at): list(map(str, names)) for at, names in pairs},
         }  # fmt: skip

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fregata_py.columns.design import Design
-from fregata_py.columns.terms import GAP
+from fregata_py.columns.terms import GAP, TIMES
 from fregata_py.core.rows import Array, Arrays, Csr, Matrix, offsets, side_by_side
 from fregata_py.solver.vocabulary import Vocabulary
 
@@ -48,6 +48,14 @@ class Encoder:
     def _index(self) -> Vocabulary:
         return Vocabulary(self.ids)
 
+    def find(self, ids: Array) -> Array:
+        """Each id's place among its own, or -1."""
+        return self._index.find(ids).astype(np.int64)
+
+    def with_time_zone(self, zone: str) -> Encoder:
+        columns = [replace(each, stated_zone=zone) if each.kind in TIMES else each for each in self.design.columns]
+        return replace(self, design=replace(self.design, columns=columns))
+
     def rows(self, batch: pa.RecordBatch) -> Csr:
         singles, groups = [], []
         for _, term in self.design.terms(batch):
@@ -78,7 +86,7 @@ class Encoder:
 
     def positions_of(self, other: Encoder, positions: Array) -> Array:
         """Where some of another's features are in this one, or -1. In both, id i must have position i."""
-        return self._index.find(other.ids[positions]).astype(np.int64)
+        return self.find(other.ids[positions])
 
     def extended(self, other: Encoder) -> Encoder:
         """With the features of another that this lacks, after its own. Each of their ids must have its own position."""

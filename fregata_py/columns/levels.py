@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from fregata_py.arrow import batches, labels
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import cells
+from fregata_py.columns import misreadings, terms
 from fregata_py.columns.design import Design
-from fregata_py.columns.terms import GAP, INSTANT, TIMES, VALUE, Term
+from fregata_py.columns.terms import GAP, TEXT, TIMES, VALUE, Term
+from fregata_py.columns.times import TimeCounts
 from fregata_py.core.rows import Array, grown
 from fregata_py.solver.vocabulary import Vocabulary
 
 MOST_HELD = 1 << 17
 """The features of one term that a task counts. Past that, Spark counts them."""
-MOST_DAYS = 20  # Enough to tell the months and the weekdays from the trend.
 _LONGEST_NAME = 300
 COUNTS_SCHEMA = "term int, id long, rows double, total double, place long, name string"
 
@@ -39,6 +39,9 @@ class TermCounts:
     names: pa.Array = field(default_factory=lambda: pa.array([], pa.large_string()))
     is_whole: bool = True
     """False once there are too many features, and then it has none."""
+    least: float = np.inf
+    largest: float = -np.inf
+    """With `least`, the range of a number, its gaps aside."""
 
     def take(self, at: Array) -> TermCounts:
         chosen = self.ids[at], self.rows[at], self.totals[at], self.places[at], self.names.take(at)
@@ -54,12 +57,14 @@ class TermCounts:
         if len(ids) > most or not all(part.is_whole for part in parts):
             return TermCounts(owner, role, is_whole=False)
         names = pa.concat_arrays([part.names for part in parts]).take(firsts)
-        return TermCounts(owner, role, ids, np.bincount(at, rows), np.bincount(at, totals), places[firsts], names)
+        found = TermCounts(owner, role, ids, np.bincount(at, rows), np.bincount(at, totals), places[firsts], names)
+        return replace(found, least=min(part.least for part in parts), largest=max(part.largest for part in parts))
 
 
 class _TermCounter:
-    def __init__(self, owner: int, role: int, most: float = MOST_HELD) -> None:
-        self._most = most
+    def __init__(self, owner: int, role: int, check: Callable[[TermCounts], None] | None = None) -> None:
+        """With a `check`, it holds a bounded number of features, and checks them before it drops them."""
+        self._check = check
         self._start(TermCounts(owner, role))
 
     def _start(self, blank: TermCounts) -> None:
@@ -75,6 +80,9 @@ class _TermCounter:
                 np.count_nonzero(weights > 0 if term.role == VALUE else weights * term.values > 0),
                 weights @ term.values,
             )
+            stored = term.values[(term.values != 0) & (weights > 0)]  # Until the encoder is fitted, a gap is 0.
+            self._counts.least = min(self._counts.least, stored.min(initial=np.inf))
+            self._counts.largest = max(self._counts.largest, stored.max(initial=-np.inf))
             if not len(self._counts.ids):
                 self._counts.ids = term.ids
                 self._describe(term, np.zeros(1, np.int64))
@@ -84,14 +92,14 @@ class _TermCounter:
             rows, weights = (np.bincount(term.codes, each, len(term.ids)) for each in (rows, weights))
         at, known = np.flatnonzero((term.values != 0) & (weights > 0)), len(self._index)
         slots = self._index.add(term.ids[at])
-        if len(self._index) > self._most:
-            self._start(TermCounts(self._counts.owner, self._counts.role, is_whole=False))
-            return
         if len(new := np.flatnonzero(slots >= known)):
             self._describe(term, at[new[np.unique(slots[new], return_index=True)[1]]])
         self._sums = grown(self._sums, len(self._index))
         self._sums[:, 0] += np.bincount(slots, rows[at], len(self._sums))
         self._sums[:, 1] += np.bincount(slots, (term.values * weights)[at], len(self._sums))
+        if self._check and len(self._index) > MOST_HELD:
+            self._check(self.counts())
+            self._start(TermCounts(self._counts.owner, self._counts.role, is_whole=False))
 
     def _describe(self, term: Term, at: Array) -> None:
         self._names.append(pa.array([name[:_LONGEST_NAME] for name in term.names(at)], pa.large_string()))
@@ -101,21 +109,23 @@ class _TermCounter:
         found, ids = self._counts, self._counts.ids if self._index is None else self._index.ids.copy()
         described = np.concatenate(self._places), pa.concat_arrays(self._names)
         rows, totals = self._sums[: len(ids)].T
-        return TermCounts(found.owner, found.role, ids, rows, totals, *described, found.is_whole)
+        return TermCounts(
+            found.owner, found.role, ids, rows, totals, *described, found.is_whole, found.least, found.largest
+        )
 
 
 @dataclass
 class TableCounts:
     terms: list[TermCounts]
     """Empty if there were no rows."""
-    days: dict[int, Array]
-    """For each column of times, up to `MOST_DAYS` of its distinct days."""
+    times: dict[int, TimeCounts]
+    """For each column of times."""
 
     def __add__(self, other: TableCounts) -> TableCounts:
         if not (self.terms and other.terms):
             return self if self.terms else other
-        terms = [TermCounts.summed(pair) for pair in zip(self.terms, other.terms, strict=True)]
-        return TableCounts(terms, {at: np.union1d(days, other.days[at])[:MOST_DAYS] for at, days in self.days.items()})
+        summed = [TermCounts.summed(pair) for pair in zip(self.terms, other.terms, strict=True)]
+        return TableCounts(summed, {at: own + other.times[at] for at, own in self.times.items()})
 
 
 @dataclass(frozen=True)
@@ -130,23 +140,32 @@ class CountingTask:
 
     def count(self, partition: Iterable[pa.RecordBatch]) -> TableCounts:
         counters: dict[int, _TermCounter] = {}
-        days = {at: np.zeros(0, np.int64) for at, each in enumerate(self.design.columns) if each.kind in TIMES}
+        times: dict[int, TimeCounts] = {}
         for batch, weights in self._weighed(partition):
             for at, (owner, term) in enumerate(self.design.terms(batch)):
-                counters[at] = counters.get(at) or _TermCounter(owner, term.role)
+                counters[at] = counters.get(at) or _TermCounter(owner, term.role, self.check)
                 counters[at].add(term, weights)
-            for at in [at for at in days if len(days[at]) < MOST_DAYS]:
-                column = self.design.columns[at]
-                micros, missing = cells.moments(batch[f"cells{at}"], column.name, column.kind == INSTANT, column.zone)
-                days[at] = np.union1d(days[at], micros[~missing & (weights > 0)] // cells.DAY)[:MOST_DAYS]
-        return TableCounts([each.counts() for each in counters.values()], days)
+            for at, column in enumerate(self.design.columns):
+                if column.kind in TIMES and not column.is_level:
+                    micros, missing = terms.moments_of(column, batch[f"cells{at}"])
+                    counted = ~missing & (weights > 0)
+                    more = TimeCounts.of(micros[counted], weights[counted])
+                    times[at] = times[at] + more if at in times else more
+        return TableCounts([each.counts() for each in counters.values()], times)
+
+    def check(self, term: TermCounts) -> None:
+        """Refuse a column of strings that do not look like categories, unless the user has said that they are."""
+        used = self.design.inputs[term.owner]
+        column = self.design.columns[used[0]]
+        if len(used) == 1 and column.kind == TEXT and column.name not in self.names.categorical:
+            misreadings.check_strings(column.name, term.names, term.rows, term.ids)
 
     def by_batch(self, wanted: set[int], partition: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Each batch's counts of some terms, as rows of `COUNTS_SCHEMA`, for Spark to sum."""
         for batch, weights in self._weighed(partition):
             for at, (owner, term) in enumerate(self.design.terms(batch)):
                 if at in wanted:
-                    counter = _TermCounter(owner, term.role, np.inf)
+                    counter = _TermCounter(owner, term.role)
                     counter.add(term, weights)
                     found = counter.counts()
                     arrays = np.full(len(found.ids), at, np.int32), found.ids, found.rows, found.totals, found.places
@@ -154,8 +173,22 @@ class CountingTask:
                     yield pa.record_batch([*map(pa.array, arrays), found.names.cast(pa.string())], names)
 
 
-def fewest_rows(rows: Array, features: Array, most: int) -> float:
-    """The least count that is kept, where so many `features` have each count. Those that tie go or stay together."""
+def last_count(rows: Array, features: Array, most: int) -> tuple[float, int]:
+    """Where so many `features` have each count: the count at which the limit is reached, and how many of those fit.
+
+    Features of one row that pass the limit all go, since a level that never recurs teaches nothing.
+    """
     order = np.argsort(-rows, kind="stable")
     too_many = np.cumsum(features[order]) > most
-    return float(rows[order][too_many.argmax()]) + 1 if too_many.any() else 1
+    if not too_many.any():
+        return 0.0, 0
+    last = float(rows[order][too_many.argmax()])
+    return last, int(most - features[rows > last].sum()) if last > 1 else 0
+
+
+def commonest(term: TermCounts, most: int) -> Array:
+    """Flags for the features that are kept. Ties go by id, so the rows' order and partitions play no part."""
+    last, room = last_count(term.rows, np.ones(len(term.ids)), most)
+    tied, is_kept = np.flatnonzero(term.rows == last), term.rows > last
+    is_kept[tied[np.argsort(term.ids[tied])[:room]]] = True
+    return is_kept

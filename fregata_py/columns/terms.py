@@ -16,8 +16,9 @@ import pyarrow as pa
 from fregata_py.arrow import batches
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import cells
+from fregata_py.columns import cells, times
 from fregata_py.columns.cells import DAY
+from fregata_py.columns.times import CALENDAR_PARTS
 from fregata_py.core.hashing import gathered, hashed, mixed, read_only
 from fregata_py.core.rows import Array, Csr, offsets
 
@@ -29,14 +30,9 @@ VALUE, GAP, LEVEL, CALENDAR, ITEM, POSITION = range(6)
 """A term is a number, a flag for gaps, a level in each row, a date's part, tokens or keys, or a vector's positions."""
 
 MISSING = "(missing)"
-_MISSING_KEY, _NUMBER_KEY = -1, -2
+_MISSING_KEY, _NUMBER_KEY, _OVERSHOOT_KEY = -1, -2, -3
 _NO_ITEM = np.int64(0x5851F42D4C957F2D)  # Any whole number can be an item, so this is one that nobody will use.
 _RANGE_SHIFT = np.uint64(50)
-CALENDAR_PARTS = {
-    "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
-    "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
-    "hour": [f"{hour:02}" for hour in range(24)],
-}
 VECTOR_PARTS = "size", "indices", "values"
 _AS_CODES = ", or if they are lists of codes, name the column in categoricalCols"
 
@@ -53,6 +49,14 @@ class InputColumn:
     """Whether a list's items or a map's keys are whole numbers, and not text."""
     zone: str = "UTC"
     """Of a time: the time zone of the session that trained."""
+    stated_zone: str = ""
+    """That of the times that come with none, if the user has named it."""
+    periods: list[float] = field(default_factory=list)
+    """Of a time, in days: where each period of the training range starts, and then where the last ends."""
+    repeated: dict[str, list[int]] = field(default_factory=dict)
+    """For each calendar part, the levels that count. Empty before training, when all do."""
+    collation: str = ""
+    """Spark's name for how its strings compare, unless that is by their bytes."""
     fill: float | None = None
     """What stands in for a gap in a number or a time."""
     width: int = 0
@@ -61,6 +65,10 @@ class InputColumn:
     """The names of a vector's positions."""
     levels: dict[int, list[str]] = field(default_factory=dict)
     """For each position that holds a category's index, or 0 for a single number, the names of the categories."""
+
+    def unfitted(self) -> InputColumn:
+        """Without what the training rows and their session gave it."""
+        return replace(self, fill=None, zone="", periods=[], repeated={})
 
 
 @dataclass(frozen=True)
@@ -134,7 +142,8 @@ def terms_of(column: InputColumn, parts: dict[str, pa.Array], crossed: bool = Fa
             return [_levels(name, name, found.cast(pa.string()))]
     if kind in (TEXT, CODE):
         found, codes = cells.distinct(found)
-        return [replace(_levels(name, name, (cells.texts if kind == TEXT else cells.codes)(found, name)), codes=codes)]
+        spelt = cells.texts(found, name, column.collation) if kind == TEXT else cells.codes(found, name)
+        return [replace(_levels(name, name, spelt), codes=codes)]
     values = cells.numbers(found, name)
     if column.levels:
         return [_indexed(name, name, values, column.levels[0])]
@@ -188,27 +197,61 @@ def _indexed(salt: str, label: str, indices: Array, levels: list[str]) -> Term:
     return _levels(salt, label, pa.array(texts, pa.string()).take(at))
 
 
+def moments_of(column: InputColumn, found: pa.Array) -> tuple[Array, Array]:
+    """As `cells.moments` gives them. A date's are its midnights."""
+    micros, missing = cells.moments(found, column.name, column.kind == INSTANT, column.zone, column.stated_zone)
+    return micros // DAY * DAY if column.kind == DATE else micros, missing
+
+
 def _time(column: InputColumn, found: pa.Array, crossed: bool) -> list[Term]:
-    """The days since 1970, and the calendar parts."""
+    """The days since 1970, the calendar parts, and once they are known, the periods."""
     name, is_date = column.name, column.kind == DATE
-    micros, missing = cells.moments(found, name, column.kind == INSTANT, column.zone)
-    days = micros // DAY
+    micros, missing = moments_of(column, found)
     if column.is_level:
-        times = days.view("datetime64[D]") if is_date else micros.view("datetime64[us]")
-        return [_levels(name, name, pa.array(times, mask=missing).cast(pa.string()))]
-    months = days.view("datetime64[D]").astype("datetime64[M]").view(np.int64)
-    parts = {"month": months % 12, "weekday": (days + 3) % 7} | ({} if is_date else {"hour": micros % DAY * 24 // DAY})
-    trend = _number(column, np.where(missing, np.nan, days if is_date else micros / DAY))
-    return trend[crossed:] + [
-        Term(
-            CALENDAR, salted(keys, f"{name}\0{part}"), 1.0 - missing, partial(_part_names, name, part, keys), None, keys
-        )
-        for part, keys in parts.items()
-    ]
+        spelt = (micros // DAY).view("datetime64[D]") if is_date else micros.view("datetime64[us]")
+        return [_levels(name, name, pa.array(spelt, mask=missing).cast(pa.string()))]
+    days = np.where(missing, np.nan, micros // DAY if is_date else micros / DAY)
+    within = np.clip(days, column.periods[0], column.periods[-1]) if column.periods else days
+    result = _number(column, within)[crossed:]
+    for part, keys in times.calendar(micros).items():
+        if part != "hour" or not is_date:
+            counts = ~missing & np.isin(keys, column.repeated[part]) if crossed and column.repeated else ~missing
+            names = partial(_part_names, name, part, keys)
+            result.append(Term(CALENDAR, salted(keys, f"{name}\0{part}"), 1.0 * counts, names, None, keys))
+    if column.periods and not crossed:
+        periods = period_term(column)
+        codes = np.searchsorted(column.periods[:-1], days, "right") + (days > column.periods[-1])
+        result.append(Term(CALENDAR, periods.ids[codes], 1.0 - missing, periods.names))
+        result.append(Term(VALUE, _only_id(name, _OVERSHOOT_KEY), np.nan_to_num(days - within), _named(name)))
+    return result
 
 
 def _part_names(name: str, part: str, keys: Array, at: Array) -> list[str]:
-    return [f"{name} {part}={CALENDAR_PARTS[part][key]}" for key in keys[at]]
+    return [f"{name} {part}={CALENDAR_PARTS[part].levels[key]}" for key in keys[at]]
+
+
+def calendar_ids(name: str) -> dict[str, Array]:
+    """Of every level of each part of a time."""
+    keys = {part: np.arange(len(each.levels)) for part, each in CALENDAR_PARTS.items()}
+    return {part: finished(salted(keys[part], f"{name}\0{part}")) for part in keys}
+
+
+def overshoot_ids(name: str) -> Array:
+    """Of the days by which a time is outside the training range."""
+    return finished(_only_id(name, _OVERSHOOT_KEY))
+
+
+def period_term(column: InputColumn) -> Term:
+    """An entry for the times before the training range, for each of its periods, and for the times after it."""
+
+    def names(at: Array) -> list[str]:
+        micros = np.rint(np.array(column.periods[:-1]) * DAY).astype("datetime64[us]")
+        starts = np.datetime_as_string(micros, "D" if column.kind == DATE else "ms")
+        spelt = ["(earlier)", *(f"from {start.removesuffix('.000')}" for start in starts), "(later)"]
+        return [f"{column.name} period={spelt[each]}" for each in at]
+
+    keys = np.arange(len(column.periods) + 1)
+    return Term(CALENDAR, salted(keys, f"{column.name}\0period"), np.ones(len(keys)), names)
 
 
 def _null_rows(name: str, found: pa.Array) -> Term:
@@ -247,6 +290,7 @@ def _items(column: InputColumn, found: pa.Array) -> list[Term]:
 
 
 def _tokens(column: InputColumn, items: pa.Array) -> tuple[Array, Array, Namer]:
+    items = items if column.has_ids else cells.texts(items, column.name, column.collation)
     keys = _keys(items, column.name, column.has_ids)
     return keys, np.ones(len(items)), lambda at: [f"{column.name}={each}" for each in _spelt(items, at)]
 
@@ -254,6 +298,9 @@ def _tokens(column: InputColumn, items: pa.Array) -> tuple[Array, Array, Namer]:
 def _pairs(column: InputColumn, items: pa.Array, given: pa.Array) -> tuple[Array, Array, Namer]:
     """A map's entries. A number is its key's value. Text, or a gap, makes a level of its key."""
     name, is_level, values = column.name, np.ones(len(items), bool), np.ones(len(items))
+    if column.collation:
+        items = items if column.has_ids else cells.texts(items, name, column.collation)
+        given = cells.texts(given, name, column.collation) if column.is_level else given
     if not column.is_level:
         values = cells.numbers(given, name)
         is_level, values, given = np.isnan(values), np.nan_to_num(values, nan=1.0), pa.nulls(len(items), pa.string())

@@ -1,4 +1,4 @@
-"""The exceptions that mean a user's mistake, and the warning of a fit that stopped short."""
+"""The exceptions that mean a user's mistake, and the warnings of a fit that found no optimum."""
 
 from __future__ import annotations
 
@@ -27,6 +27,14 @@ class ConvergenceWarning(UserWarning):
             f"The fit stopped after {self.args[0]} steps, short of the optimum. Set a larger penalty, or raise the cap "
             "on iterations. Centre features whose mean dwarfs their spread, if the intercept is bounded or absent. "
             "With a link that limits the predictions, the optimum may lie on that limit."
+        )
+
+
+class SeparationWarning(UserWarning):
+    def __str__(self) -> str:
+        return (
+            "The features separate some rows' labels from the others', so with no penalty there is no optimum: some "
+            "weights could grow for ever, and their values mean nothing. Leave the penalty unset, or set it above 0."
         )
 
 

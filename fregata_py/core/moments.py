@@ -10,6 +10,12 @@ import numpy as np
 from fregata_py.core.rows import Array
 
 
+def rounded(value: float) -> float:
+    """To the digits of a float32, but at any size."""
+    fraction, exponent = math.frexp(value)
+    return math.ldexp(float(np.float32(fraction)), exponent)
+
+
 @dataclass(frozen=True)
 class Moments:
     weight: float = 0.0
@@ -31,5 +37,4 @@ class Moments:
     @property
     def deviation(self) -> float:
         """Rounded, so that the order of summing leaves no trace."""
-        fraction, exponent = math.frexp(math.sqrt(self.squares / (self.weight or 1)))
-        return math.ldexp(float(np.float32(fraction)), exponent)
+        return rounded(math.sqrt(self.squares / (self.weight or 1)))

@@ -38,10 +38,9 @@ class LinearClassifierModel(LinearModel, ClassifierModel, LogisticParams):
         ids, weights = self._state.ids[1:], self._state.weights[1:]
         rows = weights.shape[1]
         # Under L1, MLlib gives the form that takes fewer bytes.
-        is_thin = (
-            self.getRegParam() * self.getElasticNetParam()
-            and 12 * np.count_nonzero(weights) + 4 * rows + 8 < 8 * rows * self._width
-        )
+        is_thin = (self.getRegParam() or 0) * self.getElasticNetParam() and 12 * np.count_nonzero(
+            weights
+        ) + 4 * rows + 8 < 8 * rows * self._width
         if is_thin or rows * self._width > DENSE_WEIGHTS:
             owners, at = np.nonzero(weights.T)
             starts = np.searchsorted(owners, np.arange(rows + 1))
@@ -74,7 +73,7 @@ class LinearClassifier(LinearEstimator, LogisticParams):
     initialModel = Option(
         object,
         None,
-        "A fitted model to go on from, with its classes, weights and step state.",
+        "A fitted model to go on from, with its classes. Its weights are the prior of the new fit.",
         (lambda value: isinstance(value, LinearClassifierModel), "a fitted LogisticRegression or SoftmaxRegression"),
     )
 

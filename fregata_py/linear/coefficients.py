@@ -9,7 +9,8 @@ import numpy as np
 from fregata_py.core.rows import Array
 from fregata_py.ml.display import SHOWN, Leading
 from fregata_py.solver import pruning
-from fregata_py.solver.state import State
+from fregata_py.solver.state import INTERCEPT, State
+from fregata_py.solver.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +45,9 @@ def table(model: Any) -> pd.DataFrame:
     if state.outputs > 1:
         columns["class"] = np.tile(model._classes, len(rows))
     columns["coefficient"] = np.where(rows[:, None] < 0, 0, state.weights[rows]).ravel()
-    for name, values in inference.by_feature().items() if inference else ():
-        columns[name] = np.where(rows[:, None] < 0, np.nan, values[rows]).ravel()
+    if inference:
+        if len(inference.places) < len(state.ids) - 1:  # A time's forecast has added weights.
+            rows = np.append(0, Vocabulary(np.append(INTERCEPT, inference.places)).find(ids))[first:]
+        for name, values in inference.by_feature().items():
+            columns[name] = np.where(rows[:, None] < 0, inference.absent(name), values[rows]).ravel()
     return pd.DataFrame(columns)

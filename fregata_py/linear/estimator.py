@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fregata_py.columns.choice import ChosenFeatures, Style
+from fregata_py.columns.layout import layout_of, timelines
 from fregata_py.core.errors import InputError
 from fregata_py.linear import coefficients
 from fregata_py.linear.model import DENSE_WEIGHTS, LinearModel
@@ -20,10 +21,13 @@ from fregata_py.linear.tasks import Problem
 from fregata_py.linear.trainer import Trainer
 from fregata_py.ml.estimator import Schedulable, SparkEstimator, Trained
 from fregata_py.ml.summary import summarize
+from fregata_py.solver import forecast
 from fregata_py.solver.fit import Recipe
 from fregata_py.solver.goal import Goal
+from fregata_py.solver.layout import Layout
 from fregata_py.solver.learners import Settings
 from fregata_py.solver.outcome import Outcome
+from fregata_py.solver.state import Earlier
 from fregata_py.solver.units import Units
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.source import Source
@@ -45,15 +49,16 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
 
     def _recipe(self, goal: Goal, settings: Settings, data: TrainingData) -> Recipe:
         most, resumes = self._given("maxIter"), self._given("initialModel") is not None
-        goal = replace(goal, groups=data.table.groups) if data.table and not settings.budget else goal
         return Recipe.of(goal, settings, self.getSolver().lower(), most, data.width, resumes)
 
     def _style(self) -> Style:
-        return Style(self.getMaxLevels())
+        return Style(self.getMaxLevels(), has_periods=self._given("initialModel") is None)
 
     def _check_params(self) -> None:
         super()._check_params()
         self._settings()
+        if self.getForgetting() is not None and self._given("initialModel") is None:
+            raise InputError("forgetting is set, but there is no initialModel to forget. Set one, or leave it unset.")
 
     def _start(self, source: Source, progress: Progress, scheduled: Any) -> tuple[TrainingData, Any]:
         data, model = super()._start(source, progress, scheduled)
@@ -73,15 +78,24 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
     def _train_all(self, data: TrainingData, members: Sequence[tuple[LinearEstimator, Any]]) -> list[Trained]:
         """Estimators that differ only in their penalties, each with its model. Those with a finish share one pass."""
         problems = [estimator._problem(data, model) for estimator, model in members]
-        goals = {at: goal for at, problem in enumerate(problems) if (goal := problem.task.recipe.goal)}
-        trained = {}
-        for group in filter(None, [list(goals), *([at] for at in range(len(members)) if at not in goals)]):
+        layout = layout_of(data.table.encoder, data.table.groups) if data.table else Layout()
+        goals = {at: self._in_full(each, layout) for at, each in enumerate(problems) if each.task.recipe.goal}
+        shared, trained = [at for at, goal in goals.items() if not goal.earlier], {}
+        for group in filter(None, [shared, *([at] for at in range(len(members)) if at not in shared)]):
             problem = problems[group[0]]
             trainer = Trainer(data, problem, self.getNumPartitions())
             for at, outcome in zip(group, trainer.train([goals[at] for at in group if at in goals]), strict=True):
                 estimator, model = members[at]
                 trained[at] = estimator._trained(data, model, problem.task.units, outcome, numPartitions=trainer.models)
         return [trained[at] for at in range(len(members))]
+
+    def _in_full(self, problem: Problem, layout: Layout) -> Goal:
+        """With the large parts that only the driver needs."""
+        goal, initial, earlier = problem.task.recipe.goal, self._given("initialModel"), None
+        assert goal
+        if initial and goal.strength is None and not problem.task.recipe.settings.budget:
+            earlier = Earlier(problem.start, self.getForgetting(), initial._scale / problem.task.units.scale)
+        return replace(goal, layout=layout, earlier=earlier)
 
     def fitMultiple(self, dataset: Any, paramMaps: Sequence[dict[Any, Any]]) -> Iterator[tuple[int, Any]]:
         """A model for each map. Maps that differ only in `regParam` and `elasticNetParam` share their scans."""
@@ -109,13 +123,13 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
             raise InputError("Training diverged to weights that are not finite. Scale the features to a usual range.")
         model._scale = outcome.scale * units.scale if outcome.scale else 1.0
         inference = None
-        if (errors := outcome.errors) is not None:
+        if (found := outcome.uncertainty) is not None:
             by_id, freedom = model._keys or model._width > DENSE_WEIGHTS, None
             places = np.arange(len(state.ids) - 1) if by_id else state.ids[1:]
             width, intercept = len(places) if by_id else model._width, self.getFitIntercept()
             if self._family().dispersed:
                 freedom = outcome.freedom
-            scaled = (lambda: errors() * units.scale) if callable(errors) else errors * units.scale
+            scaled = (lambda: found().scaled(units.scale)) if callable(found) else found.scaled(units.scale)
             inference = Inference(state.weights, scaled, places, width, intercept, freedom)
         summary = summarize(
             model._fit_summary_class,
@@ -124,12 +138,16 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
             numPruned=outcome.pruned,
             converged=bool(outcome.converged),
             prior=outcome.prior,
+            priors={name: deviation * units.scale for name, deviation in outcome.priors.items()},
+            forgetting=outcome.forgetting,
             progressiveLoss=outcome.progressive_loss and outcome.progressive_loss * units.scale**2,
             _inference=inference,
             _effects=coefficients.effects(state, outcome.deviations),
             **facts,
         )
-        return Trained(model._new_scorer(state), summary)
+        if data.table and data.table.middles:
+            state = units.outward(forecast.extended(outcome, timelines(data.table.encoder, data.table.middles)))
+        return Trained(model._fitted_scorer(state, outcome), summary)
 
     def _go_on_from(self, initial: LinearModel, model: LinearModel, source: Source) -> None:
         initial._check_keys(source.keys, source.open_width, source.names.features)
@@ -148,13 +166,13 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
 def _with_encoder_of(initial: LinearModel, data: TrainingData) -> TrainingData:
     """The earlier model's features keep their positions, and new levels come after them."""
     designs = [each and each.design for each in (initial._encoder, data.table and data.table.encoder)]
-    shapes = [each and (each.input_names, [replace(c, fill=None, zone="") for c in each.columns]) for each in designs]
+    shapes = [each and (each.input_names, [column.unfitted() for column in each.columns]) for each in designs]
     if not (initial._encoder and data.table) or shapes[0] != shapes[1]:
         raise InputError(
             "initialModel was trained on other columns, or on columns of other types. "
             "Give featuresCols, categoricalCols and crosses as it has them."
         )
-    return data.encoded(ChosenFeatures(initial._encoder.extended(data.table.encoder), [], {}))
+    return data.encoded(ChosenFeatures(initial._encoder.extended(data.table.encoder), [], {}, {}))
 
 
 def _fit_together(

@@ -72,11 +72,14 @@ def generalized(model: Any, path: Path) -> Any:
         "coefficients": (VectorUDT(), DenseVector(_weights(model)[0])),
     }
     params = _params(model) | {name: value for name in _GLM if (value := model._given(name)) is not None}
+    if model.getFamily().lower() == "tweedie":  # MLlib ignores its link's name.
+        params.pop("link", None)
+        params["linkPower"] = float(model._scorer.glm.link)
     return _model(regression.GeneralizedLinearRegressionModel, fields, ("coefficients", "intercept"), params, path)
 
 
 def _params(model: Any) -> dict[str, Any]:
-    return {name: model.getOrDefault(name) for name in _SHARED if model.hasParam(name)}
+    return {name: model.getOrDefault(name) for name in _SHARED if model.hasParam(name) and model.isDefined(name)}
 
 
 def _weights(model: Any) -> Array:

@@ -21,6 +21,7 @@ from fregata_py.linear.tasks import contributing
 from fregata_py.ml.display import Leading
 from fregata_py.ml.model import FittedModel
 from fregata_py.ml.transform import Compute
+from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.state import State
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class LinearModel(FittedModel, FitParams):
     def coefficientTable(self) -> pd.DataFrame:
         """A pandas frame of the coefficients by name, with `standardError`, `tValue` and `pValue` where they exist.
 
+        Where those would mislead they are NaN, and `withheld` says why.
         The intercept comes first. A multinomial model has a row for each feature and class.
         """
         return coefficients.table(self)
@@ -90,7 +92,10 @@ class LinearModel(FittedModel, FitParams):
         if self._keys:
             raise InputError(f"A Spark vector cannot hold {KINDS[self._keys]}. Use featureIds and featureWeights.")
 
-    def _new_scorer(self, state: State) -> Any:
+    def _restored_scorer(self, state: State, facts: dict[str, Any]) -> Any:
+        return self._scorer_class(state)
+
+    def _fitted_scorer(self, state: State, outcome: Outcome) -> Any:
         return self._scorer_class(state)
 
     def _set_scorer(self, scorer: Any) -> None:
@@ -149,4 +154,4 @@ class LinearModel(FittedModel, FitParams):
         self._repeated = int(facts.get("repeated", 0))
         if self._keys not in KINDS or not (self._keys or ((ids >= 0) & (ids < self._width)).all()):
             raise ValueError("the weights do not match the width")
-        self._set_scorer(self._new_scorer(state))
+        self._set_scorer(self._restored_scorer(state, facts))

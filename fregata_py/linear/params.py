@@ -28,7 +28,7 @@ class FitParams(PredictorParams):
         between(0),
     )
     regParam = Option(
-        float, 0.0, "MLlib's penalty, if it is set, even to 0. Unset, the rows choose a prior.", between(0)
+        float, None, "MLlib's penalty, if it is set, even to 0. Unset, the rows choose a prior.", between(0)
     )
     fitIntercept = Option(bool, True, "Whether to fit an intercept.")
     numPartitions = Option(
@@ -39,6 +39,12 @@ class FitParams(PredictorParams):
         int, MOST_LEVELS, "The most levels of one of featuresCols to keep. The rarest go.", between(1, 100_000_000)
     )
     contributionsCol = Option(str, None, "The output column of each score's parts, by column. Unset leaves it out.")
+    forgetting = Option(
+        float,
+        None,
+        "How far initialModel's weights have drifted: a variance, as a share of their own. Unset, the rows tell.",
+        between(0),
+    )
     aggregationDepth = Option(int, 2, "For MLlib code. Results are always merged in one reduce.", between(2))
 
     def _family(self) -> Family:

@@ -13,6 +13,7 @@ from fregata_py.core.metrics import ResidualSums
 from fregata_py.core.rows import Array
 from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
 from fregata_py.ml.summary import Summary
+from fregata_py.solver.outcome import ALIASED, CONSTANT, REASONS, SHOWN, Uncertainty
 
 
 @dataclass
@@ -20,54 +21,60 @@ class Inference:
     """The arrays have a row for the intercept, and then one for each of `places`."""
 
     weights: Array
-    errors: Array | Callable[[], Array]
+    uncertainty: Uncertainty | Callable[[], Uncertainty]
     places: Array
     width: int
     has_intercept: bool
     freedom: int | None
     """Of Student's t. None where the noise is known, so that the ratio is normal."""
 
-    def listed(self, name: str) -> list[float]:
-        """One of `by_feature`, in MLlib's order."""
-        values = self.by_feature()[name]
-        by_place = np.full((values.shape[1], self.width), np.nan)
+    def listed(self, name: str) -> list[Any]:
+        """One of `by_feature`, in MLlib's order. Under a set penalty, all the errors are given, as MLlib gives them."""
+        values = self._found.errors if name == "standardError" else self.by_feature()[name]
+        by_place = np.full((values.shape[1], self.width), self.absent(name), values.dtype)
         by_place[:, self.places] = values[1:].T
         return [*by_place.ravel().tolist(), *values[0].tolist() * self.has_intercept]
 
-    def _errors(self) -> Array:
-        if callable(self.errors):
-            self.errors = self.errors()
-        return self.errors
+    @staticmethod
+    def absent(name: str) -> Any:
+        """What stands for a feature that no row has."""
+        return REASONS[CONSTANT] if name == "withheld" else np.nan
+
+    @property
+    def _found(self) -> Uncertainty:
+        if callable(self.uncertainty):
+            self.uncertainty = self.uncertainty()
+        return self.uncertainty
 
     def by_feature(self) -> dict[str, Array]:
         from scipy import special
 
+        errors = np.where(self._found.reasons == SHOWN, self._found.errors, np.nan)
         with np.errstate(all="ignore"):
-            ratios = self.weights / self._errors()
+            ratios = self.weights / errors
         tails = special.ndtr(-np.abs(ratios)) if self.freedom is None else special.stdtr(self.freedom, -np.abs(ratios))
-        return {"standardError": self._errors(), "tValue": ratios, "pValue": 2 * tails}
+        reasons = np.array(list(REASONS.values()), object)[self._found.reasons]
+        return {"standardError": errors, "tValue": ratios, "pValue": 2 * tails, "withheld": reasons}
 
     def known(self) -> Inference | None:
         """Itself, unless it has yet to read the training rows."""
-        return None if callable(self.errors) else self
+        return None if callable(self.uncertainty) else self
 
     def to_json(self) -> dict[str, Any]:
-        errors = np.nan_to_num(self._errors(), nan=-1, posinf=-1)  # JSON has no NaN.
-        return vars(self) | {
-            "weights": self.weights.tolist(),
-            "errors": errors.tolist(),
-            "places": self.places.tolist(),
-        }
+        errors = np.nan_to_num(self._found.errors, nan=-1, posinf=-1)  # JSON has no NaN.
+        arrays = {"weights": self.weights, "errors": errors, "reasons": self._found.reasons, "places": self.places}
+        facts = {"width": self.width, "has_intercept": self.has_intercept, "freedom": self.freedom}
+        return {name: array.tolist() for name, array in arrays.items()} | facts
 
     @staticmethod
     def from_json(values: dict[str, Any]) -> Inference:
-        errors = np.array(values["errors"], float)
-        arrays = (
-            np.array(values["weights"], float),
-            np.where(errors < 0, np.nan, errors),
-            np.array(values["places"], int),
-        )
-        return Inference(*arrays, values["width"], values["has_intercept"], values["freedom"])
+        weights, errors = np.array(values["weights"], float), np.array(values["errors"], float)
+        reasons = np.array(values.get("reasons", np.where(errors < 0, ALIASED, SHOWN)), int)  # From format 5.
+        if reasons.shape != errors.shape or not np.isin(reasons, list(REASONS)).all():
+            raise ValueError("the reasons do not match the errors")
+        found = Uncertainty(np.where(errors < 0, np.nan, errors), reasons)
+        facts = values["width"], values["has_intercept"], values["freedom"]
+        return Inference(weights, found, np.array(values["places"], int), *facts)
 
 
 class LinearEvaluation(RegressionEvaluation):
@@ -108,7 +115,11 @@ class LinearSummary(Summary):
     converged: bool = field(default=False, kw_only=True)
     """Whether the finish passed its test of the optimum. False for GSA alone."""
     prior: float | None = field(default=None, kw_only=True)
-    """The strength of the prior that the rows chose: 0 if they needed none, and None if none was sought."""
+    """The strength of the widest column's prior: 0 if the rows needed none, and None if none was sought."""
+    priors: dict[str, float] = field(default_factory=dict, kw_only=True)
+    """For each column that has a prior, the standard deviation that it gives a level's weight."""
+    forgetting: dict[str, float] = field(default_factory=dict, kw_only=True)
+    """After going on from a model: for each column, how far its weights had drifted, as the param measures it."""
     progressiveLoss: float | None = field(default=None, kw_only=True)
     """The first GSA pass's loss, each row measured before it was learnt from. None if there was no such pass."""
     _inference: Inference | None = field(default=None, kw_only=True, repr=False, compare=False)
@@ -127,7 +138,7 @@ class LinearSummary(Summary):
 
     @property
     def coefficientStandardErrors(self) -> list[float]:
-        """For the coefficients, class after class, and then any intercepts. NaN for a constant feature."""
+        """For the coefficients, class after class, and then any intercepts. NaN where it is `withheld`."""
         return self._inference.listed("standardError")  # type: ignore[union-attr]  # `__getattr__` explains a None.
 
     @property
@@ -140,10 +151,15 @@ class LinearSummary(Summary):
         """Two-sided: by Student's t where the noise is estimated, and otherwise by the normal distribution."""
         return self._inference.listed("pValue")  # type: ignore[union-attr]
 
+    @property
+    def withheld(self) -> list[str]:
+        """For each of `pValues`, why it is NaN, or an empty string."""
+        return self._inference.listed("withheld")  # type: ignore[union-attr]
+
     def __getattr__(self, name: str) -> Any:
-        if name in ("coefficientStandardErrors", "tValues", "pValues"):
+        if name in ("coefficientStandardErrors", "tValues", "pValues", "withheld"):
             raise AttributeError(
-                f"This fit has no {name}. They need a finish, with no L1 or bounds, and at most 4,200 weights. "
+                f"This fit has no {name}. They need a finish, with no L1, bounds or initialModel, and at most 4,200 weights. "
                 "If the finish took no Newton step, read them before the model is saved."
             )
         return super().__getattr__(name)

@@ -234,7 +234,9 @@ class FittedModel(Stage, LearnerParams, Model):
         if names.offset:
             chosen["offset"] = columns.number(dataset, names.offset, "offsetCol")
         if labelled:
-            chosen["label"] = columns.label(dataset, names.label, hasattr(self, "classes"))
+            chosen["label"] = columns.label(
+                dataset, names.label, hasattr(self, "classes"), getattr(self, "classes", None)
+            )
             if names.weight and columns.lookup(dataset, names.weight):
                 chosen["weight"] = columns.number(dataset, names.weight, "weightCol")
         return chosen

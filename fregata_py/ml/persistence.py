@@ -76,7 +76,8 @@ class Stage(Configurable, MLWritable, MLReadable):
         """The reverse of `_described`."""
         usual, ours, nested, arrays = found
         self._resetUid(usual["uid"])
-        self._setDefault(**{self.getParam(name).name: value for name, value in usual["defaultParamMap"].items()})
+        defaults = {self.getParam(name): value for name, value in usual["defaultParamMap"].items()}
+        self._setDefault(**{param.name: value for param, value in defaults.items() if self.hasDefault(param)})
         shaped = {name: _to_linalg(value) for name, value in dict(ours.get("arrayParams", {})).items()}
         self.setParams(**usual["paramMap"], **nested, **shaped)
         self._attachments = dict(ours["attachments"])

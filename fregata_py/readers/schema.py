@@ -78,7 +78,10 @@ class FileSchema:
         named = list(zip(self.columns, self.fields, strict=True))
         features = [name for name, each in named if each.role not in (LABEL, UNUSED)]
         label = {"idCol" if self.target == ID else "labelCol": next(name for name, each in named if each.role == LABEL)}
-        return label if self.takes_vectors else label | {"featuresCols": features}
+        if self.takes_vectors:
+            return label
+        categories = [name for name, each in named if each.role == CATEGORY]  # The reader has judged what they hold.
+        return label | {"featuresCols": features} | ({"categoricalCols": categories} if categories else {})
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION} | asdict(self)

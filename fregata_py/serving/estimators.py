@@ -18,7 +18,7 @@ from fregata_py.core.hashing import keyed_rows
 from fregata_py.core.metrics import choose
 from fregata_py.core.rows import Array, Arrays, Csr, from_plain, offsets, to_plain
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _FINITE = "ensure_all_finite" if hasattr(validation, "validate_data") else "force_all_finite"  # Renamed in 1.6.
 _DENSE_VALUES = 1 << 22  # Converted at a time.
 
@@ -64,6 +64,12 @@ class LocalEstimator(BaseEstimator):
     def _scorer(self) -> Any:
         validation.check_is_fitted(self)
         return self._fitted
+
+    def with_time_zone(self, zone: str) -> Any:
+        """A copy that reads times with no zone in this one, such as 'UTC' or 'Asia/Tokyo'."""
+        other = object.__new__(type(self))
+        other.__dict__.update(vars(self), _encoder=self._encoder and self._encoder.with_time_zone(zone))
+        return other
 
     def _checked(self, x: Any, *more: Any, reset: bool, **options: Any) -> Any:
         data = (_by_name(x, self._names) if self._names else x), *more

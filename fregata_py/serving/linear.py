@@ -23,6 +23,7 @@ from fregata_py.solver.glm import Glm
 from fregata_py.solver.goal import Goal, checked_bounds
 from fregata_py.solver.gram import MOST_WIDTH
 from fregata_py.solver.learners import Settings
+from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.state import State
 
 _DENSE_WEIGHTS = 1 << 25
@@ -68,7 +69,7 @@ class LocalLinear(LocalEstimator):
             goal = fit.in_units(goal, scaled, stream.label_moments(examples), width <= MOST_WIDTH)
         recipe = fit.Recipe.of(goal, settings, "gsa", self.max_iter, width, resumes=False)
         outcome = stream.train(scaled.examples(examples), recipe, scaled.inward(start))
-        self._fitted, self.n_iter_ = self._new_scorer(scaled.outward(outcome.state)), len(outcome.losses)
+        self._fitted, self.n_iter_ = self._new_scorer(scaled.outward(outcome.state), outcome), len(outcome.losses)
         self.converged_, self.prior_ = bool(outcome.converged), outcome.prior
         if not isinstance(goal.family, Classes | Glm):
             self.scale_ = outcome.scale * scaled.scale if outcome.scale else 1.0
@@ -81,7 +82,7 @@ class LocalLinear(LocalEstimator):
         """One that not every estimator has."""
         return vars(self).get(name, default)
 
-    def _new_scorer(self, state: State) -> Any:
+    def _new_scorer(self, state: State, outcome: Outcome) -> Any:
         return self._scorer_class(state)
 
     def _goal(self) -> Goal:

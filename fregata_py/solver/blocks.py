@@ -128,6 +128,22 @@ class RowBlock:
                 dense[owners, part.slots] = part.values if part.values.size else 1
             yield slice(start, start + step), dense
 
+    def columns(self, slots: Array, size: int) -> Iterator[tuple[Any, Array]]:
+        """As `densified`, for only some of `size` slots, of which the first is the intercept."""
+        places, step = np.full(size, -1, np.int16), 1 + _DENSE_CELLS // len(slots)
+        places[slots] = np.arange(len(slots))
+        for start in range(0, len(self), step):
+            part = self.slice(start, start + step)
+            found, dense = places.take(part.slots), np.zeros((len(part), len(slots)))
+            at = np.flatnonzero(found >= 0)
+            dense[:, 0] = 1
+            if self.is_matrix:
+                dense[:, found[at]] = part.values[:, at]
+            else:
+                owners = np.repeat(np.arange(len(part), dtype=np.int32), np.diff(part.indptr)).take(at)
+                dense[owners, found.take(at)] = part.values.take(at) if part.values.size else 1
+            yield slice(start, start + step), dense
+
 
 def _is_single(values: Array) -> bool:
     return bool((values.astype(np.float32) == values).all())

@@ -10,9 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fregata_py.core.rows import Array
-from fregata_py.solver.objective import Penalty
-from fregata_py.solver.survey import WEIGHT, FeatureSurvey
-from fregata_py.solver.vocabulary import Vocabulary
+from fregata_py.solver.layout import Group
 
 
 @dataclass(frozen=True)
@@ -28,15 +26,12 @@ class Centring:
     """A sparse row for each group: each level's share in the mean."""
 
     @staticmethod
-    def of(
-        groups: Sequence[tuple[Array, Array]], survey: FeatureSurvey, penalty: Penalty, has_prior: bool, shifts: Array
-    ) -> Centring | None:
-        """Levels weigh as their rows do. A prior has already centred them by its precisions, so there those count."""
-        index, sizes = Vocabulary(survey.ids), penalty.l2[:, 0] if has_prior else survey.moments[:, WEIGHT]
+    def of(groups: Sequence[Group], sizes: Array, movable: Array, shifts: Array) -> Centring | None:
+        """The groups and the arrays are by slot. A level weighs as its size does."""
         directions, shares = [], []
-        for levels, flags in ((index.find(levels), index.find(flags)) for levels, flags in groups):
+        for levels, flags in groups:
             members = np.append(levels, flags)
-            if members.min() > 0 and penalty.movable[members, 0].all():
+            if movable[members, 0].all():
                 directions.append(_row(np.append(0, members), np.append(shifts[members].sum() - 1, members > 0), sizes))
                 shares.append(_row(levels, sizes[levels] / sizes[levels].sum(), sizes))
         return Centring(sparse.vstack(directions).T, sparse.vstack(shares)) if shares else None

@@ -69,6 +69,10 @@ class Factors:
         """How many weights the factors let the rows determine, under the penalty that `prepare` was given."""
         return float(self._cores.shape[0] * self._cores.shape[1] - np.einsum("kaa->", self._cores))
 
+    def share_of(self, slots: Array) -> float:
+        """The part that some features have in the factors."""
+        return float((1 - self.own[slots]).sum() / max((1 - self.own).sum(), 1e-300))
+
     def correction(self, centred: Array) -> Array:
         """By Woodbury's identity, what to take from `inverse * centred` to get the whole inverse's product."""
         along = np.einsum("kab,bk->ak", self._cores, self._loadings.T @ (self._roots * centred))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,11 @@ import numpy as np
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.core.threads import one_blas_thread
-from fregata_py.solver import factors
+from fregata_py.solver import factors, joint
 from fregata_py.solver.blocks import BLAS_GAIN
-from fregata_py.solver.centring import Centring
-from fregata_py.solver.families import Family
+from fregata_py.solver.forgetting import Forgetting
 from fregata_py.solver.goal import Goal
+from fregata_py.solver.layout import Blocks
 from fregata_py.solver.lbfgs import Lbfgs
 from fregata_py.solver.newton import Move, Newton
 from fregata_py.solver.noise import Noise
@@ -35,53 +35,28 @@ from fregata_py.solver.objective import (
     TrainingRows,
 )
 from fregata_py.solver.prior import Prior
+from fregata_py.solver.solution import Coordinates, Solution
 from fregata_py.solver.survey import ROWS, FeatureSurvey
-from fregata_py.solver.vocabulary import Vocabulary
 
 MOST_NEWTON_WEIGHTS = 4200
 _SHARED_NUMBERS = 1 << 24  # The most that goals which share a scan may ask of it.
 _NEAR, _NEWTON_NEAR = 8, 0.02
 """The prior is revised within so many times the allowed gap, or under Newton's method, this share of the objective."""
-_ALIASED = 1e9  # A variance inflation that only the damping of `newton.solve` has kept finite.
+_FLATTENING = 0.6  # Along a step towards no optimum, the curvature falls to 1 / e of itself.
 _MOST_STEPS, _MOST_CUTS = 1000, 30
 _USUAL_NEWTON_STEPS, _USUAL_LBFGS_STEPS, _FREE_WORK = 4, 25, 3e8
 
 Found = Generator[list[Query], list[Sums], Any]
 
 
-@dataclass(frozen=True)
-class Solution:
-    weights: Array
-    """By slot."""
-    history: list[float]
-    """The objective for each unit of weight, after each step."""
-    converged: bool
-    penalty: Penalty
-    prior: float | None
-    """The strength of the prior, for each unit of weight. None under a set penalty."""
-    totals: Totals
-    variances: Array | None
-    """The diagonal of the inverse Hessian, where the steps had one."""
-    centring: Centring | None
-    """What was applied to the weights."""
-    has_scale: bool
-
-    @property
-    def fitted(self) -> int:
-        """How many weights were free, but for a scale."""
-        movable = self.penalty.movable
-        movable = movable[:, : movable.shape[1] - self.has_scale]
-        return int(movable.sum()) - (self.centring.groups * movable.shape[1] if self.centring else 0)
-
-
 @one_blas_thread()
 def solve(rows: TrainingRows, survey: FeatureSurvey, goals: Sequence[Goal], starts: Sequence[Array]) -> list[Solution]:
     """The goals differ only in their penalties. Each goes on from the best of the `starts`."""
-    shifts = shifts_of(survey, goals[0], rows)
+    shifts = _shifts(survey, goals[0], rows)
     count = max(1, _SHARED_NUMBERS // starts[0].size ** (2 if starts[0].size <= MOST_NEWTON_WEIGHTS else 1))
     if len(goals) > count:
         return solve(rows, survey, goals[:count], starts) + solve(rows, survey, goals[count:], starts)
-    running = {at: _Minimiser(goal, survey, rows, shifts).run(starts) for at, goal in enumerate(goals)}
+    running = {at: _Minimiser(goal, survey, rows, shifts, starts[0]).run(starts) for at, goal in enumerate(goals)}
     asked, solutions = {at: next(each) for at, each in running.items()}, {}
     while asked:
         distinct: list[Query] = []
@@ -95,53 +70,57 @@ def solve(rows: TrainingRows, survey: FeatureSurvey, goals: Sequence[Goal], star
     return [solutions[at] for at in range(len(goals))]
 
 
-def shifts_of(survey: FeatureSurvey, goal: Goal, rows: TrainingRows) -> Array:
+def _shifts(survey: FeatureSurvey, goal: Goal, rows: TrainingRows) -> Array:
     """Queries are about weights on features less these. The intercept makes up for them, so it must be free."""
+    if goal.earlier:  # Its weights are taken for independent, which holds best for centred features.
+        return survey.means * survey.is_full * goal.has_free_intercept
     return (survey.means if rows.is_exact else survey.shifts) * goal.has_free_intercept
 
 
 def _place(query: Query, distinct: list[Query]) -> int:
     for at, other in enumerate(distinct):
         is_alike = (other.order, other.family) == (query.order, query.family) and other.probes is query.probes
+        is_alike &= other.joint is query.joint
         if is_alike and np.array_equal(other.weights, query.weights):
             return at
     distinct.append(query)
     return len(distinct) - 1
 
 
-def variances(model: Newton, penalty: Penalty, shifts: Array, family: Family, centring: Centring | None) -> Array:
-    """Of the weights on unshifted features. NaN for those that were not fitted, or that others can stand in for."""
-    slots, outputs = penalty.movable.shape
-    covariance, to_intercept = model.covariance(penalty).reshape(slots, outputs, slots, outputs), -shifts
-    if outputs > 1 and not family.extra:  # Each feature's weights sum to 0 over the classes.
-        covariance -= covariance.mean(axis=1, keepdims=True)
-        covariance -= covariance.mean(axis=3, keepdims=True)
-    if centring:
-        covariance = centring.applied(centring.applied(covariance).transpose(2, 3, 0, 1))
-    found, to_intercept[0] = np.einsum("jkjk->jk", covariance).copy(), 1
-    is_known = penalty.movable & (found * model.diagonal < _ALIASED)
-    found[0] = np.einsum("i,ikjk,j->k", to_intercept, covariance, to_intercept)
-    return np.where(is_known, np.maximum(found, 0), np.nan)
-
-
 class _Minimiser:
-    def __init__(self, goal: Goal, survey: FeatureSurvey, rows: TrainingRows, shifts: Array) -> None:
+    def __init__(self, goal: Goal, survey: FeatureSurvey, rows: TrainingRows, shifts: Array, start: Array) -> None:
         self._goal, self._survey, self._rows, self._shifts = goal, survey, rows, shifts
-        sizes = survey.squared_sizes(goal.fit_intercept)[:, None]
-        found = map(Vocabulary(survey.ids).find, (levels for levels, _ in goal.groups)) if goal.groups else ()
-        groups = [slots[slots > 0] for slots in found if (slots > 0).any()]
-        self._prior = Prior(goal.family, sizes, survey.rows, groups) if goal.strength is None else None
-        self._sizes, self._last_diagonal = sizes, np.zeros_like(sizes)
-        self._damping, self._metric = 0.0, np.maximum(sizes, survey.variances[:, None])
+        self._penalty = self._stated = goal.penalty(survey, start.shape[1])
+        blocks = Blocks(goal.layout, survey, self._penalty.movable[:, 0], goal.fit_intercept)
+        self._coordinates = Coordinates(goal, survey, blocks, shifts)
+        self._prior: Prior | Forgetting | None = None
+        if goal.earlier:
+            self._prior = Forgetting(goal.earlier, survey, blocks, goal.margin_unit, self._shifted(start))
+        elif goal.strength is None:
+            self._prior = Prior(goal.family, survey, blocks, goal.margin_unit, self._level_variances)
+        self._sizes = blocks.sizes[:, None]
+        self._last_diagonal = np.zeros_like(self._sizes)
+        self._damping, self._metric = 0.0, np.maximum(self._sizes, survey.variances[:, None])
         self._metric[0] = 1
         self._is_up_to_date = not (self._prior or (goal.by_curvature and goal.strength))
+        is_number = (blocks.sizes > 0) & ~survey.is_flag
+        is_joint = isinstance(self._prior, Prior) and self._penalty.is_smooth
+        self._joint = joint.chosen(is_number, start.shape[1]) if is_joint else None
+
+    def _level_variances(self, model: Newton, penalty: Penalty) -> Array:
+        nowhere = np.zeros(len(self._shifts), bool)
+        return self._coordinates.variances(model, penalty, self._coordinates.centring(penalty, nowhere, nowhere))
+
+    def _query(self, weights: Array, order: int) -> Query:
+        return Query(self._goal.family, weights, order, joint=self._joint if order == DIAGONAL else None)
 
     def run(self, starts: Sequence[Array]) -> Found:
         goal = self._goal
-        self._penalty = self._stated = goal.penalty(self._survey, starts[0].shape[1])
         weights, sums = yield from self._best_start(starts)
         can_saturate = goal.family.separable and self._survey.has_classes
-        lbfgs = Lbfgs(weights.size, 0.1 * can_saturate * self._survey.one_row * self._sizes)
+        lbfgs = Lbfgs(weights.size, 0.1 * can_saturate * self._survey.one_row * self._sizes, self._joint)
+        last_step: tuple[Array, float] | None = None
+        """Under Newton's method: its change, and the curvature along it at its start."""
         history, last_gap = list[float](), math.inf
         most = _MOST_STEPS if goal.most_steps is None or self._rows.is_exact else goal.most_steps
         self._first_loss = sums.totals.loss
@@ -172,23 +151,29 @@ class _Minimiser:
             if (found := (yield from self._search(model, weights, value, move, order))) is None:
                 converged = move.gap <= 1e-11 * value
                 break
+            if isinstance(model, Newton):
+                last_step = found[0] - weights, model.curvature_along(found[0] - weights)
             (weights, sums, value), last_gap = found, move.gap
             history.append(value)
-        return self._solution(weights, history, converged, model)
+        is_flattening = False
+        if last_step and isinstance(model, Newton):
+            is_flattening = model.curvature_along(last_step[0]) < _FLATTENING * last_step[1]
+        return self._solution(weights, history, converged, model, is_flattening)
 
     def _best_start(self, starts: Sequence[Array]) -> Found:
         """The first is expected to win, so only its derivatives are asked for."""
         points, order = [self._shifted(start) for start in starts], self._order(0, starts[0].shape[1], True)
-        found = yield [Query(self._goal.family, each, LOSS if at else order) for at, each in enumerate(points)]
+        found = yield [self._query(each, LOSS if at else order) for at, each in enumerate(points)]
         values = [sums.totals.loss + self._penalty.value(each) for each, sums in zip(points, found, strict=True)]
         best = int(np.argmin(np.nan_to_num(values, nan=np.inf, posinf=np.inf)))
         if not math.isfinite(values[best]):
             raise NoStartError
-        return points[best], (yield [Query(self._goal.family, points[best], order)])[0] if best else found[0]
+        return points[best], (yield [self._query(points[best], order)])[0] if best else found[0]
 
     def _shifted(self, start: Array) -> Array:
         """What a constant feature gave goes to the intercept."""
-        penalty, weights = self._penalty, start * self._penalty.movable
+        penalty = self._penalty
+        weights = start.copy() if self._goal.earlier else start * penalty.movable
         if self._goal.fit_intercept:
             weights[0] += self._shifts @ weights + self._survey.means @ (start - weights)
         return np.clip(weights, *penalty.bounds) if penalty.bounds else weights
@@ -199,6 +184,7 @@ class _Minimiser:
         if sums.hessian is None and sums.diagonal is None:
             return model.move(self._penalty)
         self._totals, self._noise = totals, Noise.of(goal.family, survey, sums)
+        self._measured = (model.firsts, model.diagonal) if isinstance(model, Newton) else sums.diagonal
         if self._prior and is_first:
             self._penalty = self._prior.first(model, self._penalty, self._noise, weights)
         elif goal.by_curvature and goal.strength:
@@ -209,7 +195,7 @@ class _Minimiser:
         value = totals.loss + before.value(weights)
         is_newton = isinstance(model, Newton)
         near = max(_NEWTON_NEAR * value * is_newton, _NEAR * self._allowed_gap(value, is_newton))
-        if self._prior and (move.gap <= near or self._rows.is_exact or (is_newton and not self._prior.strength)):
+        if self._prior and (move.gap <= near or self._rows.is_exact or (is_newton and not self._prior.strengths.any())):
             self._penalty = self._prior.revised(model, before, self._noise, totals, weights + move.change)
             self._is_up_to_date = is_newton or self._penalty is before
         return move if self._penalty is before else model.move(self._penalty)
@@ -263,7 +249,7 @@ class _Minimiser:
             if isinstance(model, Newton) and self._damping:
                 move = model.move(penalty, self._damping * self._metric)
             trial = _along(weights, move, length)
-            (sums,) = yield [Query(self._goal.family, trial, order)]
+            (sums,) = yield [self._query(trial, order)]
             rise = sums.totals.loss + penalty.value(trial) - value
             if rise <= -2e-4 * length * move.gap + 1e-14 * value:
                 self._damping *= 0.1 if rise < -0.75 * move.gap else 0.5 if rise < -0.25 * move.gap else 1
@@ -279,36 +265,36 @@ class _Minimiser:
                 length *= min(max(share, 0.02), 0.5)
         return None
 
-    def _solution(self, weights: Array, history: list[float], converged: bool, model: Newton | Lbfgs) -> Solution:
-        weights, penalty, total = weights.copy(), self._penalty, self._survey.weight
-        goal, centring = self._goal, None
-        if goal.groups and goal.fit_intercept and not (goal.strength or goal.bounds):
-            has_prior = bool(self._prior and self._prior.strength)
-            centring = Centring.of(goal.groups, self._survey, penalty, has_prior, self._shifts)
-            weights = centring.applied(weights) if centring else weights
-        weights[0] -= self._shifts @ weights
-        if (
-            weights.shape[1] > 1
-            and not self._goal.family.extra
-            and (self._goal.has_free_intercept or not penalty.bounds)
-        ):
-            # Adding one number to every class changes no probability. Of those models, take the least.
-            free = slice(None if penalty.is_smooth else 1)
-            weights[free] -= weights[free].mean(axis=1, keepdims=True)
+    def _solution(
+        self, weights: Array, history: list[float], converged: bool, model: Newton | Lbfgs, is_flattening: bool
+    ) -> Solution:
+        goal, survey, penalty = self._goal, self._survey, self._penalty
         # Beside an intercept that cannot take up a shift, such a feature is lost to rounding.
-        is_far = (self._survey.shifts - self._shifts) ** 2 > 1e10 * self._survey.variances
-        if not self._goal.has_free_intercept:
-            converged &= (
-                not is_far.any() or is_far.sum() + (penalty.movable[:, 0] & (self._survey.variances == 0)).sum() < 2
-            )
-        known = (
-            variances(model, penalty, self._shifts, goal.family, centring)
-            if isinstance(model, Newton) and penalty.is_smooth
-            else None
+        is_far = (survey.shifts - self._shifts) ** 2 > 1e10 * survey.variances
+        if not goal.has_free_intercept:
+            converged &= not is_far.any() or is_far.sum() + (penalty.movable[:, 0] & (survey.variances == 0)).sum() < 2
+        assert self._measured is not None
+        firsts, seconds = self._measured
+        centred = seconds - firsts**2 / np.maximum(firsts[0], 1e-300) * goal.has_free_intercept
+        curvatures = np.where(survey.is_full[:, None], np.maximum(centred, 0), seconds)
+        curvatures[0] = seconds[0]
+        is_certain = (curvatures.max(axis=1) < 1e-3 * self._noise.nat * self._sizes[:, 0]).any()
+        can_run_away = goal.family.separable and goal.strength == 0 and not goal.bounds
+        is_separated = bool(can_run_away and (is_certain or (converged and is_flattening)))
+        return Solution(
+            coordinates=self._coordinates,
+            shifted=weights,
+            history=[each / survey.weight for each in history],
+            converged=converged and not is_separated,
+            is_separated=is_separated,
+            penalty=penalty,
+            prior=self._prior,
+            totals=self._totals,
+            noise=self._noise,
+            gradient=model.gradient_at(weights),
+            curvatures=curvatures,
+            newton=model if isinstance(model, Newton) else None,
         )
-        prior = self._prior.strength / total if self._prior else None
-        history, has_scale = [each / total for each in history], bool(goal.family.extra)
-        return Solution(weights, history, converged, penalty, prior, self._totals, known, centring, has_scale)
 
 
 class NoStartError(InputError):

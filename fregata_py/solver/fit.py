@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fregata_py.core.errors import ConvergenceWarning, InputError
+from fregata_py.core.errors import InputError
 from fregata_py.core.moments import Moments
 from fregata_py.core.rows import Array, Arrays, Examples
 from fregata_py.solver import gram, survey
@@ -21,8 +19,8 @@ from fregata_py.solver.kept import KeptRows, Room, Shelf
 from fregata_py.solver.learners import Settings, check_size
 from fregata_py.solver.objective import TrainingRows
 from fregata_py.solver.outcome import Outcome
-from fregata_py.solver.state import CLOCK, State
-from fregata_py.solver.survey import WEIGHT, FeatureSurvey
+from fregata_py.solver.state import State
+from fregata_py.solver.survey import FeatureSurvey
 from fregata_py.solver.units import Units
 
 PASS_TOLERANCE = 1e-3
@@ -46,11 +44,11 @@ class Recipe:
     def of(goal: Goal, settings: Settings, solver: str, most: int | None, width: int, resumes: bool) -> Recipe:
         """`most` is the user's cap on passes and steps together. `width` is 0 for ids and tokens."""
         family = goal.family
-        has_gsa = not isinstance(family, Glm)
         if settings.published and not goal.suits_gsa:
             raise InputError("solver='gsa-paper' has no bounds, no L1 and no Huber loss. Use solver='gsa'.")
-        # A model that is resumed holds what earlier rows taught, which the optimum of these rows would forget.
-        is_short = most in (0, 1) or (resumes and goal.strength is None)
+        is_prior = resumes and goal.strength is None  # The earlier model is then the finish's prior, and its start.
+        is_short = most in (0, 1) or (is_prior and settings.budget > 0)  # Only a pass chooses among features.
+        has_gsa = not (isinstance(family, Glm) or is_prior)
         if settings.published or (is_short and goal.suits_gsa and solver not in ("normal", "l-bfgs")):
             tolerance = PASS_TOLERANCE if goal.tolerance is None else goal.tolerance
             return Recipe(settings, 1 if most is None else most, pass_tolerance=tolerance)
@@ -121,20 +119,20 @@ def finished(
     labels: Moments,
 ) -> list[Outcome]:
     """Go on from GSA's result to each goal. `later_rows` must outlast the fit: they give standard errors on request."""
-    from fregata_py.solver import finish, inference  # SciPy is slow to import, and workers need none of this.
+    from fregata_py.solver import ending, finish  # SciPy is slow to import, and workers need none of this.
 
-    family, start, order = goals[0].family, passed.state, np.argsort(found.ids, kind="stable")
-    ids, steps, outputs = found.ids[order], start.steps.copy(), start.outputs
-    learnt, squared_gradients = start.lookup(ids)
-    starts = [np.zeros_like(learnt) for _ in range(1 + bool(passed.losses))]
-    starts[0][order], starts[-1][0] = learnt * bool(passed.losses), blank.weights[0]
+    family, earlier, order = goals[0].family, goals[0].earlier, np.argsort(found.ids, kind="stable")
+    learnt, constant = np.zeros((2, len(order), passed.state.outputs))
+    learnt[order], constant[0] = passed.state.lookup(found.ids[order])[0], blank.weights[0]
+    starts = [learnt] if earlier else [learnt, constant] if passed.losses else [constant]
     if isinstance(family, Huber):
         scales = [max(2 * (passed.progressive_loss or 0), 1e-12) ** 0.5, 1.0][-len(starts) :]
+        scales = [earlier.scale] if earlier else scales
         starts = [
             np.column_stack([each, scale * np.eye(len(each), 1)]) for each, scale in zip(starts, scales, strict=True)
         ]
     elif isinstance(family, Glm):
-        starts[0][0] = family.null_margin(labels.mean) - found.offsets / found.weight
+        constant[0] = family.null_margin(labels.mean) - found.offsets / found.weight
         if isinstance(rows, gram.GramRows):  # MLlib's unit is the deviation of the label less the offset.
             goals = [replace(goal, l2_unit=(rows.label_variance or 1) ** -0.5) for goal in goals]
     try:
@@ -145,29 +143,7 @@ def finished(
         linked = Goal(LinkedSquares(family, labels.mean), goals[0].fit_intercept, 0.0, most_steps=20, tolerance=1e-3)
         solutions = finish.solve(rows, found, goals, [finish.solve(rows, found, [linked], starts)[0].weights])
 
-    if not passed.losses:  # What a pass would have left, so that more rows refine this model and do not replace it.
-        squared_gradients, steps[CLOCK] = found.moments[order, WEIGHT].astype(np.float32), found.rows
-    outcomes = []
-    for goal, solution in zip(goals, solutions, strict=True):
-        if not (solution.converged or len(solution.history) == goal.most_steps):
-            warnings.warn(ConvergenceWarning(len(solution.history)), stacklevel=2)
-        errors: Any = None
-        if solution.penalty.is_smooth and solution.weights.size <= finish.MOST_NEWTON_WEIGHTS:
-            errors = partial(inference.standard_errors, later_rows, found, goal, solution, order)
-        outcomes.append(
-            replace(
-                passed,
-                state=State(ids, solution.weights[order, :outputs], squared_gradients, steps),
-                losses=passed.losses + solution.history,
-                converged=solution.converged,
-                prior=solution.prior,
-                scale=float(solution.weights[0, -1]) if family.extra else None,
-                freedom=int(found.rows - solution.fitted),
-                deviations=found.variances[order] ** 0.5,
-                errors=errors() if errors and solution.variances is not None else errors,
-            )
-        )
-    return outcomes
+    return [ending.outcome(solution, passed, later_rows, order) for solution in solutions]
 
 
 def in_units(goal: Goal, units: Units, labels: Moments, is_normal: bool) -> Goal:
@@ -175,6 +151,7 @@ def in_units(goal: Goal, units: Units, labels: Moments, is_normal: bool) -> Goal
     if isinstance(goal.family, Huber):
         return replace(goal, l2_unit=units.scale)
     if isinstance(goal.family, Glm) and not goal.family.is_least_squares:
-        return replace(goal, standardize=False, by_curvature=True)
+        return replace(goal, standardize=False, by_curvature=True, margin_unit=goal.family.margin_unit(labels))
     deviation = labels.deviation or abs(labels.mean) or 1.0
+    goal = replace(goal, margin_unit=deviation / units.scale)
     return replace(goal, l1_unit=1 / units.scale, l2_unit=1 / deviation, unbiased=not is_normal)

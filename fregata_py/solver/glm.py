@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from fregata_py.core.errors import InputError
+from fregata_py.core.moments import Moments
 from fregata_py.core.rows import Array
 from fregata_py.solver.families import Derivatives, Family
 
@@ -19,9 +20,10 @@ LINKS = {
     "gamma": ("inverse", "identity", "log"),
     "tweedie": (),
 }
-"""For each family, with its default first. Tweedie's link is a power."""
+"""For each family, with its default first. Tweedie's link is a power, which may go by its name."""
 _VARIANCE_POWERS = {"gaussian": 0.0, "poisson": 1.0, "gamma": 2.0}
 _LINK_POWERS = {"identity": 1.0, "log": 0.0, "inverse": -1.0, "sqrt": 0.5}
+_HEADROOM = 2.0  # Under a link that has a pole, a prediction is at most this many times the largest label.
 _EDGE = 1e-16  # A prediction stays this far inside its family's range, as in MLlib.
 
 
@@ -37,6 +39,8 @@ class Glm(Family):
     link: float | str
     """A power of the mean, where 0 is the logarithm, or one of the binomial family's links."""
     dispersed: bool = True
+    ceiling: float | None = field(default=None, compare=False)
+    """Set once it is fitted, if its link is a power and no label is negative: see `mean`."""
 
     @staticmethod
     def named(family: str, link: str | None, variance_power: float, link_power: float | None) -> Glm:
@@ -46,7 +50,7 @@ class Glm(Family):
         if family == "tweedie":
             if not (variance_power == 0 or 1 <= variance_power < math.inf):
                 raise InputError(f"The variance power is {variance_power}, but must be 0, or 1 or more.")
-            return Glm(float(variance_power), 1.0 - variance_power if link_power is None else float(link_power))
+            return Glm(float(variance_power), _tweedie_link(link, link_power, 1.0 - variance_power))
         name = (link or LINKS[family][0]).lower()
         if name not in LINKS[family]:
             raise InputError(f"The {family} family has no link {link!r}. Use one of {', '.join(LINKS[family])}.")
@@ -54,13 +58,26 @@ class Glm(Family):
         return Glm(power, _LINK_POWERS.get(name, name), family not in ("binomial", "poisson"))
 
     def facts(self) -> list[Any]:
-        return [self.power, self.link, self.dispersed]
+        return [self.power, self.link, self.dispersed, self.ceiling]
 
     @staticmethod
     def checked(facts: list[Any]) -> Glm:
         """From stored `facts`."""
-        power, link, dispersed = facts
-        return Glm(power and float(power), link if link in LINKS["binomial"] else float(link), bool(dispersed))
+        power, link, dispersed, ceiling = [*facts, None][:4]  # Formats before 5 have no ceiling.
+        link = link if link in LINKS["binomial"] else float(link)
+        return Glm(power and float(power), link, bool(dispersed), ceiling and float(ceiling))
+
+    def fitted_to(self, least_label: float, largest_label: float) -> Glm:
+        if isinstance(self.link, str) or self.link in (0, 1) or least_label < 0:
+            return self
+        return replace(self, ceiling=_HEADROOM * largest_label)
+
+    def margin_unit(self, labels: Moments) -> float:
+        """A large change in the margin."""
+        if isinstance(self.link, str) or self.link == 0:
+            return 1.0
+        mean = abs(labels.mean) or labels.deviation or 1.0
+        return abs(self.link) * mean ** (self.link - 1) * (labels.deviation or mean)
 
     @property
     def separable(self) -> bool:  # type: ignore[override]
@@ -110,9 +127,16 @@ class Glm(Family):
         return mean, mean * rest, rest
 
     def mean(self, margins: Array) -> Array:
-        """The prediction."""
+        """The prediction. A power of the mean is never negative, so a margin below 0 counts as 0.
+
+        Under a negative power that is a pole, and the mean stops at the ceiling on its way there.
+        """
+        largest = np.finfo(float).max
+        if self.ceiling is not None:
+            margins = np.where(margins > 0, margins, 0.0)
+            largest = self.ceiling if float(self.link) < 0 else largest
         with np.errstate(all="ignore"):
-            mean, largest = self._inverse(margins)[0], np.finfo(float).max
+            mean = self._inverse(margins)[0]
         if self.power is None:
             return np.clip(mean, _EDGE, 1 - _EDGE)
         return np.fmin(np.fmax(mean, _EDGE if self.power else -largest), largest)
@@ -173,6 +197,16 @@ class LinkedSquares(Family):
     def derivatives(self, margins: Array, targets: Array) -> Derivatives:
         labels, offsets = labels_and_offsets(targets)
         return super().derivatives(margins, self.glm.margin(self.glm.inside(labels, self.mean)) - offsets)
+
+
+def _tweedie_link(name: str | None, power: float | None, canonical: float) -> float:
+    if not name:
+        return canonical if power is None else float(power)
+    if name.lower() not in _LINK_POWERS:
+        raise InputError(f"The tweedie family has no link {name!r}. Use one of {', '.join(_LINK_POWERS)}.")
+    if power not in (None, _LINK_POWERS[name.lower()]):
+        raise InputError(f"The link {name!r} and the link power {power:g} disagree. Set only one.")
+    return _LINK_POWERS[name.lower()]
 
 
 def _log_ratio(labels: Array, mean: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,9 @@ import numpy as np
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.solver.families import Classes, Family, Squares
+from fregata_py.solver.layout import PERIODS, Layout
 from fregata_py.solver.objective import Penalty
+from fregata_py.solver.state import Earlier
 from fregata_py.solver.survey import FeatureSurvey
 
 
@@ -35,8 +36,11 @@ class Goal:
     """Whether a variance has Bessel's correction. MLlib's solvers differ."""
     by_curvature: bool = False
     """Whether the penalty is for each unit of curvature, not of weight, as under MLlib's reweighted least squares."""
-    groups: Sequence[tuple[Array, Array]] = ()
-    """Features of which every row has exactly one: the ids of some levels, and of a flag for gaps if there is one."""
+    margin_unit: float = 1.0
+    """A large change in the margin: 1 for log-odds and logarithms, and otherwise the labels' deviation."""
+    layout: Layout = Layout()
+    earlier: Earlier | None = None
+    """A model to go on from, which then takes the place of the prior."""
 
     @property
     def suits_gsa(self) -> bool:
@@ -53,6 +57,12 @@ class Goal:
         movable = np.repeat(variances > 0, outputs, axis=1)
         if not (self.fit_intercept or self.strength):  # A constant column is the user's own intercept.
             movable |= survey.means[:, None] != 0
+        if self.earlier:  # It tells a constant from the intercept.
+            movable[:] = True
+        elif self.strength is not None:  # Periods are only for a prior. Without it, they would repeat the calendar.
+            movable[self.layout.kinds_of(survey.ids) == PERIODS] = False
+        if len(self.layout.forecast):
+            movable[np.isin(survey.ids, self.layout.forecast)] = False
         movable[0] = self.fit_intercept
         if self.family.extra:
             movable[:, -self.family.extra :] = np.arange(len(movable))[:, None] == 0

@@ -1,37 +1,79 @@
-"""Standard errors, from the inverse of the objective's Hessian at the optimum."""
+"""Standard errors, from the inverse of the Hessian at the optimum, and which of them would mislead."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
 from fregata_py.core.rows import Array
-from fregata_py.solver import finish
 from fregata_py.solver.families import Huber
-from fregata_py.solver.goal import Goal
 from fregata_py.solver.newton import Newton
 from fregata_py.solver.objective import HESSIAN, Query, TrainingRows
-from fregata_py.solver.survey import FeatureSurvey
+from fregata_py.solver.outcome import ALIASED, CONSTANT, MOVED, SEPARATED, SHOWN, SHRUNK, THIN, Uncertainty
+from fregata_py.solver.solution import Solution
+
+_MOST_BIAS = 1.0  # In standard errors. Up to this, an error that includes the bias keeps its level.
+_MOST_IGNORED_BIAS = 1 / 3  # Up to this, a test at 5% rejects in at most 6.3% of samples.
+_MOST_INFLATION = 4.0  # Of a variance, by taking the prior away. Past this, it is the prior that places the weight.
 
 
-def standard_errors(
-    rows: TrainingRows, survey: FeatureSurvey, goal: Goal, solution: finish.Solution, order: Array
-) -> Array:
+def uncertainty(rows: TrainingRows, solution: Solution, order: Array) -> Uncertainty:
     """For the slots in `order`. The rows are read only if the finish had no Hessian.
 
-    As in MLlib, a weight counts rows where the family fixes the noise, and is a row's precision where it does not.
+    An error is that of the fit with no prior, widened by how far the estimate is from that fit's. Under a set penalty it
+    is MLlib's, from the Hessian with the penalty.
     """
-    variances, totals, family = solution.variances, solution.totals, goal.family
-    if variances is None:
-        shifts, weights = finish.shifts_of(survey, goal, rows), solution.weights.copy()
-        weights[0] += shifts @ weights
-        (sums,) = rows.answer([Query(family, weights, HESSIAN)], shifts)
-        variances = finish.variances(Newton(weights, sums), solution.penalty, shifts, family, solution.centring)
-        totals = sums.totals
-    fitted = slice(variances.shape[1] - family.extra)
-    freedom = survey.rows - solution.fitted
-    dispersion = 1 / survey.weight_unit
-    if family.dispersed:
-        dispersion = totals.pearson / freedom if freedom > 0 else np.nan
-    if isinstance(family, Huber) and freedom > 0:  # Rows past the threshold have a gradient, but no curvature.
-        dispersion = totals.squared_gradients / max(totals.curvature, 1e-300) * survey.rows / freedom
-    return np.sqrt(dispersion * variances[order, fitted])
+    coordinates, penalty, model, totals = solution.coordinates, solution.penalty, solution.newton, solution.totals
+    goal, centring = coordinates.goal, solution.centring
+    if model is None:
+        (sums,) = rows.answer([Query(goal.family, solution.shifted, HESSIAN)], coordinates.shifts)
+        model, totals = Newton(solution.shifted, sums), sums.totals
+    free = replace(penalty, l2=0 * penalty.l2)
+    dispersion = _dispersion(replace(solution, totals=totals))
+    variances = dispersion * coordinates.variances(model, penalty, centring)
+    free_variances = dispersion * coordinates.variances(model, free, centring) if penalty.l2.any() else variances
+    squared_bias = np.square(solution.weights - coordinates.reported(model.least(free), penalty, centring))
+    squared_bias[squared_bias < 1e-20 * solution.weights**2] = 0  # Rounding, which is all that an exact fit has.
+
+    reasons = np.full(variances.shape, SHOWN)
+    if goal.strength is None:
+        reasons[(squared_bias > _MOST_BIAS**2 * free_variances) | (free_variances > _MOST_INFLATION * variances)] = (
+            MOVED
+        )
+        variances = free_variances + squared_bias * penalty.l2.any()
+    else:
+        reasons[squared_bias > _MOST_IGNORED_BIAS**2 * variances] = MOVED
+    if not (solution.converged or solution.is_separated):
+        reasons[squared_bias > _MOST_IGNORED_BIAS**2 * variances] = MOVED
+    reasons[np.isnan(free_variances)] = ALIASED
+    reasons[solution.is_thin] = THIN
+    if solution.is_separated:  # Only a weight that is running away has so little information.
+        reasons[variances * np.maximum(coordinates.blocks.own_sizes, np.arange(len(reasons)) == 0)[:, None] > 100] = (
+            SEPARATED
+        )
+    reasons[solution.is_shrunk] = SHRUNK
+    reasons[~penalty.movable] = CONSTANT
+    if not goal.strength:
+        variances = np.where(reasons == SHOWN, variances, np.nan)
+    fitted = slice(variances.shape[1] - goal.family.extra)
+    return Uncertainty(np.sqrt(variances[order, fitted]), reasons[order, fitted])
+
+
+def _dispersion(solution: Solution) -> float:
+    """As in MLlib, a weight counts rows where the family fixes the noise, and is a row's precision where it does not."""
+    survey, family, totals = solution.coordinates.survey, solution.coordinates.goal.family, solution.totals
+    if not family.dispersed:
+        return 1 / survey.weight_unit
+    if (freedom := freedom_of(solution)) <= 0:
+        return np.nan
+    if isinstance(family, Huber):  # Rows past the threshold have a gradient, but no curvature.
+        return totals.squared_gradients / max(totals.curvature, 1e-300) * survey.rows / freedom
+    return totals.pearson / freedom
+
+
+def freedom_of(solution: Solution) -> int:
+    """The rows, less the weights that were fitted. One that is shrunk counts as far as the rows determine it."""
+    curvatures, l2 = solution.curvatures[solution.is_shrunk], solution.penalty.l2[solution.is_shrunk]
+    shrunk = np.sum(l2 / (l2 + curvatures) * solution.penalty.movable[solution.is_shrunk])
+    return int(solution.coordinates.survey.rows - solution.fitted + shrunk)

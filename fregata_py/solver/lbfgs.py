@@ -1,20 +1,23 @@
 """Steps for wide models: L-BFGS, and under L1 or bounds its orthant-wise form, OWL-QN (Andrew and Gao, 2007).
 
 It starts from the Hessian's diagonal, with each feature centred so that the intercept is independent of it, and from
-any `factors` that the features share.
+any `factors` that the features share. A few numbers among many flags have their whole Hessian.
 """
 
 from __future__ import annotations
 
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import daxpy
 
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array
-from fregata_py.solver import factors
-from fregata_py.solver.newton import Move, Spectrum
+from fregata_py.solver import evidence, factors
+from fregata_py.solver.evidence import Spectrum
+from fregata_py.solver.joint import JointNumbers
+from fregata_py.solver.newton import Move
 from fregata_py.solver.objective import Penalty, Sums
 
 _MEMORY, _FEWEST_PAIRS, _MOST_PAIRS = 1 << 22, 3, 30
@@ -22,9 +25,10 @@ _CORRELATED = 0.15
 
 
 class Lbfgs:
-    def __init__(self, size: int, damping: Array) -> None:
+    def __init__(self, size: int, damping: Array, joint_slots: Array | None) -> None:
         """`damping` joins the diagonal. A weight whose rows are saturated would otherwise ask for a huge step."""
-        self._damping = damping
+        self._damping, self._joint_slots = damping, joint_slots
+        self._joint: JointNumbers | None = None
         self._pairs: deque[tuple[Array, Array]] = deque(
             maxlen=int(np.clip(_MEMORY // size, _FEWEST_PAIRS, _MOST_PAIRS))
         )
@@ -40,7 +44,8 @@ class Lbfgs:
         """Move on to these weights."""
         if len(self._l2) > 1:
             change = weights - self._weights
-            difference = penalty.gradient(change, sums.gradient)
+            difference = penalty.l2 * change
+            difference += sums.gradient
             difference -= self._gradient
             difference.ravel()[penalty.fixed] = 0
             self._pairs.append((change, difference))
@@ -53,23 +58,32 @@ class Lbfgs:
         if sums.diagonal is not None:
             firsts, seconds = sums.diagonal
             is_free = penalty.movable[0] & (not penalty.bounds or np.isinf([b[0] for b in penalty.bounds]).all(axis=0))
-            self._centres = firsts * (is_free / np.maximum(firsts[0], 1e-300))
+            self._centres = firsts * (is_free / np.maximum(firsts[0] + penalty.l2[0], 1e-300))
             self._centres[0] = 0
             self.diagonal, self._inverse = np.maximum(seconds - self._centres * firsts, 1e-12 * seconds), None
+            if sums.joint is not None and self._joint_slots is not None:
+                self._joint = JointNumbers(self._joint_slots, sums.joint, is_free)
+
+    def _alone(self, penalty: Penalty) -> Array:
+        """Which weights are movable, and not among the joint numbers."""
+        alone = penalty.movable.copy() if self._joint else penalty.movable
+        if self._joint:
+            alone[self._joint.slots] = False
+        return alone
 
     def probes(self, penalty: Penalty) -> Array | None:
         """Once, when the steps show that the features are strongly correlated: what `correlate` needs multiplied."""
         if not (self._may_probe and self._scale < _CORRELATED):
             return None
         self._may_probe = False
-        return factors.probes(self.diagonal * penalty.movable)
+        return factors.probes(self.diagonal * self._alone(penalty))
 
     def correlate(self, penalty: Penalty, probes: Array, sums: Sums, is_sample: bool) -> None:
         """A sample of the rows gives the correlations, but not the diagonal."""
         if not is_sample:
             self._measure(sums, penalty)
         self._inverse = None
-        self._factors = factors.Factors(probes, sums, penalty.movable, bool(self._centres.any()))
+        self._factors = factors.Factors(probes, sums, self._alone(penalty), bool(self._centres.any()))
         self._scale = 1.0
 
     @property
@@ -79,16 +93,12 @@ class Lbfgs:
     def least(self, penalty: Penalty) -> Array:
         return self._weights + self.move(penalty).change
 
-    def spectrum(self, penalty: Penalty, least: Array) -> Spectrum:
-        """As if the features were independent. Weights of like curvature are pooled, eight pools to an octave."""
-        l2 = penalty.l2 * penalty.movable
-        ratios = np.divide(self._own_diagonal, l2, out=np.zeros_like(least), where=l2 > 0).ravel()
-        pools = ratios.view(np.int64) >> 49
-        counts = np.bincount(pools)
-        at = 1 + np.flatnonzero(counts[1:])
-        means, squares = (np.bincount(pools, each)[at] for each in (ratios, (l2 * least**2).ravel()))
-        shrinkage, shared = 1 / (1 + means / counts[at]), self._factors.determined() if self._factors else 0
-        return Spectrum(np.append(shrinkage, 0), np.append(squares, 0), np.append(counts[at], shared))
+    def posterior(self, penalty: Penalty, least: Array) -> DiagonalPosterior:
+        return DiagonalPosterior(self._own_diagonal, least, penalty.l2 * penalty.movable, self._factors, self._joint)
+
+    def gradient_at(self, weights: Array) -> Array:
+        """Of the loss. A finish by L-BFGS ends where it last measured."""
+        return self._gradient
 
     def move(self, penalty: Penalty) -> Move:
         if penalty.l2 is not self._l2:
@@ -97,7 +107,9 @@ class Lbfgs:
             self._l2, self._inverse = penalty.l2, None
         if self._inverse is None:
             total = self._own_diagonal + (penalty.l2 + self._damping)
-            self._inverse = np.divide(penalty.movable, total, out=np.zeros_like(total), where=total > 0)
+            self._inverse = np.divide(self._alone(penalty), total, out=np.zeros_like(total), where=total > 0)
+            if self._joint:
+                self._joint.prepare(penalty.l2, penalty.movable)
             if self._factors and penalty.is_smooth:
                 self._factors.prepare(self.diagonal, self._inverse)
         gradient = penalty.gradient(self._weights, self._gradient)
@@ -128,6 +140,18 @@ class Lbfgs:
 
     def _precondition(self, vector: Array, inverse: Array, scale: float) -> float:
         """Gives v P v, where P is the starting inverse Hessian. With a `scale`, it overwrites v with that times P v."""
+        if not self._joint:
+            return self._precondition_alone(vector, inverse, scale)
+        slots = self._joint.slots
+        centred = vector[slots] - self._centres[slots] * vector[0]
+        solved = self._joint.solved(centred)
+        total = self._precondition_alone(vector, inverse, scale) + np.vdot(centred, solved)
+        if scale:
+            vector[slots] = scale * solved
+            vector[0] -= np.einsum("jk,jk->k", self._centres[slots], vector[slots])
+        return float(total)
+
+    def _precondition_alone(self, vector: Array, inverse: Array, scale: float) -> float:
         if not self._factors:
             return _by_diagonal(vector, self._centres, inverse, scale)
         centred = vector - self._centres * vector[0]
@@ -136,6 +160,22 @@ class Lbfgs:
         correction[0] -= np.einsum("jk,jk->k", self._centres, correction)
         vector -= scale * correction
         return float(total)
+
+
+class DiagonalPosterior(NamedTuple):
+    """Each block is judged with the others held still."""
+
+    diagonal: Array
+    least: Array
+    l2: Array
+    shared: factors.Factors | None
+    joint: JointNumbers | None
+
+    def spectrum(self, slots: Array) -> Spectrum:
+        if self.joint and (exact := self.joint.spectrum(slots, self.least, self.l2)):
+            return exact
+        shared = self.shared.determined() * self.shared.share_of(slots) if self.shared else 0
+        return evidence.of_diagonal(*(each.take(slots, axis=0) for each in self[:3]), shared)
 
 
 @lean

@@ -10,6 +10,7 @@ from scipy import linalg
 
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array
+from fregata_py.solver.evidence import FullPosterior
 from fregata_py.solver.objective import Penalty, Sums
 
 _RIDGE = 1e-11  # On a unit diagonal. It damps the step along what the rows cannot tell apart, and moves no optimum.
@@ -22,17 +23,6 @@ class Move(NamedTuple):
     """What the objective should fall by. For a Newton step, this is half the squared decrement."""
     box: tuple[Array, Array] | None = None
     """Weights along the way are clipped to this."""
-
-
-class Spectrum(NamedTuple):
-    """The quadratic model along independent directions, under some L2 penalty."""
-
-    shrinkage: Array
-    """The penalty's share of the curvature."""
-    squares: Array
-    """Twice the penalty at the model's least point."""
-    counts: Array
-    """How many directions each entry stands for."""
 
 
 def solve(matrix: Array, right: Array) -> Array:
@@ -58,6 +48,8 @@ class Newton:
         assert sums.hessian is not None
         self._weights, self._gradient, self._hessian = weights, sums.gradient, sums.hessian
         self.diagonal = sums.hessian.diagonal().reshape(weights.shape)
+        self.firsts = np.einsum("kjk->jk", sums.hessian[: weights.shape[1]].reshape(-1, *weights.shape))
+        """The Hessian's entries for each weight with its intercept."""
 
     def _matrix(self, penalty: Penalty) -> Array:
         movable = _flat(penalty.movable, self._weights)
@@ -66,19 +58,19 @@ class Newton:
     def covariance(self, penalty: Penalty) -> Array:
         return solve(self._matrix(penalty), np.eye(self._weights.size))
 
-    def lost_to(self, penalty: Penalty) -> float:
-        """How much higher the loss is at the penalty's least point than at its own."""
-        gradient = (penalty.l2 * penalty.movable * self.least(penalty)).ravel()
-        return float(gradient @ solve(self._matrix(replace(penalty, l2=0 * penalty.l2)), gradient) / 2)
-
     def least(self, penalty: Penalty) -> Array:
         return self._weights + self.move(penalty).change
 
-    def spectrum(self, penalty: Penalty, least: Array) -> Spectrum:
-        covariance, roots = self.covariance(penalty), np.sqrt(_flat(penalty.l2 * penalty.movable, self._weights))
-        at = np.flatnonzero(roots)
-        shrinkage, directions = np.linalg.eigh((covariance * roots * roots[:, None])[np.ix_(at, at)])
-        return Spectrum(np.clip(shrinkage, 0, 1), ((roots * least.ravel())[at] @ directions) ** 2, np.ones(len(at)))
+    def posterior(self, penalty: Penalty, least: Array) -> FullPosterior:
+        return FullPosterior(self.covariance(penalty), least, penalty.l2 * penalty.movable)
+
+    def gradient_at(self, weights: Array) -> Array:
+        """Of the loss."""
+        return self._gradient + (self._hessian @ (weights - self._weights).ravel()).reshape(weights.shape)
+
+    def curvature_along(self, change: Array) -> float:
+        """Of the loss."""
+        return float(change.ravel() @ self._hessian @ change.ravel())
 
     def move(self, penalty: Penalty, damping: Array | float = 0.0) -> Move:
         """`damping` is added to the Hessian's diagonal, as by Levenberg and Marquardt."""

@@ -47,6 +47,8 @@ class Sums(NamedTuple):
     """Of the query's probes, with the Hessian summed over the outputs."""
     uncancelled: float = 1.0
     """The share of Σ (w r)² that is left if rows with equal margins, and so equal features, are added up first."""
+    joint: Array | None = None
+    """For each output, the Hessian of the query's joint slots."""
 
 
 @dataclass(frozen=True)
@@ -61,18 +63,27 @@ class Query:
     share: float = 1.0
     """Of each block's rows, from its first, that are summed."""
 
+    joint: Array | None = None
+    """A few slots, the intercept first, whose whole Hessian is wanted. They go with the order `DIAGONAL`."""
+
+    @property
+    def _last_shape(self) -> tuple[int, ...]:
+        if self.probes is not None:
+            return self.probes.shape
+        if self.joint is not None:
+            return self.weights.shape[1], len(self.joint), len(self.joint)
+        return self.weights.size * (self.order == HESSIAN), self.weights.size
+
     @property
     def size(self) -> int:
         slots, outputs = self.weights.shape
-        square = self.weights.size**2 if self.order == HESSIAN else 0 if self.probes is None else self.probes.size
-        return _HEAD + slots * padded(outputs) * _BY_SLOT[self.order] + square
+        return _HEAD + slots * padded(outputs) * _BY_SLOT[self.order] + math.prod(self._last_shape)
 
     def parts(self, flat: Array) -> tuple[Array, Array, Array]:
-        """Views of the head, the arrays by slot, and the Hessian's half or the products."""
+        """Views of the head, the arrays by slot, and the Hessian's half, the products or the joint Hessians."""
         (slots, outputs), count = self.weights.shape, _BY_SLOT[self.order]
         head, by_slot, rest = np.split(flat, np.cumsum([_HEAD, count * slots * padded(outputs)]))
-        rest = rest.reshape((-1, slots * outputs) if self.probes is None else self.probes.shape)
-        return head, by_slot.reshape(count, slots, -1), rest
+        return head, by_slot.reshape(count, slots, -1), rest.reshape(self._last_shape)
 
     def sums(self, flat: Array) -> Sums:
         head, by_slot, rest = self.parts(flat)
@@ -88,6 +99,7 @@ class Query:
             rest + rest.T if self.order == HESSIAN else None,
             None if self.probes is None else rest,
             float(share) if share < 0.8 and self.weights[1:].any() else 1.0,  # The sketch is good to about 5%.
+            None if self.joint is None else rest,
         )
 
 
@@ -165,6 +177,10 @@ def _add(block: RowBlock, query: Query, weights: Array, head: Array, by_slot: Ar
         block.add_products(_widened(curvature), by_slot[2], squared=True)
     else:
         block.add_products(_widened(curvature), by_slot[3])
+    if query.joint is not None:
+        for at, dense in block.columns(query.joint, len(weights)):
+            for output, hessian in enumerate(rest):
+                hessian += dense.T @ (curvature[at, output, None] * dense)
 
 
 def _add_hessian(block: RowBlock, found: Derivatives, sign: int, half: Array) -> None:
@@ -185,13 +201,14 @@ def _add_hessian(block: RowBlock, found: Derivatives, sign: int, half: Array) ->
 
 @dataclass(frozen=True)
 class Penalty:
-    """Σ l2 w² / 2 + Σ l1 |w|, with each weight within its bounds. The arrays broadcast to the weights."""
+    """Σ l2 (w - centre)² / 2 + Σ l1 |w|, with each weight within its bounds. The arrays broadcast to the weights."""
 
     l2: Array
     movable: Array
     """False for the weights that keep their starting values, such as a constant feature's."""
     l1: Array | None = None
     bounds: tuple[Array, Array] | None = None
+    centre: Array | None = None
 
     @property
     def is_smooth(self) -> bool:
@@ -203,12 +220,13 @@ class Penalty:
         return np.flatnonzero(~self.movable)
 
     def value(self, weights: Array) -> float:
-        total = np.einsum("j,jk,jk->", self.l2[:, 0], weights, weights) / 2
+        gaps = weights if self.centre is None else weights - self.centre
+        total = np.einsum("j,jk,jk->", self.l2[:, 0], gaps, gaps) / 2
         return float(total if self.l1 is None else total + (self.l1 * np.abs(weights)).sum())
 
     def gradient(self, weights: Array, loss_gradient: Array) -> Array:
         """Of the objective's smooth part."""
-        gradient = self.l2 * weights
+        gradient = self.l2 * (weights if self.centre is None else weights - self.centre)
         gradient += loss_gradient
         gradient.ravel()[self.fixed] = 0
         return gradient

@@ -3,10 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fregata_py.core.rows import Array
 from fregata_py.solver.state import State
+
+SHOWN, CONSTANT, ALIASED, SHRUNK, MOVED, THIN, SEPARATED = range(7)
+REASONS = {
+    SHOWN: "",
+    CONSTANT: "the rows do not set it",
+    ALIASED: "other features can stand in for it",
+    SHRUNK: "its column's prior, or an earlier model, shrinks it",
+    MOVED: "a penalty, a prior or an early stop has moved it",
+    THIN: "it rests on fewer than five events",
+    SEPARATED: "the classes are separated, so it has no finite value",
+}
+"""Why a weight has no test. Saved models hold these numbers."""
+
+
+class Uncertainty(NamedTuple):
+    """Both are like the state's weights."""
+
+    errors: Array
+    reasons: Array
+
+    def scaled(self, factor: float) -> Uncertainty:
+        return Uncertainty(self.errors * factor, self.reasons)
+
+
+class Residuals(NamedTuple):
+    """What the rows alone say of each weight, with the others held still. Both are like the state's weights."""
+
+    gradient: Array
+    curvature: Array
+    noise: float
+    """The gradient's variance over the curvature."""
+    variances: Array | None
+    """Of the weights under their priors, where the finish had a Hessian."""
 
 
 @dataclass(frozen=True)
@@ -20,14 +54,21 @@ class Outcome:
     """How many times the first pass dropped a feature."""
     converged: bool = False
     prior: float | None = None
+    priors: dict[str, float] = field(default_factory=dict)
+    """The deviation of each block's prior that was kept."""
+    forgetting: dict[str, float] = field(default_factory=dict)
     scale: float | None = None
     """Huber's."""
     freedom: int = 0
     """The rows, less the weights that were fitted."""
-    errors: Array | Callable[[], Array] | None = None
-    """The standard errors of the state's weights, or what takes a scan to find them."""
+    uncertainty: Uncertainty | Callable[[], Uncertainty] | None = None
+    """Of the state's weights, or what takes a scan to find it."""
     deviations: Array | None = None
     """Each of the state's features' standard deviation, where the rows were surveyed."""
+    residuals: Residuals | None = None
+    """Where a time's forecast will need them."""
+    label_range: tuple[float, float] | None = None
+    """Where the rows were surveyed."""
 
     @staticmethod
     def of_passes(state: State, losses: list[float], pruned: int) -> Outcome:

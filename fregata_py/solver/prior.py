@@ -1,155 +1,239 @@
-"""The penalty where none is set: one Gaussian prior, taken from the rows. `docs/solver.md` gives the reasons."""
+"""The penalty where none is set: a Gaussian prior for each block, taken from the rows. See `docs/solver.md`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from fregata_py.core.rows import Array
+from fregata_py.solver.evidence import Spectrum, on_grid
 from fregata_py.solver.families import Family
-from fregata_py.solver.lbfgs import Lbfgs
-from fregata_py.solver.newton import Newton, Spectrum
+from fregata_py.solver.layout import LEVELS, PERIODS, Blocks
+from fregata_py.solver.lbfgs import DiagonalPosterior, Lbfgs
+from fregata_py.solver.newton import Newton
 from fregata_py.solver.noise import Noise
 from fregata_py.solver.objective import Penalty, Totals
+from fregata_py.solver.survey import ROWS, FeatureSurvey
 
-_WORTH_NATS, _WORTH_SHARE = 8.0, 0.0005
-"""The prior is used only if it should save so many nats on as many new rows, and this share of their loss."""
-_FAINT = 1e-4
-"""The precision on a weight that the rows barely know. It is this small because its pull spreads to correlated ones."""
+_WORTH_NATS = 8.0  # The priors that are lifted may together forgo so many nats on as many new rows...
+_WORTH_SHARE = 0.0005  # ...or this share of their loss.
+_WEAK_SCALE = 2.5  # Of the weak prior, in the margin's units.
+_DETERMINED = 0.5  # The largest standard error of a level that the rows determine, in the same units.
+_APART = 5.0  # A weight so many of its prior's deviations from 0 is not one of its block's crowd...
+_APART_ROWS = 10  # ...unless it has fewer rows than this, when one wild label could have put it there.
 _OVERLAP = 0.5
 """A diagonal counts correlated features as if each were alone. That is exact for a feature of which the rows say
 little, so only one that they seem to determine is discounted, by this share."""
-_MOST_CHANGE, _MOST_REVISIONS = 32.0, 16
+_MOST_CHANGE = 32.0  # Of a strength, in one revision.
+_MOST_WIDE_CHANGE = 4.0
+_MOST_REVISIONS = 16
 
 Curvature = Newton | Lbfgs
+Variances = Callable[[Newton, Penalty], Array]
+"""Of the weights under a penalty, for each unit of noise. NaN for those that others can stand in for."""
 
 
 class Prior:
-    """Each weight, times its feature's usual size, has the precision `strength`."""
+    """Each weight, times its feature's size, has its block's precision, or the weak prior, or none."""
 
-    def __init__(self, family: Family, squared_sizes: Array, rows: float, groups: Sequence[Array]) -> None:
-        """Each of `groups` has the slots of one column's levels."""
-        self._family, self._sizes, self._rows, self._groups = family, squared_sizes, rows, groups
-        self._likeliest, self._tried, self._is_needed = 0.0, list[float](), False
-        self._unsure = np.zeros(squared_sizes.shape, bool)
-        self.strength = 0.0
+    def __init__(
+        self, family: Family, survey: FeatureSurvey, blocks: Blocks, unit: float, variances: Variances
+    ) -> None:
+        """`unit` is a large change in the margin."""
+        self._family, self._blocks, self._unit, self._variances = family, blocks, unit, variances
+        self._rows, self._feature_rows = survey.rows, survey.moments[:, ROWS]
+        self._likeliest = np.zeros(len(blocks))
+        """The strengths that maximise the marginal likelihood."""
+        self._is_needed = blocks.kinds == PERIODS
+        """For each block, whether its prior must stay. Periods repeat the calendar, and must not take its place."""
+        self._is_weak, self._is_apart = np.zeros((2, len(blocks.sizes)), bool)
+        self._weak_l2 = np.zeros(len(blocks.sizes))
+        self._tried: list[bytes] = []
+        self.strengths = np.zeros(len(blocks))
+        """For each block: its likeliest strength, or 0 if its prior is lifted."""
         self.determined = 0.0
         """How many weights the rows determine, times the noise."""
 
+    @property
+    def is_shrunk(self) -> Array:
+        """For each slot, whether it has its block's prior."""
+        return self._blocks.spread(self.strengths > 0) & ~self._is_apart
+
+    def _l2(self, strengths: Array, with_weak: bool = True) -> Array:
+        l2 = self._blocks.spread(strengths) * self._blocks.sizes
+        is_weak = np.where(l2 > 0, self._is_apart, self._is_weak & with_weak)
+        l2[is_weak] = self._weak_l2[is_weak]
+        return l2[:, None]
+
     def first(self, model: Curvature, penalty: Penalty, noise: Noise, weights: Array) -> Penalty:
         """A guess from the size of the starting weights, which one pass of GSA leaves about right."""
-        unit = noise.gradient or 1.0
-        squares, factor = unit * np.vdot(self._sizes * weights, weights), 1.0
-        spectrum = model.spectrum(replace(penalty, l2=unit * self._sizes), weights)
-        for _ in range(10):
-            self.determined = unit * max(self._count(_scaled(spectrum, factor), model), 0.01)
-            factor = self.determined / squares if squares else 1
+        unit, sizes = noise.gradient or 1.0, self._blocks.sizes[:, None]
+        trial = unit / self._unit**2
+        posterior = model.posterior(replace(penalty, l2=trial * sizes), weights)
+        for block, slots in enumerate(self._blocks.slots):
+            spectrum, factor = posterior.spectrum(slots), 1.0
+            squares = trial * np.vdot(sizes[slots] * weights[slots], weights[slots])
+            for _ in range(10):
+                determined = unit * max(self._count(spectrum.scaled(factor), 0), 0.01)
+                factor = determined / squares if squares else 1
+            self._likeliest[block] = trial * factor
+            self.determined += determined
         self.determined = min(self.determined, unit * self._rows)
-        self.strength = self._likeliest = _on_grid(unit * factor)
-        return replace(penalty, l2=self.strength * self._sizes)
+        self.strengths = self._likeliest = on_grid(self._likeliest)
+        return replace(penalty, l2=self._l2(self.strengths))
 
     def revised(self, model: Curvature, penalty: Penalty, noise: Noise, totals: Totals, least: Array) -> Penalty:
         """Near the optimum, which is expected at `least`. With no change, it gives the same penalty back."""
-        if len(self._tried) > _MOST_REVISIONS:
+        if len(self._tried) > _MOST_REVISIONS or not len(self._blocks):
             return penalty
-        known, is_exact = self._likeliest, isinstance(model, Newton)
-        likely = penalty if self.strength else replace(penalty, l2=known * self._sizes)
-        spectrum = model.spectrum(likely, least if self.strength else model.least(likely))
-        factor = _on_grid(self._fixed_point(spectrum, noise.gradient, model))
-        if not is_exact:  # Every change costs L-BFGS some steps, and new rows barely notice a factor of 2.
-            factor = 1 if 0.6 < factor < 1.7 else min(max(factor, 1 / 4), 4)
-        self._likeliest, spectrum = _on_grid(known * factor), _scaled(spectrum, factor)
-        self.determined = noise.gradient * min(self._count(spectrum, model), self._rows)
+        likely = replace(penalty, l2=self._l2(self._likeliest))
+        shrunk = least if self.strengths.all() else model.least(likely)
+        before = self._likeliest
+        spectra = self._maximise(model, likely, noise, totals, shrunk)
+        self._set_apart(model, likely, noise, shrunk, self._likeliest > 0.6 * before)
+        is_kept = self._worth_keeping(spectra, noise, totals)
+        if isinstance(model, Lbfgs):  # It has no covariance, so it cannot tell that levels are determined.
+            is_kept |= self._blocks.kinds == LEVELS
+        # The model without a prior may show that it was needed. Then it stays.
+        self._is_needed |= is_kept & (self.strengths == 0) & self._family.separable
+        self.strengths = self._likeliest * (is_kept | self._is_needed)
+        self._update_weak_l2(model, noise, least)
+        self._find_undetermined(model, replace(penalty, l2=self._l2(self.strengths, with_weak=False)), noise)
 
-        is_worth = self._is_worth(model, penalty, spectrum, noise, totals)
-        # The model without the prior may show that it was needed. Then it stays.
-        self._is_needed |= is_worth and not self.strength and self._family.separable
-        if isinstance(model, Newton) and not (is_worth or self._is_needed) and self._groups:
-            self._is_needed = _is_much(self._saved_on_new_levels(model, penalty), min(noise), totals)
-        strength, unsure = self._likeliest * (is_worth or self._is_needed), self._unsure
-        if self._family.separable and not strength:  # A level whose rows are all of one class has no finite weight.
-            self._unsure = unsure | (model.diagonal.max(axis=1, keepdims=True) < noise.nat * self._sizes)
-        if strength == self.strength and np.array_equal(unsure, self._unsure):
+        l2 = self._l2(self.strengths)
+        if np.array_equal(l2, penalty.l2):
             return penalty
-        if strength != self.strength:  # One that keeps coming round would do so for ever.
-            self._tried += [strength] * (_MOST_REVISIONS if self._tried.count(strength) > is_exact else 1)
-        self.strength = strength
-        return replace(penalty, l2=self._sizes * (strength or _FAINT * noise.nat * self._unsure))
+        state = np.append(self.strengths, l2.sum()).tobytes()
+        is_cycling = self._tried.count(state) > isinstance(model, Newton)
+        self._tried += [state] * (_MOST_REVISIONS if is_cycling else 1)
+        return replace(penalty, l2=l2)
 
-    def _is_worth(self, model: Curvature, penalty: Penalty, spectrum: Spectrum, noise: Noise, totals: Totals) -> bool:
-        """By Stein's estimate of its saving on new rows: the noise that it does not fit, less the fit it loses."""
-        factor = 1.0
-        if isinstance(model, Newton) and self._family.dispersed and noise.nat < noise.gradient:
-            # Uneven weights add noise. The test takes them for precisions, as weighted least squares does.
-            factor = noise.nat / noise.gradient
-            factor *= self._fixed_point(_scaled(spectrum, factor), noise.nat, model)
-            spectrum, noise = _scaled(spectrum, factor), Noise(noise.nat, noise.nat)
-        likely = replace(penalty, l2=factor * self._likeliest * self._sizes)
-        counts = spectrum.counts * (spectrum.shrinkage < 1 - 1e-6)
-        rank = counts.sum()
-        # The saving grows as the weights near the rows in number. A row that is predicted surely counts for little.
-        crowding = self._rows / max(self._rows - rank, 1)
-        if self._family.separable:
-            unsure_rows = totals.curvature / max(noise.nat, 1e-300)
-            crowding = max(crowding, unsure_rows / max(unsure_rows - rank, 1e-9))
-        if isinstance(model, Newton):
-            shrunk, nat = counts @ spectrum.shrinkage, min(noise)
-            gain = shrunk * (1 + crowding) / 2 - model.lost_to(likely) / max(noise.gradient, 1e-300)
-        else:  # A diagonal cannot show that correlated features are determined, so it takes them all for shrunk.
-            gain, nat = rank * crowding / 2, noise.gradient
-        return _is_much(gain * nat, nat, totals)
+    def _maximise(
+        self, model: Curvature, likely: Penalty, noise: Noise, totals: Totals, least: Array
+    ) -> list[Spectrum]:
+        """Bring each block's likeliest strength up to date in turn. Gives their spectra under the new strengths."""
+        posterior, is_wide = model.posterior(likely, least), isinstance(model, Lbfgs)
+        factors, counts = np.ones(len(self._blocks)), np.zeros(len(self._blocks))
+        for _ in range(1 if is_wide or len(self._blocks) == 1 else 2):
+            spectra = []
+            for block, slots in enumerate(self._blocks.slots):
+                spectrum = posterior.spectrum(slots[~self._is_apart[slots]])
+                factor = float(
+                    on_grid(np.array(self._fixed_point(spectrum, noise.gradient, counts.sum() - counts[block])))
+                )
+                if isinstance(posterior, DiagonalPosterior):
+                    factor = min(max(factor, 1 / _MOST_WIDE_CHANGE), _MOST_WIDE_CHANGE)
+                elif len(self._blocks) > 1:
+                    posterior.rescale(factor)
+                factors[block] *= factor
+                spectra.append(spectrum.scaled(factor))
+                counts[block] = spectra[-1].counts @ (1 - spectra[-1].shrinkage)
+        # Every change costs L-BFGS some steps, and new rows barely notice a factor of 2, or a small block.
+        gains = counts * np.log(factors) ** 2 / 4 * noise.gradient
+        if is_wide and not (((factors < 0.6) | (factors > 1.7)) & (gains > _WORTH_SHARE / 5 * totals.loss)).any():
+            spectra = [spectrum.scaled(1 / factor) for spectrum, factor in zip(spectra, factors, strict=True)]
+            factors[:] = 1
+        self._likeliest = on_grid(self._likeliest * factors)
+        self.determined = noise.gradient * min(sum(self._count(each, 0) for each in spectra), self._rows)
+        return spectra
 
-    def _saved_on_new_levels(self, model: Newton, penalty: Penalty) -> float:
-        """The loss that the prior should save on as many rows whose levels are new, in the column where it is most.
+    def _worth_keeping(self, spectra: list[Spectrum], noise: Noise, totals: Totals) -> Array:
+        """Priors are lifted, from the least useful up, for as long as what they would all save stays small.
 
-        If a level nearly determines a number, as a route does its distance, their weights can be large and cancel. A
-        new level then leaves the number's weight with nothing to cancel it.
+        The saving on new rows is Stein's estimate: the noise that a prior does not fit, less the fit that it loses.
         """
-        kept, free = (model.least(replace(penalty, l2=each * self._sizes)) for each in (self._likeliest, 0.0))
-        changes, saved = free - kept, 0.0
-        if self._family.separable and changes.shape[1] > 1:  # What all classes share changes no probability.
-            changes -= changes.mean(axis=1, keepdims=True)
-        for slots in self._groups:
-            curvatures = model.diagonal[slots] + 1e-300
-            centred = changes[slots] - np.average(changes[slots], 0, curvatures)
-            saved = max(saved, float(np.sum(curvatures * centred**2)) / 2)
-        return saved
+        rank = sum(spectrum.ranks.sum() for spectrum in spectra)
+        determined = [float(spectrum.counts @ (1 - spectrum.shrinkage)) for spectrum in spectra]
+        savings = np.zeros(len(spectra))
+        for block, spectrum in enumerate(spectra):
+            others = sum(determined) - determined[block]
+            # The saving grows as the weights near the rows in number. A row that is predicted surely counts for little.
+            weights = min(rank, others + spectrum.ranks.sum())
+            crowding = self._rows / max(self._rows - weights, 1)
+            if self._family.separable:
+                unsure_rows = totals.curvature / max(noise.nat, 1e-300)
+                crowding = max(crowding, unsure_rows / max(unsure_rows - weights, 1e-9))
+            gain, nat = self._gain(spectrum, noise, crowding, others)
+            savings[block] = gain * nat / max(_WORTH_NATS * nat, _WORTH_SHARE * totals.loss, 1e-300)
+        savings[self._is_needed] = np.inf
+        order, is_kept = np.argsort(savings, kind="stable"), np.zeros(len(spectra), bool)
+        is_kept[order] = np.cumsum(np.maximum(savings[order], 0)) > 1
+        return is_kept
 
-    def _count(self, spectrum: Spectrum, model: Curvature) -> float:
-        """The weights that the rows determine. It allows for their fit making residuals understate the noise."""
+    def _gain(self, spectrum: Spectrum, noise: Noise, crowding: float, others: float) -> tuple[float, float]:
+        """One block's saving in nats, and the loss that is worth a nat."""
+        if not spectrum.is_exact:  # It cannot show that correlated features are determined, so all count as shrunk.
+            return spectrum.ranks.sum() * crowding / 2, noise.gradient
+        if self._family.dispersed and noise.nat < noise.gradient:
+            # Uneven weights add noise. The test takes them for precisions, as weighted least squares does.
+            spectrum = spectrum.scaled(noise.nat / noise.gradient)
+            spectrum = spectrum.scaled(self._fixed_point(spectrum, noise.nat, others))
+            noise = Noise(noise.nat, noise.nat)
+        shrunk = spectrum.ranks @ spectrum.shrinkage
+        return shrunk * (1 + crowding) / 2 - spectrum.lost / max(noise.gradient, 1e-300), min(noise)
+
+    def _set_apart(self, model: Curvature, likely: Penalty, noise: Noise, least: Array, is_settled: Array) -> None:
+        """A strong effect among idle ones would be shrunk with them. It gets the weak prior instead.
+
+        `is_settled` flags the blocks whose prior in `likely` is not much too strong.
+        """
+        l2 = likely.l2[:, 0]
+        is_far = l2 * np.square(least).mean(axis=1) > _APART**2 * noise.gradient
+        is_pulled = l2 > 0.1 * model.diagonal.mean(axis=1)
+        self._is_apart |= is_far & is_pulled & self._blocks.spread(is_settled) & (self._feature_rows >= _APART_ROWS)
+
+    def _update_weak_l2(self, model: Curvature, noise: Noise, least: Array) -> None:
+        """The weak prior is log(1 + (w / scale)²) / 2. This is the Gaussian one that has its slope at `least`."""
+        sizes = self._blocks.own_sizes
+        l2 = noise.nat * sizes / ((_WEAK_SCALE * self._unit) ** 2 + sizes * np.square(least).max(axis=1))
+        reach = 2 if isinstance(model, Newton) else 8  # It stands until it is off by this factor.
+        is_stale = (l2 > reach * self._weak_l2) | (reach * l2 < self._weak_l2)
+        self._weak_l2[is_stale] = on_grid(l2[is_stale])
+
+    def _find_undetermined(self, model: Curvature, kept: Penalty, noise: Noise) -> None:
+        """Among the weights that have no prior, mark for the weak one those that the rows leave open."""
+        blocks, is_lifted = self._blocks, self._blocks.spread(self.strengths == 0)
+        has_levels = blocks.spread(blocks.kinds == LEVELS)
+        is_judged = is_lifted & ~self._is_weak & (has_levels | self._family.separable)
+        if not is_judged.any():
+            return
+        variances = 1 / np.maximum(model.diagonal.max(axis=1), 1e-300)
+        # Flags are judged beside each other, and a column's levels also beside the numbers that they may determine.
+        is_number = (blocks.sizes > 0) & ~blocks.is_flag
+        among_flags = replace(kept, movable=kept.movable & ~is_number[:, None])
+        for is_own, penalty in (blocks.is_flag & ~has_levels, among_flags), (has_levels, kept):
+            if isinstance(model, Newton) and (is_judged & is_own).any():
+                joint = self._variances(model, penalty)[:, : model.diagonal.shape[1] - self._family.extra].max(axis=1)
+                variances = np.where(is_own, np.nan_to_num(joint, nan=math.inf), variances)
+        errors = np.sqrt(noise.nat * variances * np.maximum(blocks.own_sizes, 1e-300)) / self._unit
+        self._is_weak |= is_judged & (errors > np.where(has_levels, _DETERMINED, _WEAK_SCALE))
+        # Levels are known only beside each other, so a prior on one would mean nothing unless all had it.
+        for slots, kind in zip(blocks.slots, blocks.kinds, strict=True):
+            if kind == LEVELS:
+                self._is_weak[slots] = self._is_weak[slots].any()
+
+    def _count(self, spectrum: Spectrum, others: float) -> float:
+        """The weights that the rows determine. It allows for their fit making residuals understate the noise.
+
+        `others` is how many they determine in other blocks.
+        """
         shares = 1 - spectrum.shrinkage
-        if isinstance(model, Lbfgs):
+        if not spectrum.is_exact:
             return float(spectrum.counts @ (shares * (1 - _OVERLAP * shares)))
         count = float(spectrum.counts @ shares)
-        return count * self._rows / max(self._rows - count, 1)
+        return count * self._rows / max(self._rows - count - others, 1)
 
-    def _fixed_point(self, spectrum: Spectrum, noise: float, model: Curvature) -> float:
+    def _fixed_point(self, spectrum: Spectrum, noise: float, others: float) -> float:
         """MacKay's: twice the penalty is the noise times the number of determined weights. Gives a factor on it."""
         factor = 1.0
         for _ in range(30):
-            found = _scaled(spectrum, factor)
-            if (count := self._count(found, model)) < 0.01:
+            found = spectrum.scaled(factor)
+            count = self._count(found, others)
+            change = noise * count / max(found.squares.sum(), 1e-300)
+            if not count or (count < 0.01 and change > 1):
                 break
-            factor *= noise * count / max(found.squares.sum(), 1e-300)
-            factor = min(max(factor, 1 / _MOST_CHANGE), _MOST_CHANGE)
+            factor = min(max(factor * change, 1 / _MOST_CHANGE), _MOST_CHANGE)
         return factor
-
-
-def _is_much(saving: float, nat: float, totals: Totals) -> bool:
-    return bool(saving > max(_WORTH_NATS * nat, _WORTH_SHARE * totals.loss))
-
-
-def _scaled(spectrum: Spectrum, factor: float) -> Spectrum:
-    """Under a penalty that is so many times as strong."""
-    stiffening = 1 - spectrum.shrinkage + factor * spectrum.shrinkage
-    return Spectrum(
-        factor * spectrum.shrinkage / stiffening, factor * spectrum.squares / stiffening**2, spectrum.counts
-    )
-
-
-def _on_grid(strength: float) -> float:
-    """A power of √2, so that the choice settles, and seldom depends on where the fit began."""
-    return 2 ** (round(2 * math.log2(max(strength, 1e-200))) / 2)

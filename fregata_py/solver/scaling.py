@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fregata_py.core.rows import Array, Csr, Matrix, grown
+from fregata_py.solver.survey import ROUNDING
 
 _SAMPLE = 512
 _DOUBT = 2.0  # A sparse feature's scale counts the usual scale as this many more values.
@@ -47,7 +48,7 @@ def dense_columns(rows: Csr, rng: np.random.Generator) -> tuple[Array, Array, Ar
     medians = np.partition(matrix, half, axis=1)[:, half]
     matrix -= medians[:, None]
     # Only values off the median count, so that a flag has scale 1 whether it is mostly 0 or mostly 1.
-    off = matrix != 0
+    off = np.abs(matrix) > ROUNDING * np.abs(medians[:, None])
     scales, _ = typical_sizes(np.nonzero(off)[0], matrix[off], len(ids))
     centres = medians + np.clip(matrix, -8 * scales[:, None], 8 * scales[:, None]).mean(axis=1)
     return ids, centres, scales

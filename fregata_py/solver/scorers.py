@@ -7,6 +7,7 @@ import numpy as np
 from fregata_py.core.rows import Array, Csr
 from fregata_py.solver.glm import Glm
 from fregata_py.solver.losses import probabilities
+from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.state import State
 
 
@@ -32,6 +33,10 @@ class NumberScorer:
 class GlmScorer:
     def __init__(self, state: State, glm: Glm) -> None:
         self.state, self.glm = state, glm
+
+    @staticmethod
+    def fitted(state: State, glm: Glm, outcome: Outcome) -> GlmScorer:
+        return GlmScorer(state, glm.fitted_to(*outcome.label_range) if outcome.label_range else glm)
 
     def scores(self, rows: Csr, offsets: Array | float = 0.0) -> tuple[Array, Array]:
         """The margins, and the predictions."""

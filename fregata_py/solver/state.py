@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class State:
     """AdaGrad's accumulator for each id, in scaled units. It is stored as `evidence`."""
     steps: Array
     """The step rule's running values, at `GREEDY_SUM`, `GREEDY_COUNT`, `CLOCK` (rows seen) and `BOOST`."""
+    precisions: Array | None = None
+    """For each id, 1 over its weights' variance. Only a finish gives them, and formats before 5 have none."""
 
     @staticmethod
     def blank(intercept: Array) -> State:
@@ -44,6 +47,7 @@ class State:
     def checked(arrays: Arrays) -> State:
         """Build from stored arrays, refusing any that a kernel could not safely read."""
         kinds = {"ids": np.int64, "weights": np.float64, "evidence": np.float32, "steps": np.float64}
+        kinds |= {"precisions": np.float64} if "precisions" in arrays else {}
         if {name: array.dtype for name, array in arrays.items()} == kinds:
             state = State(*(arrays[name] for name in kinds))
             if (
@@ -55,16 +59,40 @@ class State:
                 and (state.ids[1:] > state.ids[:-1]).all()
                 and all(np.isfinite(array).all() for array in arrays.values())
                 and min(state.squared_gradients.min(), state.steps.min()) >= 0
+                and (
+                    state.precisions is None
+                    or (state.precisions.shape == state.ids.shape and state.precisions.min() >= 0)
+                )
             ):
                 return state
         raise InputError("The model's arrays are damaged: they do not describe a linear model. Restore a good copy.")
 
     def arrays(self) -> Arrays:
-        return {"ids": self.ids, "weights": self.weights, "evidence": self.squared_gradients, "steps": self.steps}
+        arrays = {"ids": self.ids, "weights": self.weights, "evidence": self.squared_gradients, "steps": self.steps}
+        return arrays if self.precisions is None else arrays | {"precisions": self.precisions}
 
     def __getstate__(self) -> Arrays:
-        """Without the index, which is larger than the model and quick to rebuild."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        """For the workers, which need no precisions. The index is larger than the model, and quick to rebuild."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "precisions"}
+
+    def joined(self, ids: Array, weights: Array, squared_gradients: Array, precisions: Array) -> State:
+        """With some more features."""
+        order = np.argsort(np.append(self.ids, ids), kind="stable")
+        return State(
+            np.append(self.ids, ids)[order],
+            np.vstack([self.weights, weights])[order],
+            np.append(self.squared_gradients, squared_gradients).astype(np.float32)[order],
+            self.steps,
+            None if self.precisions is None else np.append(self.precisions, precisions)[order],
+        )
+
+    def with_weights(self, ids: Array, weights: Array) -> State:
+        """Some features' weights set, whether or not it has them."""
+        new = np.setdiff1d(ids, self.ids)
+        state = self.joined(new, np.zeros((len(new), self.outputs)), np.zeros(len(new)), np.zeros(len(new)))
+        changed = state.weights.copy()
+        changed[np.searchsorted(state.ids, ids)] = weights
+        return replace(state, weights=changed)
 
     @property
     def outputs(self) -> int:
@@ -95,6 +123,17 @@ class State:
         values = np.require(rows.values, np.float64, ["C", "W"])
         _add_products(rows.indptr, self.find(rows.indices), values, self.weights, result)
         return result
+
+
+class Earlier(NamedTuple):
+    """A model to go on from."""
+
+    state: State
+    """In the solver's units."""
+    forgetting: float | None
+    """The variance of its drift, as a share of that of a column's weights. None takes it from the rows."""
+    scale: float = 1.0
+    """Huber's."""
 
 
 @lean

@@ -20,7 +20,8 @@ ROWS, WEIGHT, MEAN, SQUARES, LOG_SIZE, _FIRST = range(6)
 """Over the rows that have a feature: their number and weight, its mean, its summed squared distances from that, and the
 sum of log2 |x|. A surveyor sums about the first value, so that a large mean costs no digits."""
 _FAR = 100  # A mean this many deviations from zero is subtracted before any product is taken.
-_ALIKE = 4
+ROUNDING = 1e-13  # A deviation that is under this share of the mean is rounding, and the feature a constant.
+_MAXIMA = 3  # The last of the totals: 1 over the least weight, the largest label, and minus the least.
 
 
 class Surveyor:
@@ -29,7 +30,8 @@ class Surveyor:
     def __init__(self, only: Array | None = None) -> None:
         self._vocabulary = Vocabulary(np.array([INTERCEPT]) if only is None else only)
         self._slots = self._vocabulary.add if only is None else self._vocabulary.find
-        self._table, self._totals, self._lightest = np.zeros((len(self._vocabulary), 6)), np.zeros(4), np.inf
+        self._table, self._totals = np.zeros((len(self._vocabulary), 6)), np.zeros(4)
+        self._maxima = np.full(_MAXIMA, -np.finfo(float).max)
 
     @property
     def ids(self) -> Array:
@@ -50,7 +52,8 @@ class Surveyor:
         labels = labels_and_offsets(window.targets)[0]
         numbers = labels.dtype.kind == "f" and ((labels != 0) & (labels != 1)).any()
         self._totals += np.array([weights @ weights, (np.diff(block.indptr) ** 2.0).sum(), offsets, numbers])
-        self._lightest = min(self._lightest, weights.min(initial=np.inf))
+        if len(block):
+            self._maxima = np.maximum(self._maxima, [1 / weights.min(), labels.max(), -labels.min()])
         return block
 
     def _add_matrix(self, slots: Array, cells: Array, weights: Array) -> None:
@@ -67,11 +70,11 @@ class Surveyor:
         moments, gaps = table[:, :_FIRST].copy(), table[:, MEAN] / np.maximum(table[:, WEIGHT], 1e-300)
         moments[:, SQUARES] -= gaps * table[:, MEAN]
         moments[:, MEAN] = table[:, _FIRST] + gaps
-        return {"ids": self.ids, "moments": moments, "totals": np.append(self._totals, 1 / self._lightest)}
+        return {"ids": self.ids, "moments": moments, "totals": np.append(self._totals, self._maxima)}
 
 
 def add(terms: Iterable[Arrays]) -> Arrays:
-    """Chan's update for the means and squares. The last of the totals is a maximum."""
+    """Chan's update for the means and squares."""
     terms = iter(terms)
     first = next(terms)
     vocabulary, moments, totals = Vocabulary(first["ids"]), first["moments"].copy(), first["totals"]
@@ -79,7 +82,7 @@ def add(terms: Iterable[Arrays]) -> Arrays:
         slots = vocabulary.add(term["ids"])
         moments = grown(moments, len(vocabulary))
         _merge(slots, term["moments"], moments)
-        totals = np.append(totals[:-1] + term["totals"][:-1], max(totals[-1], term["totals"][-1]))
+        totals = np.append((totals + term["totals"])[:-_MAXIMA], np.maximum(totals, term["totals"])[-_MAXIMA:])
     return {"ids": vocabulary.ids, "moments": moments[: len(vocabulary)], "totals": totals}
 
 
@@ -97,6 +100,7 @@ class FeatureSurvey:
     """Whether the labels are classes, or all 0 or 1."""
     lightest: float
     """The least weight of a row."""
+    label_range: tuple[float, float]
     weight_unit: float
     """The user's weights were divided by this."""
 
@@ -109,10 +113,10 @@ class FeatureSurvey:
             moments = grown(moments, len(ids))[: len(ids)]
         rarity = np.where(ids == INTERCEPT, 0, 100 - np.frexp(moments[:, ROWS])[1]).astype(np.uint8)
         order = np.argsort(rarity, kind="stable")
-        squared_weights, pairs, offsets, numbers, most = np.sum([shard["totals"] for shard in shards], axis=0)
-        return FeatureSurvey(
-            ids[order], moments.take(order, axis=0), squared_weights, pairs, offsets, not numbers, 1 / most, weight_unit
-        )
+        totals = np.sum([shard["totals"] for shard in shards], axis=0)
+        squared_weights, pairs, offsets, numbers, most, largest, least = totals.tolist()
+        by_row = squared_weights, pairs, offsets, not numbers, 1 / most, (-least, largest)
+        return FeatureSurvey(ids[order], moments.take(order, axis=0), *by_row, weight_unit)
 
     @property
     def rows(self) -> float:
@@ -127,9 +131,19 @@ class FeatureSurvey:
         """The weight that counts as one row: the user's 1, or the mean weight if that is less."""
         return min(self.weight / self.rows, 1 / self.weight_unit)
 
+    @property
+    def is_full(self) -> Array:
+        """For each feature, whether every row has it."""
+        return self.moments[:, ROWS] == self.rows
+
+    @cached_property
+    def is_flag(self) -> Array:
+        """For each feature, whether it is only ever 0 or 1."""
+        return (self.moments[:, MEAN] == 1) & (self.moments[:, SQUARES] == 0)
+
     @cached_property
     def _shares(self) -> Array:
-        return np.where(self.moments[:, ROWS] == self.rows, 1, np.minimum(self.moments[:, WEIGHT] / self.weight, 1))
+        return np.where(self.is_full, 1, np.minimum(self.moments[:, WEIGHT] / self.weight, 1))
 
     @property
     def means(self) -> Array:
@@ -139,26 +153,24 @@ class FeatureSurvey:
     @cached_property
     def variances(self) -> Array:
         within = np.maximum(self.moments[:, SQUARES], 0) / self.weight
+        within[within < (ROUNDING * self.moments[:, MEAN]) ** 2] = 0
         return within + self._shares * (1 - self._shares) * self.moments[:, MEAN] ** 2
 
     @property
     def shifts(self) -> Array:
         """For `RowBlock.shifted`."""
-        far = (self.moments[:, ROWS] == self.rows) & (self.means**2 > _FAR**2 * self.variances) & (self.variances > 0)
+        far = self.is_full & (self.means**2 > _FAR**2 * self.variances) & (self.variances > 0)
         return np.where(far, self.means, 0)
 
     def squared_sizes(self, centred: bool) -> Array:
-        """The square of a usual change in each feature: about 1 for a flag, however rare, and else the variance.
+        """The square of a usual change in each feature: 1 for a flag, however rare, and else about the variance.
 
-        Twice the geometric mean caps the size, so that a few huge values do not set it. Features within `_ALIKE` times
-        the median size all get that, since their small differences are meant, as between tf-idf values or pixels.
+        Twice the geometric mean caps the size, so that a few huge values do not set it.
         """
         squares = (self.variances + (not centred) * self.means**2) / np.maximum(self._shares, 1e-300)
-        squares = np.minimum(
-            squares, 4 ** (1 + self.moments[:, LOG_SIZE] / np.maximum(self.moments[:, WEIGHT], 1e-300))
-        )
-        usual = np.median(squares[squares > 0]) if squares.any() else 0
-        return np.clip(usual, squares / _ALIKE**2, squares * _ALIKE**2)
+        squares = np.where(self.variances > 0, squares, self.means**2)
+        caps = 4 ** (1 + self.moments[:, LOG_SIZE] / np.maximum(self.moments[:, WEIGHT], 1e-300))
+        return np.where(self.is_flag, 1, np.minimum(squares, caps))
 
 
 @inlined

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fregata_py.core.moments import Moments
-from fregata_py.core.rows import Examples
+from fregata_py.core.rows import Array, Examples
 from fregata_py.solver.learners import Settings
 from fregata_py.solver.state import State
 
@@ -24,12 +24,18 @@ class Units:
     def inward(self, state: State) -> State:
         weights = state.weights / self.scale
         weights[0] = (state.weights[0] - self.centre) / self.scale
-        return replace(state, weights=weights)
+        return replace(state, weights=weights, precisions=_rescaled(state.precisions, self.scale))
 
     def outward(self, state: State) -> State:
         weights = state.weights * self.scale
         weights[0] += self.centre
-        return replace(state, weights=weights)
+        return replace(state, weights=weights, precisions=_rescaled(state.precisions, 1 / self.scale))
+
+
+def _rescaled(precisions: Array | None, factor: float) -> Array | None:
+    """For weights that are divided by the factor."""
+    with np.errstate(over="ignore"):
+        return None if precisions is None else np.minimum(precisions * factor * factor, 1e300)
 
 
 def for_labels(labels: Moments, settings: Settings) -> tuple[Units, Settings, State]:

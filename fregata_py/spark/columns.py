@@ -14,7 +14,7 @@ from pyspark.sql import types as T
 
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import IDS, TOKENS
-from fregata_py.core.rows import OPEN_WIDTH
+from fregata_py.core.rows import MAX_CLASSES, OPEN_WIDTH
 from fregata_py.spark.session import query_loggers
 
 CROSSING = "fregata_crossing"
@@ -72,9 +72,31 @@ def find_all(frame: DataFrame, names: Sequence[str], param: str) -> list[tuple[C
     return [(_exactly(name), fields[name]) if name in fields else find(frame, name, param) for name in names]
 
 
-def label(frame: DataFrame, name: str, takes_text: bool) -> Column:
+def label(frame: DataFrame, name: str, takes_text: bool, classes: Sequence[str] | None = None) -> Column:
+    """Strings that a collation holds equal get one spelling: that of the model's `classes`, or the least in the frame."""
     column, field = find(frame, name, "labelCol")
-    return column if takes_text and isinstance(field.dataType, T.StringType) else number(frame, name, "labelCol")
+    if not (takes_text and isinstance(field.dataType, T.StringType)):
+        return number(frame, name, "labelCol")
+    if not (collation := collation_of(field.dataType)):
+        return column
+    plain = F.collate(column, "UTF8_BINARY")
+    if classes is None:
+        classes = [row[-1] for row in frame.groupBy(column).agg(F.min(plain)).take(MAX_CLASSES + 1)]
+    known = [F.lit(each) for each in classes if isinstance(each, str)]
+    if not known:
+        return plain
+    place = F.array_position(F.array(*(F.collate(each, collation) for each in known)), column).cast("int")
+    return F.coalesce(F.get(F.array(*known), place - 1), plain)
+
+
+def collation_of(kind: T.DataType) -> str:
+    """Of the strings in a type, unless they compare by their bytes. Spark has collations from 4.0."""
+    if isinstance(kind, T.ArrayType):
+        return collation_of(kind.elementType)
+    if isinstance(kind, T.MapType):
+        return collation_of(kind.keyType) or collation_of(kind.valueType)
+    name = getattr(kind, "collation", "").upper()
+    return "" if name == "UTF8_BINARY" else name
 
 
 def number(frame: DataFrame, name: str, param: str) -> Column:
@@ -116,6 +138,11 @@ class Features:
             raise InputError(
                 f"Column {name!r} holds {kind.simpleString():.80}, but {param} needs vectors, arrays of numbers, ids "
                 "or tokens. For a table's own columns, set featuresCols to a list of their names."
+            )
+        if collation := collation_of(kind):
+            raise InputError(
+                f"Column {name!r} compares its strings by {collation}, but {param} goes by their bytes. List it in "
+                "featuresCols, which follows a collation."
             )
         self.keys, self.is_map = keys, isinstance(kind, T.MapType)
         self.open_width = bool(field.metadata.get(OPEN_WIDTH))

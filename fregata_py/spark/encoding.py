@@ -14,7 +14,7 @@ from fregata_py.arrow.batches import joined
 from fregata_py.arrow.labels import LabelCounter, LabelCounts, add_label_counts
 from fregata_py.columns import choice
 from fregata_py.columns.choice import ChosenFeatures, Style
-from fregata_py.columns.levels import COUNTS_SCHEMA, CountingTask, TableCounts, TermCounts, fewest_rows
+from fregata_py.columns.levels import COUNTS_SCHEMA, CountingTask, TableCounts, TermCounts, last_count
 from fregata_py.core.errors import InputError
 from fregata_py.spark import caching, reduce, session
 from fregata_py.spark.progress import Progress
@@ -44,6 +44,8 @@ def counted(
     if crowded := {at for at, term in enumerate(counts.terms) if not term.is_whole}:
         with progress.step("count the levels of the largest columns", shuffles=1):
             _count_in_spark(source, task, counts, {at: style.counted(counts.terms[at].role) for at in crowded})
+    for term in counts.terms:
+        task.check(term)
     found = choice.chosen(task.design, counts, style, label_counts.weights.sum())
     if not found.encoder.width:
         raise InputError("featuresCols give no feature: they are empty, or no level recurs. Add other columns.")
@@ -76,9 +78,11 @@ def _count_in_spark(source: FrameSource, task: CountingTask, counts: TableCounts
     kept = F.lit(False)
     for at, most in limits.items():
         _, rows, many = histogram[histogram[:, 0] == at].T
-        least = fewest_rows(rows, many, most)
-        counts.terms[at].is_whole = least <= 1
-        kept |= (F.col("term") == at) & (F.col("rows") >= least)
+        last, room = last_count(rows, many, most)
+        counts.terms[at].is_whole = not last
+        # Ids are even over 63 bits, so a bound on them keeps about so many of those that tie.
+        bound = int(room / max(many[rows == last].sum(), 1) * 2**63)
+        kept |= (F.col("term") == at) & ((F.col("rows") > last) | ((F.col("rows") == last) & (F.col("id") < bound)))
     found = reduce.map_frame(features.where(kept), lambda _, batches: [(0, list(batches))])
     parts: dict[int, list[TermCounts]] = {at: [] for at in limits}
     for batch in (batch for each in reduce.fetch(found, _LEVEL_BYTES * sum(limits.values())) for batch in each):

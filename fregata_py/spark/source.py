@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -17,6 +15,7 @@ from pyspark.sql import functions as F
 from fregata_py.arrow import labels
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.arrow.labels import ColumnNames, LabelCounts
+from fregata_py.columns import misreadings
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import IDS
 from fregata_py.spark import columns, jvm, reduce, session
@@ -234,16 +233,5 @@ class FrameSource(Source):
 
 
 def _check_ids(rows: list[list[int | None]], name: str) -> None:
-    """Rows of one length whose small numbers repeat or go down look like a table's cells."""
-    if len(rows) < 2 or len({len(row) for row in rows}) > 1 or any(n is None or abs(n) >> 20 for r in rows for n in r):
-        return
-    what = f"Column {name!r} is an array<long>, whose items are read as feature ids"
-    # Ids repeat by chance, or as padding. Far more than that, and they are values.
-    unpadded = [sorted(Counter(row).values())[:-1] for row in rows]
-    if 2 * sum(0 < 3 * len(counts) <= 2 * sum(counts) for counts in unpadded) > len(rows):
-        raise InputError(
-            f"{what}, but its rows look like values, such as {rows[0]!s:.60}. Cast it to array<double> if they are "
-            "values, or to array<string> if they are ids."
-        )
-    if any(row != sorted(set(row)) for row in rows):  # type: ignore[type-var]
-        warnings.warn(f"{what}. If they are values, cast it to array<double>.", stacklevel=2)
+    if misreadings.may_be_values(rows) and not misreadings.are_ascending(rows):
+        raise misreadings.values_or_ids(name, rows[0], "to array<string>")

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import terms
+from fregata_py.columns import misreadings, terms
 from fregata_py.columns.design import MAX_FEATURES, Design
 from fregata_py.columns.terms import BOOLEAN, CODE, MAP, NUMBER, TEXT, TIMES, TOKEN_LIST, VECTOR, InputColumn
 from fregata_py.core.errors import InputError
@@ -30,11 +30,16 @@ _PLAIN = {
 }
 _WORDS = {NUMBER: "numbers", CODE: "numbers", BOOLEAN: "booleans", TEXT: "strings", VECTOR: "vectors"}
 _WORDS |= dict.fromkeys(TIMES, "dates or timestamps")
+_PEEK_ROWS, _PEEK_ITEMS = 16, 4096
 Found = tuple[Column, T.StructField]
 
 
 def described(name: str, field: T.StructField, is_categorical: bool) -> InputColumn:
     """From the schema alone."""
+    return replace(_described(name, field, is_categorical), collation=columns.collation_of(field.dataType))
+
+
+def _described(name: str, field: T.StructField, is_categorical: bool) -> InputColumn:
     kind, attributes = field.dataType, field.metadata.get("ml_attr", {})
     if isinstance(kind, T.NumericType):
         if attributes.get("type") == "nominal":
@@ -111,6 +116,9 @@ class TableColumns:
         if label in used or (len(alike) > 1 and not alike <= set(frame.columns)):
             raise InputError(f"Column {names.label!r} is the label, so it cannot be a feature too. Take it out.")
         kinds = [described(name, field, name in categorical) for name, (_, field) in zip(used, found, strict=True)]
+        for column, (cells, _) in zip(kinds, found, strict=True):
+            if column.kind == TOKEN_LIST and column.has_ids and column.name not in categorical:
+                _check_ids(frame, cells, column.name)
         return TableColumns(frame, Design(kinds, inputs), found)
 
     @staticmethod
@@ -172,6 +180,12 @@ def for_crosser(
 def session_zone(frame: DataFrame) -> str:
     """By a query, since serverless compute may not show its settings."""
     return str(frame.sparkSession.sql("SELECT current_timezone()").collect()[0][0])
+
+
+def _check_ids(frame: DataFrame, cells: Column, name: str) -> None:
+    first = frame.where(cells.isNotNull()).select(F.slice(cells, 1, _PEEK_ITEMS)).take(_PEEK_ROWS)
+    if misreadings.may_be_values(rows := [row[0] for row in first]):
+        raise misreadings.values_or_ids(name, rows[0], "name it in categoricalCols")
 
 
 def _check_spellings(given: list[str], known: set[str]) -> None:

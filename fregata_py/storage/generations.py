@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 from fregata_py.core.errors import InputError
 from fregata_py.storage import store
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 KEY = "fregata"
 _DATA_FOLDER = re.compile(r"data-[0-9a-f]{12}")
 _CLAIM, _WITHDRAWN = "claim", "withdrawn"
