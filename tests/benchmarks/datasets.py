@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import OneHotEncoder
 
-from tests.benchmarks import workloads
+from tests.benchmarks import grocer, workloads
 from tests.benchmarks.sources import find, paths
 
 
@@ -37,10 +37,18 @@ class Task:
     test: pd.DataFrame
     categories: list[str]
     """The columns of strings, and those of numbers that are only codes."""
+    keys: tuple[str, ...] = ()
+    """Further columns, which say whose row it is or when. They are not features."""
+    dates: tuple[str, ...] = ()
+    """The features that are dates. They are neither categories nor numbers."""
 
     @property
     def numbers(self):
-        return [name for name in self.train if name not in (*self.categories, "label")]
+        return [name for name in self.train if name not in (*self.categories, *self.keys, *self.dates, "label")]
+
+    @property
+    def features(self):
+        return [name for name in self.train if name not in (*self.keys, "label")]
 
     @property
     def binary(self):
@@ -176,6 +184,19 @@ def _intrusions(path):
     return _task(connections, kind != "normal.")
 
 
+def _churn(*files):
+    return Task(*grocer.churn(*files), ["store", "age", "income", "household_comp"], keys=("household", "day"))
+
+
+def _demand(*files):
+    return Task(*grocer.demand(*files), ["store", "category"], dates=("date",))
+
+
+def _discounts(*files):
+    train, test = grocer.discounts(*files)
+    return Task(train, test, [name for name in train if name not in ("day", "label")], keys=("day",))
+
+
 SYNTHETIC = {
     "Lookalike": lambda: _cut(*workloads.lookalike(), 2_000_000),
     "dense": lambda: _cut(*workloads.dense(), 100_000),
@@ -203,6 +224,9 @@ PUBLIC = {
     "California housing": ("california-housing", _housing),
     **{f"Yeast {seed}": ("yeast", partial(_yeast, seed=seed)) for seed in range(5)},
     **TABLES,
+    "churn": ("completejourney", _churn),
+    "demand": ("completejourney", _demand),
+    "discounts": ("completejourney", _discounts),
 }
 """Each name's source, and what reads that source's files."""
 
