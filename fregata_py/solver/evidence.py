@@ -20,6 +20,8 @@ class Spectrum(NamedTuple):
     """How many directions each entry stands for."""
     is_exact: bool
     """False if it took the features for independent."""
+    overlap: float = 0.0
+    """The share by which it then overcounts a weight that seems determined."""
 
     def scaled(self, factor: float) -> Spectrum:
         """Under a penalty that is so many times as strong."""

@@ -6,6 +6,7 @@ level that wanders about it, and noise. A trend is added only if it stands out f
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -20,10 +21,11 @@ _TREND_NATS = 3.0  # By which a trend must beat wandering alone.
 _TREND_ERRORS = 3.0  # The standard errors by which the fitted slope must differ from 0.
 _FEWEST_PERIODS = 4
 _SHORTEST_DAYS = 2.0  # Over less, a rise cannot be told from the time of day.
-_VARIANCES = 4.0 ** np.arange(-7, 2)  # Of the periods' levels, over the series' own.
+_VARIANCES = 4.0 ** np.arange(-10, 2)  # Of the periods' levels, over the series' own.
 _WANDERING_SHARES = 0.0, 0.5, 0.9, 0.99  # Of that variance. The rest is new in each period.
 _MEMORIES = 1 / 16, 1 / 4, 1, 4  # The time over which a wandering level fades, in training ranges.
-_HORIZON = np.linspace(0, 1, 9)[1:]  # The forecast is the mean over these times past the end, in training ranges.
+_END_SHARE = 1 / 4  # Of the periods.
+_HORIZON = np.linspace(0, 2, 17)[1:]  # The forecast is the mean over these times past the end, in training ranges.
 
 
 class Timeline(NamedTuple):
@@ -96,8 +98,11 @@ def continued(times: Array, series: Array, noise: Array) -> tuple[float, Array]:
     inverses, volumes = np.linalg.inv(covariances), np.linalg.slogdet(covariances)[1]
     reach = np.stack([wandering(-_HORIZON).mean(axis=1), wandering(1 + _HORIZON).mean(axis=1)], axis=1)
 
+    # Levels that vary from period to period may also vary from season to season, which the range is too short to show.
+    is_lasting = ((shares > 0) & (memories > _MEMORIES[0])).ravel()
+
     def fitted(design: Array) -> tuple[float, float, Array]:
-        """The log of the mean likelihood, and the mean slope and levels."""
+        """The log-likelihood under lasting wandering, and the mean slope and levels."""
         weighted = inverses @ design
         lines = np.linalg.solve(design.T @ weighted, (series @ weighted)[..., None])[..., 0]
         misses = series - lines @ design.T
@@ -106,9 +111,16 @@ def continued(times: Array, series: Array, noise: Array) -> tuple[float, Array]:
         chances = np.exp(logs - logs.max())
         slopes = lines[:, 1:].sum(axis=1)
         levels = lines[:, :1] + np.outer(slopes, [0, 1]) + np.einsum("gei,gi->ge", reach, pulls)
-        return logs.max() + np.log(chances.mean()), chances @ slopes / chances.sum(), chances @ levels / chances.sum()
+        evidence = float(np.logaddexp.reduce(logs[is_lasting]))
+        return evidence, chances @ slopes / chances.sum(), chances @ levels / chances.sum()
 
     level = fitted(np.ones((len(times), 1)))
     trend = fitted(np.column_stack([np.ones(len(times)), times]))
     _, slope, levels = trend if trend[0] > level[0] + _TREND_NATS else level
+    # A level is carried on only as far as most of the periods at that end have shown it: not for one odd week.
+    misses = series - slope * times
+    usual, count = np.average(misses, weights=1 / (noise + misses.var() + 1e-300)), math.ceil(_END_SHARE * len(times))
+    shown = np.array([np.median(misses[:count]), np.median(misses[-count:])]) - usual
+    line = usual + slope * np.array([0, 1])
+    levels = line + np.clip(levels - line, np.minimum(shown, 0), np.maximum(shown, 0))
     return scale * slope, centre + scale * levels

@@ -9,7 +9,7 @@ import numpy as np
 from fregata_py.core.rows import Array
 from fregata_py.solver.families import Huber
 from fregata_py.solver.newton import Newton
-from fregata_py.solver.objective import HESSIAN, Query, TrainingRows
+from fregata_py.solver.objective import HESSIAN, Query, Totals, TrainingRows
 from fregata_py.solver.outcome import ALIASED, CONSTANT, MOVED, SEPARATED, SHOWN, SHRUNK, THIN, Uncertainty
 from fregata_py.solver.solution import Solution
 
@@ -30,7 +30,7 @@ def uncertainty(rows: TrainingRows, solution: Solution, order: Array) -> Uncerta
         (sums,) = rows.answer([Query(goal.family, solution.shifted, HESSIAN)], coordinates.shifts)
         model, totals = Newton(solution.shifted, sums), sums.totals
     free = replace(penalty, l2=0 * penalty.l2)
-    dispersion = _dispersion(replace(solution, totals=totals))
+    dispersion = _dispersion(solution, totals)
     variances = dispersion * coordinates.variances(model, penalty, centring)
     free_variances = dispersion * coordinates.variances(model, free, centring) if penalty.l2.any() else variances
     squared_bias = np.square(solution.weights - coordinates.reported(model.least(free), penalty, centring))
@@ -60,9 +60,9 @@ def uncertainty(rows: TrainingRows, solution: Solution, order: Array) -> Uncerta
     return Uncertainty(np.sqrt(variances[order, fitted]), reasons[order, fitted])
 
 
-def _dispersion(solution: Solution) -> float:
+def _dispersion(solution: Solution, totals: Totals) -> float:
     """As in MLlib, a weight counts rows where the family fixes the noise, and is a row's precision where it does not."""
-    survey, family, totals = solution.coordinates.survey, solution.coordinates.goal.family, solution.totals
+    survey, family = solution.coordinates.survey, solution.coordinates.goal.family
     if not family.dispersed:
         return 1 / survey.weight_unit
     if (freedom := freedom_of(solution)) <= 0:

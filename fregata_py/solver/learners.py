@@ -11,6 +11,7 @@ from fregata_py.core.rows import Array, Csr, Examples, Matrix, cached_parts, gro
 from fregata_py.solver import kernels, losses, pruning, scaling
 from fregata_py.solver.kernels import SQUARED_GRADIENTS, UNIT, WEIGHTS
 from fregata_py.solver.state import BOOST, CLOCK, INTERCEPT, MAX_BOOST, MIN_BOOST, State
+from fregata_py.solver.survey import ROUNDING
 from fregata_py.solver.vocabulary import Vocabulary
 
 MAX_WEIGHTS = 1 << 28
@@ -153,7 +154,8 @@ class Learner:
             own = np.flatnonzero(self._unsettled)
             at, values = np.tile(own, len(rows)), rows.values.reshape(len(rows), -1)[:, own - 1].ravel()
         gaps = values - self._centres[at]
-        sizes, counts = scaling.typical_sizes(at[gaps != 0], gaps[gaps != 0], head + 1)
+        differs = np.abs(gaps) > ROUNDING * np.abs(values)
+        sizes, counts = scaling.typical_sizes(at[differs], gaps[differs], head + 1)
         self._gaps += counts, counts * sizes**2
         at = np.flatnonzero(counts)
         units = 1 / np.clip(np.sqrt(self._gaps[1, at] / self._gaps[0, at]), 1e-37, 1e37)

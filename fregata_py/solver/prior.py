@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from fregata_py.core.rows import Array
-from fregata_py.solver.evidence import Spectrum, on_grid
+from fregata_py.solver.evidence import FullPosterior, Spectrum, on_grid
 from fregata_py.solver.families import Family
 from fregata_py.solver.layout import LEVELS, PERIODS, Blocks
 from fregata_py.solver.lbfgs import DiagonalPosterior, Lbfgs
 from fregata_py.solver.newton import Newton
 from fregata_py.solver.noise import Noise
 from fregata_py.solver.objective import Penalty, Totals
-from fregata_py.solver.survey import ROWS, FeatureSurvey
+from fregata_py.solver.survey import ROWS, WEIGHT, FeatureSurvey
 
 _WORTH_NATS = 8.0  # The priors that are lifted may together forgo so many nats on as many new rows...
 _WORTH_SHARE = 0.0005  # ...or this share of their loss.
@@ -27,8 +27,10 @@ _APART_ROWS = 10  # ...unless it has fewer rows than this, when one wild label c
 _OVERLAP = 0.5
 """A diagonal counts correlated features as if each were alone. That is exact for a feature of which the rows say
 little, so only one that they seem to determine is discounted, by this share."""
+_LEAST_NATS = 0.05  # Of marginal likelihood, for which a narrow model changes a strength.
 _MOST_CHANGE = 32.0  # Of a strength, in one revision.
-_MOST_WIDE_CHANGE = 4.0
+_MOST_WIDE_CHANGE = 4.0  # Towards a weaker prior, which a diagonal asks for too readily.
+_FIXED_POINT_STEPS = 100  # An idle block needs many, since each gains little on the last.
 _MOST_REVISIONS = 16
 
 Curvature = Newton | Lbfgs
@@ -49,7 +51,15 @@ class Prior:
         """The strengths that maximise the marginal likelihood."""
         self._is_needed = blocks.kinds == PERIODS
         """For each block, whether its prior must stay. Periods repeat the calendar, and must not take its place."""
-        self._is_weak, self._is_apart = np.zeros((2, len(blocks.sizes)), bool)
+        self._is_open, self._is_weak, self._is_apart = np.zeros((3, len(blocks.sizes)), bool)
+        """For each slot: whether the rows leave it open, whether it needs the weak prior, and whether it stands out."""
+        self._has_levels = blocks.spread(blocks.kinds == LEVELS)
+        self._is_commonest = np.zeros(len(blocks.sizes), bool)
+        """A prior on one level alone moves no prediction, but gives a rare level something to be drawn towards."""
+        self._is_commonest[[slots[survey.moments[slots, WEIGHT].argmax()] for slots in blocks.slots]] = True
+        entries = np.array([self._feature_rows[slots].sum() / self._rows for slots in blocks.slots])
+        self._overlaps = _OVERLAP * (1 - 1 / np.maximum(entries, 1))
+        """For each block. One that gives a row a single feature has none."""
         self._weak_l2 = np.zeros(len(blocks.sizes))
         self._tried: list[bytes] = []
         self.strengths = np.zeros(len(blocks))
@@ -65,8 +75,15 @@ class Prior:
     def _l2(self, strengths: Array, with_weak: bool = True) -> Array:
         l2 = self._blocks.spread(strengths) * self._blocks.sizes
         is_weak = np.where(l2 > 0, self._is_apart, self._is_weak & with_weak)
+        is_like_others = is_weak & (self._is_open | self._is_commonest) & self._has_levels & ~self._is_apart
         l2[is_weak] = self._weak_l2[is_weak]
+        if is_like_others.any():  # A column that needs no prior still tells what to expect of a rare level.
+            l2 = np.maximum(l2, self._blocks.spread(self._likeliest) * is_like_others)
         return l2[:, None]
+
+    def _spectrum(self, posterior: FullPosterior | DiagonalPosterior, block: int) -> Spectrum:
+        slots = self._blocks.slots[block]
+        return posterior.spectrum(slots[~self._is_apart[slots]])._replace(overlap=self._overlaps[block])
 
     def first(self, model: Curvature, penalty: Penalty, noise: Noise, weights: Array) -> Penalty:
         """A guess from the size of the starting weights, which one pass of GSA leaves about right."""
@@ -74,10 +91,11 @@ class Prior:
         trial = unit / self._unit**2
         posterior = model.posterior(replace(penalty, l2=trial * sizes), weights)
         for block, slots in enumerate(self._blocks.slots):
-            spectrum, factor = posterior.spectrum(slots), 1.0
+            spectrum, factor = self._spectrum(posterior, block), 1.0
             squares = trial * np.vdot(sizes[slots] * weights[slots], weights[slots])
             for _ in range(10):
-                determined = unit * max(self._count(spectrum.scaled(factor), 0), 0.01)
+                count = self._count(spectrum.scaled(factor))
+                determined = unit * max(count * self._understatement(spectrum, count), 0.01)
                 factor = determined / squares if squares else 1
             self._likeliest[block] = trial * factor
             self.determined += determined
@@ -91,6 +109,7 @@ class Prior:
             return penalty
         likely = replace(penalty, l2=self._l2(self._likeliest))
         shrunk = least if self.strengths.all() else model.least(likely)
+        shrunk = self._centred(shrunk, likely) if isinstance(model, Lbfgs) else shrunk
         before = self._likeliest
         spectra = self._maximise(model, likely, noise, totals, shrunk)
         self._set_apart(model, likely, noise, shrunk, self._likeliest > 0.6 * before)
@@ -111,6 +130,15 @@ class Prior:
         self._tried += [state] * (_MOST_REVISIONS if is_cycling else 1)
         return replace(penalty, l2=l2)
 
+    def _centred(self, weights: Array, penalty: Penalty) -> Array:
+        """At the optimum the intercept has the mean of a column's levels. L-BFGS is slow to move it there."""
+        weights = weights.copy()
+        for slots, overlap in zip(self._blocks.slots, self._overlaps, strict=True):
+            is_exhaustive = not overlap and self._feature_rows[slots].sum() == self._rows
+            if is_exhaustive and penalty.movable[0, 0] and self._blocks.is_flag[slots].all():
+                weights[slots] -= np.average(weights[slots], axis=0, weights=penalty.l2[slots, 0])
+        return weights
+
     def _maximise(
         self, model: Curvature, likely: Penalty, noise: Noise, totals: Totals, least: Array
     ) -> list[Spectrum]:
@@ -119,25 +147,26 @@ class Prior:
         factors, counts = np.ones(len(self._blocks)), np.zeros(len(self._blocks))
         for _ in range(1 if is_wide or len(self._blocks) == 1 else 2):
             spectra = []
-            for block, slots in enumerate(self._blocks.slots):
-                spectrum = posterior.spectrum(slots[~self._is_apart[slots]])
-                factor = float(
-                    on_grid(np.array(self._fixed_point(spectrum, noise.gradient, counts.sum() - counts[block])))
-                )
+            for block in range(len(self._blocks)):
+                spectrum = self._spectrum(posterior, block)
+                others = counts.sum() - counts[block]
+                factor = float(on_grid(np.array(self._fixed_point(spectrum, noise.gradient, others))))
                 if isinstance(posterior, DiagonalPosterior):
-                    factor = min(max(factor, 1 / _MOST_WIDE_CHANGE), _MOST_WIDE_CHANGE)
+                    factor = max(factor, 1 / _MOST_WIDE_CHANGE)
                 elif len(self._blocks) > 1:
                     posterior.rescale(factor)
                 factors[block] *= factor
                 spectra.append(spectrum.scaled(factor))
-                counts[block] = spectra[-1].counts @ (1 - spectra[-1].shrinkage)
-        # Every change costs L-BFGS some steps, and new rows barely notice a factor of 2, or a small block.
+                counts[block] = max(self._count(spectrum), self._count(spectra[-1]))
+        # Every change costs steps, and new rows barely notice a factor of 2, or a block that determines few weights.
         gains = counts * np.log(factors) ** 2 / 4 * noise.gradient
-        if is_wide and not (((factors < 0.6) | (factors > 1.7)) & (gains > _WORTH_SHARE / 5 * totals.loss)).any():
+        least_gain = _WORTH_SHARE / 5 * totals.loss if is_wide else _LEAST_NATS * noise.gradient
+        is_far = (factors < 0.6) | (factors > 1.7) | (not is_wide)
+        if not (is_far & ((gains > least_gain) | (factors < 1 / 4))).any():
             spectra = [spectrum.scaled(1 / factor) for spectrum, factor in zip(spectra, factors, strict=True)]
             factors[:] = 1
         self._likeliest = on_grid(self._likeliest * factors)
-        self.determined = noise.gradient * min(sum(self._count(each, 0) for each in spectra), self._rows)
+        self.determined = noise.gradient * min(sum(map(self._count, spectra)), self._rows)
         return spectra
 
     def _worth_keeping(self, spectra: list[Spectrum], noise: Noise, totals: Totals) -> Array:
@@ -186,9 +215,15 @@ class Prior:
         self._is_apart |= is_far & is_pulled & self._blocks.spread(is_settled) & (self._feature_rows >= _APART_ROWS)
 
     def _update_weak_l2(self, model: Curvature, noise: Noise, least: Array) -> None:
-        """The weak prior is log(1 + (w / scale)²) / 2. This is the Gaussian one that has its slope at `least`."""
+        """The weak prior is log(1 + (w / scale)²) / 2. This is the Gaussian one that has its slope at `least`.
+
+        The scale grows with the weights that the rows determine in the same block.
+        """
         sizes = self._blocks.own_sizes
-        l2 = noise.nat * sizes / ((_WEAK_SCALE * self._unit) ** 2 + sizes * np.square(least).max(axis=1))
+        squares = sizes * np.square(least).max(axis=1)
+        known = (squares[slots[~(self._is_open | self._is_apart)[slots]]] for slots in self._blocks.slots)
+        usual = self._blocks.spread(np.array([each.sum() / max(len(each), 1) for each in known]))
+        l2 = noise.nat * sizes / ((_WEAK_SCALE * self._unit) ** 2 + usual + squares)
         reach = 2 if isinstance(model, Newton) else 8  # It stands until it is off by this factor.
         is_stale = (l2 > reach * self._weak_l2) | (reach * l2 < self._weak_l2)
         self._weak_l2[is_stale] = on_grid(l2[is_stale])
@@ -196,8 +231,8 @@ class Prior:
     def _find_undetermined(self, model: Curvature, kept: Penalty, noise: Noise) -> None:
         """Among the weights that have no prior, mark for the weak one those that the rows leave open."""
         blocks, is_lifted = self._blocks, self._blocks.spread(self.strengths == 0)
-        has_levels = blocks.spread(blocks.kinds == LEVELS)
-        is_judged = is_lifted & ~self._is_weak & (has_levels | self._family.separable)
+        has_levels = self._has_levels
+        is_judged = is_lifted & ~self._is_open & (has_levels | self._family.separable)
         if not is_judged.any():
             return
         variances = 1 / np.maximum(model.diagonal.max(axis=1), 1e-300)
@@ -209,31 +244,37 @@ class Prior:
                 joint = self._variances(model, penalty)[:, : model.diagonal.shape[1] - self._family.extra].max(axis=1)
                 variances = np.where(is_own, np.nan_to_num(joint, nan=math.inf), variances)
         errors = np.sqrt(noise.nat * variances * np.maximum(blocks.own_sizes, 1e-300)) / self._unit
-        self._is_weak |= is_judged & (errors > np.where(has_levels, _DETERMINED, _WEAK_SCALE))
+        self._is_open |= is_judged & (errors > np.where(has_levels, _DETERMINED, _WEAK_SCALE))
+        self._is_weak = self._is_open.copy()
         # Levels are known only beside each other, so a prior on one would mean nothing unless all had it.
         for slots, kind in zip(blocks.slots, blocks.kinds, strict=True):
             if kind == LEVELS:
                 self._is_weak[slots] = self._is_weak[slots].any()
 
-    def _count(self, spectrum: Spectrum, others: float) -> float:
-        """The weights that the rows determine. It allows for their fit making residuals understate the noise.
-
-        `others` is how many they determine in other blocks.
-        """
+    def _count(self, spectrum: Spectrum) -> float:
+        """The weights that the rows determine."""
         shares = 1 - spectrum.shrinkage
-        if not spectrum.is_exact:
-            return float(spectrum.counts @ (shares * (1 - _OVERLAP * shares)))
-        count = float(spectrum.counts @ shares)
-        return count * self._rows / max(self._rows - count - others, 1)
+        return float(spectrum.counts @ (shares * (1 - spectrum.overlap * shares * (not spectrum.is_exact))))
+
+    def _understatement(self, spectrum: Spectrum, count: float) -> float:
+        """The factor by which residuals understate the noise, where the fit has determined so many weights."""
+        if spectrum.is_exact:
+            return self._rows / max(self._rows - count, 1)
+        return self._rows / max(self._rows - count * self._family.dispersed, self._rows / 2)
 
     def _fixed_point(self, spectrum: Spectrum, noise: float, others: float) -> float:
-        """MacKay's: twice the penalty is the noise times the number of determined weights. Gives a factor on it."""
-        factor = 1.0
-        for _ in range(30):
+        """MacKay's: twice the penalty is the noise times the number of determined weights. Gives a factor on it.
+
+        `others` is how many weights the rows determine in other blocks.
+        """
+        factor, noise = 1.0, noise * self._understatement(spectrum, self._count(spectrum) + others)
+        for _ in range(_FIXED_POINT_STEPS):
             found = spectrum.scaled(factor)
-            count = self._count(found, others)
+            count, before = self._count(found), factor
             change = noise * count / max(found.squares.sum(), 1e-300)
             if not count or (count < 0.01 and change > 1):
                 break
             factor = min(max(factor * change, 1 / _MOST_CHANGE), _MOST_CHANGE)
+            if abs(factor / before - 1) < 1e-3:
+                break
         return factor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -95,20 +96,20 @@ class Solution:
     newton: Newton | None
     """The last quadratic model, where the steps had one."""
 
-    @property
+    @cached_property
     def is_shrunk(self) -> Array:
         """For each slot, whether it has a prior that the rows chose."""
         return self.prior.is_shrunk if self.prior else np.zeros(len(self.shifted), bool)
 
-    @property
+    @cached_property
     def is_thin(self) -> Array:
         return self.coordinates.is_thin(self.curvatures, self.noise.nat)
 
-    @property
+    @cached_property
     def centring(self) -> Centring | None:
         return self.coordinates.centring(self.penalty, self.is_shrunk, self.is_thin)
 
-    @property
+    @cached_property
     def weights(self) -> Array:
         """By slot, as they are reported."""
         return self.coordinates.reported(self.shifted, self.penalty, self.centring)

@@ -20,6 +20,7 @@ BENCHMARKS = [
     "audience",
     "toolbox",
     "tables",
+    "later_rows",
     "forest_quality",
     "forest_lightgbm",
     "forest_speed",

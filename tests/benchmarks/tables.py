@@ -38,7 +38,7 @@ def by_hand(task, learner):
 
 
 def as_it_is(task, kind):
-    return kind(featuresCols=task.numbers + task.categories, categoricalCols=task.categories)
+    return kind(featuresCols=[*task.numbers, *task.categories, *task.dates], categoricalCols=task.categories)
 
 
 def scores(model, rows, task):

@@ -88,7 +88,7 @@ def test_levels_of_one_class_do_not_pull_the_well_determined_weights():
     y = (margins > rng.logistic(size=len(x))) * 1.0
     exact, model = sm.GLM(y, design(x), sm.families.Binomial()).fit(maxiter=12), LogisticRegression().fit(x, y)
     assert (np.abs(estimates(model) - exact.params) / exact.bse)[:4].max() < 0.1
-    assert np.abs(model.decision_function(x[:3])).max() < 15
+    assert np.abs(model.coef_[0, 4:7]).max() <= np.abs(model.coef_[0, 7:]).max()
 
 
 def test_least_squares_under_very_skewed_weights_is_weighted_least_squares():
