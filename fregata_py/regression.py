@@ -194,7 +194,7 @@ class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
         return GlmScorer(state, Glm.checked(facts["glm"]))
 
     def predict(self, value: Any, offset: float | None = None) -> float:
-        """The prediction for one record, whose offset is in its column, or for one vector, whose offset is 0 unless given."""
+        """The prediction for one record or vector. Unless `offset` is given, it is the record's own, or 0."""
         if offset is None and self._encoder and (name := self.getOffsetCol()):
             ((offset,),) = records.columns_of([value], [name])
             if offset is None or not math.isfinite(offset):

@@ -117,7 +117,7 @@ def _mean(values: TermCounts, gaps: TermCounts, weight: float) -> float:
     if gaps.rows[0] >= values.rows[0]:
         return 0.0
     mean = float(values.totals[0] / (weight - gaps.totals[0]))
-    return values.least if values.least == values.largest and math.isclose(mean, values.least) else mean
+    return float(values.least) if values.least == values.largest and math.isclose(mean, values.least) else mean
 
 
 def _are_repeated(column: InputColumn, term: TermCounts) -> Array:

@@ -23,7 +23,7 @@ _SMALL_BITS = 40  # Larger whole numbers are hashes, and so ids.
 
 
 def check_strings(name: str, names: pa.Array, rows: Array, ids: Array) -> None:
-    """From the levels' `names`, such as `city=Oslo`, their numbers of rows, and their ids, which order them at random."""
+    """From the levels' `names`, such as `city=Oslo`, their counts of rows, and their ids, which are in no order."""
     if len(names) <= _FEWEST_LEVELS:
         return
     judged = np.argsort(ids)[:_JUDGED_LEVELS]

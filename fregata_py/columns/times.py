@@ -86,7 +86,7 @@ class TimeCounts:
         return {part: np.flatnonzero(spans[part] >= each.cycle).tolist() for part, each in CALENDAR_PARTS.items()}
 
     def periods(self, rows: float) -> tuple[list[float], Array, Array]:
-        """Runs of equally many ticks: their starts and then the last time, their middles, and their weights. In days."""
+        """Runs of equally many ticks: their starts and then the last time, in days; their middles; their weights."""
         count = int(min(np.clip(rows // _ROWS_A_PERIOD, _FEWEST_PERIODS, _MOST_PERIODS), len(self.firsts)))
         starts = np.arange(count) * len(self.firsts) // count
         weights = np.add.reduceat(self.weights, starts)
@@ -96,4 +96,4 @@ class TimeCounts:
     def inner_range(self) -> list[float]:
         """In days. A tree gives later rows the level of its last leaf, which must not be that of a few odd days."""
         margin = int(_END_SHARE * len(self.firsts))
-        return [self.firsts[margin] / DAY, self.lasts[-1 - margin] / DAY]
+        return [int(self.firsts[margin]) / DAY, int(self.lasts[-1 - margin]) / DAY]

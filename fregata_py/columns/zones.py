@@ -19,7 +19,7 @@ _MEND = "Give the times as in training, or name their zone with toLocal().with_t
 
 
 def converted(micros: Array, has_zone: bool, name: str, trained: str, stated: str) -> Array:
-    """Instants by the clock, or the reverse. `trained` is the zone of the session that trained, and `stated` the user's."""
+    """Instants by the clock, or the reverse. `trained` is the training session's zone, and `stated` the user's."""
     what = f"Column {name!r} has times {'with' if has_zone else 'without'} a time zone, unlike in training"
     try:
         if zone := stated or _task_zone():
@@ -54,7 +54,7 @@ def _session_zone() -> str:
 
 
 def _through(zone: str, micros: Array, has_zone: bool) -> Array:
-    """With no zone, through this machine's. An hour that the clocks repeat is taken for standard time, as by PySpark."""
+    """With no zone, through this machine's. An hour that the clocks repeat is standard time, as to PySpark."""
     if zone in ("UTC", "Etc/UTC", "Z"):
         return micros
     import pandas as pd

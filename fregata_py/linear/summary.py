@@ -159,8 +159,8 @@ class LinearSummary(Summary):
     def __getattr__(self, name: str) -> Any:
         if name in ("coefficientStandardErrors", "tValues", "pValues", "withheld"):
             raise AttributeError(
-                f"This fit has no {name}. They need a finish, with no L1, bounds or initialModel, and at most 4,200 weights. "
-                "If the finish took no Newton step, read them before the model is saved."
+                f"This fit has no {name}. They need a finish, with no L1, bounds or initialModel, and at most "
+                "4,200 weights. If the finish took no Newton step, read them before the model is saved."
             )
         return super().__getattr__(name)
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from fregata_py.core.rows import Array
 
+_UNSEEN = 1e-12  # A share of the curvature that is rounding.
+
 
 class Spectrum(NamedTuple):
     """A block's weights along independent directions, under some L2 penalty."""
@@ -30,6 +32,17 @@ class Spectrum(NamedTuple):
             shrinkage=factor * self.shrinkage / stiffening, squares=factor * self.squares / stiffening**2
         )
 
+    def likeliest_factor(self, noise: float) -> float:
+        """Roughly, among those up to 1. The marginal likelihood can have a second peak, at a far weaker prior.
+
+        That is so where the label follows the difference of two columns that are nearly equal.
+        """
+        is_seen = self.shrinkage < 1 - _UNSEEN
+        shrinkage, factors = np.maximum(self.shrinkage[is_seen], 1e-300), 16.0 ** -np.arange(16)[:, None]
+        scaled = factors * shrinkage / (1 - shrinkage + factors * shrinkage)
+        misfits = self.squares[is_seen] / (1 - shrinkage) * scaled / shrinkage / max(noise, 1e-300)
+        return float(factors[np.argmax(np.sum(np.log(scaled) - misfits, axis=1)), 0])
+
     @property
     def ranks(self) -> Array:
         """As `counts`, but 0 for the directions that the rows do not see at all."""
@@ -38,7 +51,7 @@ class Spectrum(NamedTuple):
     @property
     def lost(self) -> float:
         """How much higher the loss is under the penalty than with none."""
-        return float(self.squares @ (self.shrinkage / np.maximum(1 - self.shrinkage, 1e-12)) / 2)
+        return float(self.squares @ (self.shrinkage / np.maximum(1 - self.shrinkage, _UNSEEN)) / 2)
 
 
 class FullPosterior:

@@ -21,8 +21,8 @@ _MOST_INFLATION = 4.0  # Of a variance, by taking the prior away. Past this, it 
 def uncertainty(rows: TrainingRows, solution: Solution, order: Array) -> Uncertainty:
     """For the slots in `order`. The rows are read only if the finish had no Hessian.
 
-    An error is that of the fit with no prior, widened by how far the estimate is from that fit's. Under a set penalty it
-    is MLlib's, from the Hessian with the penalty.
+    An error is that of the fit with no prior, widened by how far the estimate is from that fit's. Under a set penalty
+    it is MLlib's, from the Hessian with the penalty.
     """
     coordinates, penalty, model, totals = solution.coordinates, solution.penalty, solution.newton, solution.totals
     goal, centring = coordinates.goal, solution.centring
@@ -61,7 +61,7 @@ def uncertainty(rows: TrainingRows, solution: Solution, order: Array) -> Uncerta
 
 
 def _dispersion(solution: Solution, totals: Totals) -> float:
-    """As in MLlib, a weight counts rows where the family fixes the noise, and is a row's precision where it does not."""
+    """As in MLlib, a weight counts rows where the family fixes the noise, and is otherwise a row's precision."""
     survey, family = solution.coordinates.survey, solution.coordinates.goal.family
     if not family.dispersed:
         return 1 / survey.weight_unit

@@ -109,7 +109,8 @@ class Prior:
             return penalty
         likely = replace(penalty, l2=self._l2(self._likeliest))
         shrunk = least if self.strengths.all() else model.least(likely)
-        shrunk = self._centred(shrunk, likely) if isinstance(model, Lbfgs) else shrunk
+        if isinstance(model, Lbfgs):  # Each block is judged with the others as they are, and not as they might be.
+            shrunk = np.where(self._blocks.spread(self.strengths > 0)[:, None], least, shrunk)
         before = self._likeliest
         spectra = self._maximise(model, likely, noise, totals, shrunk)
         self._set_apart(model, likely, noise, shrunk, self._likeliest > 0.6 * before)
@@ -130,15 +131,6 @@ class Prior:
         self._tried += [state] * (_MOST_REVISIONS if is_cycling else 1)
         return replace(penalty, l2=l2)
 
-    def _centred(self, weights: Array, penalty: Penalty) -> Array:
-        """At the optimum the intercept has the mean of a column's levels. L-BFGS is slow to move it there."""
-        weights = weights.copy()
-        for slots, overlap in zip(self._blocks.slots, self._overlaps, strict=True):
-            is_exhaustive = not overlap and self._feature_rows[slots].sum() == self._rows
-            if is_exhaustive and penalty.movable[0, 0] and self._blocks.is_flag[slots].all():
-                weights[slots] -= np.average(weights[slots], axis=0, weights=penalty.l2[slots, 0])
-        return weights
-
     def _maximise(
         self, model: Curvature, likely: Penalty, noise: Noise, totals: Totals, least: Array
     ) -> list[Spectrum]:
@@ -151,16 +143,20 @@ class Prior:
                 spectrum = self._spectrum(posterior, block)
                 others = counts.sum() - counts[block]
                 factor = float(on_grid(np.array(self._fixed_point(spectrum, noise.gradient, others))))
-                if isinstance(posterior, DiagonalPosterior):
+                if not spectrum.is_exact:
                     factor = max(factor, 1 / _MOST_WIDE_CHANGE)
-                elif len(self._blocks) > 1:
+                if isinstance(posterior, FullPosterior) and len(self._blocks) > 1:
                     posterior.rescale(factor)
                 factors[block] *= factor
                 spectra.append(spectrum.scaled(factor))
                 counts[block] = max(self._count(spectrum), self._count(spectra[-1]))
         # Every change costs steps, and new rows barely notice a factor of 2, or a block that determines few weights.
-        gains = counts * np.log(factors) ** 2 / 4 * noise.gradient
-        least_gain = _WORTH_SHARE / 5 * totals.loss if is_wide else _LEAST_NATS * noise.gradient
+        gains = counts * np.minimum(np.log(factors) ** 2 / 4, 1 / 2) * noise.gradient
+        least_gain = (
+            max(_WORTH_SHARE * totals.loss, _WORTH_NATS * noise.gradient) / 4
+            if is_wide
+            else _LEAST_NATS * noise.gradient
+        )
         is_far = (factors < 0.6) | (factors > 1.7) | (not is_wide)
         if not (is_far & ((gains > least_gain) | (factors < 1 / 4))).any():
             spectra = [spectrum.scaled(1 / factor) for spectrum, factor in zip(spectra, factors, strict=True)]
@@ -267,14 +263,15 @@ class Prior:
 
         `others` is how many weights the rows determine in other blocks.
         """
-        factor, noise = 1.0, noise * self._understatement(spectrum, self._count(spectrum) + others)
+        noise *= self._understatement(spectrum, self._count(spectrum) + others)
+        factor = start = spectrum.likeliest_factor(noise) if spectrum.is_exact else 1.0
         for _ in range(_FIXED_POINT_STEPS):
             found = spectrum.scaled(factor)
             count, before = self._count(found), factor
             change = noise * count / max(found.squares.sum(), 1e-300)
             if not count or (count < 0.01 and change > 1):
                 break
-            factor = min(max(factor * change, 1 / _MOST_CHANGE), _MOST_CHANGE)
+            factor = min(max(factor * change, start / _MOST_CHANGE), start * _MOST_CHANGE)
             if abs(factor / before - 1) < 1e-3:
                 break
         return factor

@@ -73,7 +73,7 @@ def find_all(frame: DataFrame, names: Sequence[str], param: str) -> list[tuple[C
 
 
 def label(frame: DataFrame, name: str, takes_text: bool, classes: Sequence[str] | None = None) -> Column:
-    """Strings that a collation holds equal get one spelling: that of the model's `classes`, or the least in the frame."""
+    """Strings that a collation holds equal get one spelling: the model's, in `classes`, or the frame's least."""
     column, field = find(frame, name, "labelCol")
     if not (takes_text and isinstance(field.dataType, T.StringType)):
         return number(frame, name, "labelCol")

@@ -16,12 +16,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import levels
+from fregata_py.columns import levels, zones
 from fregata_py.columns.choice import Style, chosen
 from fregata_py.columns.design import Design
 from fregata_py.columns.encoder import Encoder
 from fregata_py.columns.records import as_batch
 from fregata_py.columns.terms import InputColumn
+from fregata_py.columns.times import TimeCounts
 from fregata_py.core.errors import InputError
 
 pytestmark = pytest.mark.versions  # They lean on pyarrow.
@@ -138,11 +139,8 @@ def test_lists_maps_and_vectors():
 
 def test_a_time_gives_its_trend_and_calendar_however_it_is_written():
     times = pd.Series(pd.date_range("1969-12-01", periods=300, freq="1061min", tz="UTC"))
-    encoder = fitted({"at": times}, InputColumn("at", "instant", zone="Asia/Tokyo"))
-    expected = [
-        {"at": each.timestamp() / 86400, f"at month={each:%b}": 1, f"at weekday={each:%a}": 1, f"at hour={each:%H}": 1}
-        for each in times
-    ]
+    encoder = fitted({"at": times}, InputColumn("at", "instant", zone="Asia/Tokyo")).with_time_zone("Asia/Tokyo")
+    expected = [{"at": each.timestamp() / 86400, f"at weekday={each:%a}": 1, f"at hour={each:%H}": 1} for each in times]
     naive = times.dt.tz_convert("Asia/Tokyo").dt.tz_localize(None)
     zones = [each.to_pydatetime().astimezone(timezone(timedelta(hours=at % 5))) for at, each in enumerate(times)]
     for form in (
@@ -154,19 +152,48 @@ def test_a_time_gives_its_trend_and_calendar_however_it_is_written():
         pd.Series([datetime.fromtimestamp(each.timestamp()) for each in times], dtype=object),
         pd.Series(zones, dtype=object),
     ):
-        assert encoded(encoder, form.to_frame("at")) == list(map(pytest.approx, expected))
+        found = encoded(encoder, form.to_frame("at"))
+        assert all(sum("period" in name for name in row) == 1 for row in found)
+        others = [{name: value for name, value in row.items() if "period" not in name} for row in found]
+        assert others == list(map(pytest.approx, expected))
 
 
-def test_a_calendar_part_that_would_stand_in_for_the_trend_is_left_out():
-    firsts = [date(2024, month, 1) for month in range(1, 5)]
-    assert fitted({"d": firsts * 9}, InputColumn("d", "date")).names.to_pylist() == ["d"]
-    again = fitted({"d": [*firsts, date(2025, 1, 1), date(2025, 2, 1), None]}, InputColumn("d", "date"))
-    assert again.names.to_pylist()[:3] == ["d", "d=(missing)", "d month=Jan"]
+def test_with_no_session_times_with_no_zone_need_one_unless_the_machine_agrees(monkeypatch):
+    monkeypatch.setattr(zones, "_session_zone", lambda: "")
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    cells, naive = {"at": ["2024-01-01T00:00:00Z", "2024-01-03T00:00:00Z"]}, {"at": ["2024-01-02 09:00:00"]}
+    with pytest.raises(InputError, match=r"trained was UTC.*with_time_zone"):
+        encoded(fitted(cells, InputColumn("at", "instant")), naive)
+    with pytest.warns(UserWarning, match="read in Asia/Tokyo"):
+        assert encoded(fitted(cells, InputColumn("at", "instant", zone="Asia/Tokyo")), naive)[0]["at"] == 19724
+
+
+def test_a_calendar_level_counts_only_once_it_has_come_round_again():
+    days = [date(2024, 1, 1), date(2024, 1, 2), date(2024, 1, 8), date(2024, 2, 7), date(2025, 1, 2), None]
+    cells, columns = {"d": days, "t": ["a"] * 6}, (InputColumn("d", "date"), InputColumn("t", "text"))
+    encoder = fitted(cells, *columns, crosses=[(0, 1)], parts=3)
+    assert encoder.names.to_pylist()[:5] == ["d", "d=(missing)", "d month=Jan", "d weekday=Mon", "d period=(earlier)"]
+    assert encoded(encoder, {"d": [date(2025, 2, 3)], "t": ["a"]}) == [
+        {"d": 20090, "d (days outside the periods)": 32, "d period=(later)": 1, "d weekday=Mon": 1}
+        | {"t=a": 1, "d weekday=Mon & t=a": 1}
+    ]
+    trees = fitted({"d": list(pd.date_range("1970-01-01", periods=81).date)}, columns[0], style=Style(9, flagged=0))
+    assert [row["d"] for row in encoded(trees, {"d": ["1970-01-02", "1970-02-01", "1971-01-01"]})] == [10, 31, 70]
+
+
+@given(st.integers(0, 2**32), st.integers(2, 6))
+def test_a_times_periods_do_not_depend_on_the_partitions(seed, parts):
+    micros = np.random.default_rng(seed).integers(-(10**14), 10**14, 6000)
+    whole = TimeCounts.of(micros, np.ones(6000))
+    summed = reduce(add, (TimeCounts.of(each, np.ones(len(each))) for each in np.array_split(micros, parts)))
+    assert (summed.periods(6000)[0], summed.repeated()) == (whole.periods(6000)[0], whole.repeated())
 
 
 def test_the_rarest_levels_go_and_trees_get_their_ranks():
     cells, column = {"t": list("aaaabbbccdde"), "n": [1.0] * 11 + [None]}, InputColumn("t", "text")
-    assert fitted(cells, column, style=Style(3)).names.to_pylist() == ["t=a", "t=b"]
+    tied = [fitted(cells, column, style=Style(3), parts=parts).names.to_pylist() for parts in (1, 4)]
+    assert tied[0] == tied[1] and tied[0] in (["t=a", "t=b", "t=c"], ["t=a", "t=b", "t=d"])
+    assert not fitted({"t": list("abcde")}, column, style=Style(3)).width
     trees = fitted(cells, column, InputColumn("n", "number"), style=Style(2, flagged=2))
     found, rank = encoded(trees, {"t": list("aedcz"), "n": [0, 0, 0, 0, None]}), "t (rank of a rare level)"
     assert found[:4] == [{"t=a": 1}, {rank: 1}, {rank: 3}, {rank: 2}] and np.isnan(*found[4].values())

@@ -95,3 +95,14 @@ def test_partial_fit_refuses_what_gsa_cannot_aim_at():
     for params in {"loss": "huber"}, {"reg_param": 0.1, "elastic_net_param": 0.5}:
         with pytest.raises(ValueError, match="GSA alone"):
             LinearRegression(**params).partial_fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    "params", [{"family": "gamma"}, {"family": "tweedie", "variance_power": 1.5}, {"link": "inverse"}]
+)
+def test_past_the_pole_of_a_link_a_prediction_stays_among_the_largest(params):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(2000, 1))
+    y = rng.gamma(50, 1 / 50 / (1.2 - x[:, 0]))
+    found = pickle.loads(pickle.dumps(GeneralizedLinearRegression(**params).fit(x, y))).predict(np.c_[0:9:0.01])
+    assert (np.diff(found) >= 0).all() and y.max() <= found[-1] <= 2 * y.max()
