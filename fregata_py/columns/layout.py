@@ -11,12 +11,12 @@ from fregata_py.columns.encoder import Encoder
 from fregata_py.columns.terms import BOOLEAN, MAP, NUMBER, TIMES, TOKEN_LIST, VECTOR, InputColumn
 from fregata_py.core.rows import Array
 from fregata_py.solver.forecast import Timeline
-from fregata_py.solver.layout import ITEMS, LEVELS, MIXED, PERIODS, Group, Layout
+from fregata_py.solver.layout import ITEMS, LEVELS, MIXED, PERIODS, FeatureLayout, Group
 
 _NUMBERS = "(numbers)"  # The block of the columns that give one number or flag each, and of the times' trends.
 
 
-def layout_of(encoder: Encoder, groups: Sequence[Group]) -> Layout:
+def layout_of(encoder: Encoder, groups: Sequence[Group]) -> FeatureLayout:
     """Id i of the encoder must have position i, as for every linear model."""
     design, names, kinds = encoder.design, [_NUMBERS], [MIXED]
 
@@ -48,7 +48,7 @@ def layout_of(encoder: Encoder, groups: Sequence[Group]) -> Layout:
             columns[group.levels] = added(encoder.names[group.levels[0]].as_py().partition("=")[0], LEVELS)
         else:
             kinds[block] = LEVELS
-    return Layout(columns, names, kinds, groups, np.concatenate(forecast))
+    return FeatureLayout(columns, names, kinds, groups, np.concatenate(forecast))
 
 
 def timelines(encoder: Encoder, middles: dict[str, Array]) -> list[Timeline]:

@@ -19,7 +19,7 @@ _WHOLE = r"^\s*[-+]?\d[\d ]*$"
 _DOTTED = r"\.\d*\.\d{1,2}\b|(\.\d+){3}"  # Versions, addresses and dates.
 _TIME = r"^\s*\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T ]\d\d?:\d\d.*)?$"
 _SENTENCE = r"\pL\S*\s+\S+\s+\S*\pL|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}].{9}"
-_SMALL_BITS = 40  # Larger whole numbers are hashes, and so ids.
+_SMALL_BITS = 32  # Larger whole numbers are hashes, and so ids.
 
 
 def check_strings(name: str, names: pa.Array, rows: Array, ids: Array) -> None:

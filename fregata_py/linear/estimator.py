@@ -24,7 +24,7 @@ from fregata_py.ml.summary import summarize
 from fregata_py.solver import forecast
 from fregata_py.solver.fit import Recipe
 from fregata_py.solver.goal import Goal
-from fregata_py.solver.layout import Layout
+from fregata_py.solver.layout import FeatureLayout
 from fregata_py.solver.learners import Settings
 from fregata_py.solver.outcome import Outcome
 from fregata_py.solver.state import Earlier
@@ -78,7 +78,7 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
     def _train_all(self, data: TrainingData, members: Sequence[tuple[LinearEstimator, Any]]) -> list[Trained]:
         """Estimators that differ only in their penalties, each with its model. Those with a finish share one pass."""
         problems = [estimator._problem(data, model) for estimator, model in members]
-        layout = layout_of(data.table.encoder, data.table.groups) if data.table else Layout()
+        layout = layout_of(data.table.encoder, data.table.groups) if data.table else FeatureLayout()
         goals = {at: self._in_full(each, layout) for at, each in enumerate(problems) if each.task.recipe.goal}
         shared, trained = [at for at, goal in goals.items() if not goal.earlier], {}
         for group in filter(None, [shared, *([at] for at in range(len(members)) if at not in shared)]):
@@ -89,7 +89,7 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
                 trained[at] = estimator._trained(data, model, problem.task.units, outcome, numPartitions=trainer.models)
         return [trained[at] for at in range(len(members))]
 
-    def _in_full(self, problem: Problem, layout: Layout) -> Goal:
+    def _in_full(self, problem: Problem, layout: FeatureLayout) -> Goal:
         """With the large parts that only the driver needs."""
         goal, initial, earlier = problem.task.recipe.goal, self._given("initialModel"), None
         assert goal

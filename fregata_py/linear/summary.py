@@ -13,7 +13,7 @@ from fregata_py.core.metrics import ResidualSums
 from fregata_py.core.rows import Array
 from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
 from fregata_py.ml.summary import Summary
-from fregata_py.solver.outcome import ALIASED, CONSTANT, REASONS, SHOWN, Uncertainty
+from fregata_py.solver.outcome import ALIASED, CONSTANT, PENALISED, REASONS, SHOWN, Uncertainty
 
 
 @dataclass
@@ -49,11 +49,12 @@ class Inference:
     def by_feature(self) -> dict[str, Array]:
         from scipy import special
 
-        errors = np.where(self._found.reasons == SHOWN, self._found.errors, np.nan)
+        found = self._found
+        errors = np.where(found.reasons == SHOWN, found.errors, np.nan)
         with np.errstate(all="ignore"):
-            ratios = self.weights / errors
+            ratios = np.where(np.isin(found.reasons, (SHOWN, PENALISED)), self.weights / found.errors, np.nan)
         tails = special.ndtr(-np.abs(ratios)) if self.freedom is None else special.stdtr(self.freedom, -np.abs(ratios))
-        reasons = np.array(list(REASONS.values()), object)[self._found.reasons]
+        reasons = np.array(list(REASONS.values()), object)[found.reasons]
         return {"standardError": errors, "tValue": ratios, "pValue": 2 * tails, "withheld": reasons}
 
     def known(self) -> Inference | None:
@@ -153,7 +154,7 @@ class LinearSummary(Summary):
 
     @property
     def withheld(self) -> list[str]:
-        """For each of `pValues`, why it is NaN, or an empty string."""
+        """For each coefficient and intercept, why its error or its test would mislead, or an empty string."""
         return self._inference.listed("withheld")  # type: ignore[union-attr]
 
     def __getattr__(self, name: str) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fregata_py.core.rows import Array
 from fregata_py.solver.evidence import on_grid
-from fregata_py.solver.layout import Blocks, Layout
+from fregata_py.solver.layout import Blocks, FeatureLayout
 from fregata_py.solver.lbfgs import Lbfgs
 from fregata_py.solver.newton import Newton
 from fregata_py.solver.noise import Noise
@@ -109,7 +109,7 @@ class Forgetting:
         best = float(max(_DRIFTS * self._unit**2, key=likelihood))
         return best if likelihood(best) > likelihood(drift) + 0.5 else drift
 
-    def carried(self, state: State, layout: Layout) -> State:
+    def carried(self, state: State, layout: FeatureLayout) -> State:
         """A state of the new rows' features, with the earlier model's others. Those have drifted too."""
         old = self._earlier.state
         absent = np.flatnonzero(state.find(old.ids) < 0)

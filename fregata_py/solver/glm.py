@@ -63,7 +63,8 @@ class Glm(Family):
     @staticmethod
     def checked(facts: list[Any]) -> Glm:
         """From stored `facts`."""
-        power, link, dispersed, ceiling = [*facts, None][:4]  # Formats before 5 have no ceiling.
+        power, link, dispersed, *more = facts  # Formats before 5 have no ceiling.
+        ceiling = more[0] if more else None
         link = link if link in LINKS["binomial"] else float(link)
         return Glm(power and float(power), link, bool(dispersed), ceiling and float(ceiling))
 
@@ -131,7 +132,7 @@ class Glm(Family):
 
         Under a negative power that is a pole, and the mean stops at the ceiling on its way there.
         """
-        largest = np.finfo(float).max
+        largest = float(np.finfo(float).max)
         if self.ceiling is not None:
             margins = np.where(margins > 0, margins, 0.0)
             largest = self.ceiling if float(self.link) < 0 else largest

@@ -10,7 +10,7 @@ import numpy as np
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.solver.families import Classes, Family, Squares
-from fregata_py.solver.layout import PERIODS, Layout
+from fregata_py.solver.layout import PERIODS, FeatureLayout
 from fregata_py.solver.objective import Penalty
 from fregata_py.solver.state import Earlier
 from fregata_py.solver.survey import FeatureSurvey
@@ -38,7 +38,7 @@ class Goal:
     """Whether the penalty is for each unit of curvature, not of weight, as under MLlib's reweighted least squares."""
     margin_unit: float = 1.0
     """A large change in the margin: 1 for log-odds and logarithms, and otherwise the labels' deviation."""
-    layout: Layout = Layout()
+    layout: FeatureLayout = FeatureLayout()
     earlier: Earlier | None = None
     """A model to go on from, which then takes the place of the prior."""
 

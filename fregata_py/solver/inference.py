@@ -10,11 +10,12 @@ from fregata_py.core.rows import Array
 from fregata_py.solver.families import Huber
 from fregata_py.solver.newton import Newton
 from fregata_py.solver.objective import HESSIAN, Query, Totals, TrainingRows
-from fregata_py.solver.outcome import ALIASED, CONSTANT, MOVED, SEPARATED, SHOWN, SHRUNK, THIN, Uncertainty
+from fregata_py.solver.outcome import ALIASED, CONSTANT, MOVED, PENALISED, SEPARATED, SHOWN, SHRUNK, THIN, Uncertainty
 from fregata_py.solver.solution import Solution
 
 _MOST_BIAS = 1.0  # In standard errors. Up to this, an error that includes the bias keeps its level.
 _MOST_IGNORED_BIAS = 1 / 3  # Up to this, a test at 5% rejects in at most 6.3% of samples.
+_RUNNING_AWAY = 10.0  # Only a weight that has no finite value has so large an error, in the margin's units.
 _MOST_INFLATION = 4.0  # Of a variance, by taking the prior away. Past this, it is the prior that places the weight.
 
 
@@ -33,25 +34,25 @@ def uncertainty(rows: TrainingRows, solution: Solution, order: Array) -> Uncerta
     dispersion = _dispersion(solution, totals)
     variances = dispersion * coordinates.variances(model, penalty, centring)
     free_variances = dispersion * coordinates.variances(model, free, centring) if penalty.l2.any() else variances
-    squared_bias = np.square(solution.weights - coordinates.reported(model.least(free), penalty, centring))
+    free_weights = coordinates.reported(model.least(free), penalty, centring)
+    squared_bias = np.square(solution.weights - free_weights)
     squared_bias[squared_bias < 1e-20 * solution.weights**2] = 0  # Rounding, which is all that an exact fit has.
 
     reasons = np.full(variances.shape, SHOWN)
-    if goal.strength is None:
-        reasons[(squared_bias > _MOST_BIAS**2 * free_variances) | (free_variances > _MOST_INFLATION * variances)] = (
-            MOVED
-        )
+    if goal.strength is None and solution.converged:
+        reasons[squared_bias > _MOST_BIAS**2 * free_variances] = MOVED
+        reasons[free_variances > _MOST_INFLATION * variances] = MOVED
         variances = free_variances + squared_bias * penalty.l2.any()
     else:
-        reasons[squared_bias > _MOST_IGNORED_BIAS**2 * variances] = MOVED
-    if not (solution.converged or solution.is_separated):
-        reasons[squared_bias > _MOST_IGNORED_BIAS**2 * variances] = MOVED
+        is_moved = squared_bias > _MOST_IGNORED_BIAS**2 * variances
+        reasons[is_moved] = MOVED
+        if goal.strength:  # A test holds its level if it is no surer than the one with no penalty.
+            reasons[is_moved & (solution.weights**2 * free_variances <= free_weights**2 * variances)] = PENALISED
     reasons[np.isnan(free_variances)] = ALIASED
     reasons[solution.is_thin] = THIN
-    if solution.is_separated:  # Only a weight that is running away has so little information.
-        reasons[variances * np.maximum(coordinates.blocks.own_sizes, np.arange(len(reasons)) == 0)[:, None] > 100] = (
-            SEPARATED
-        )
+    if solution.is_separated:
+        sizes = np.append(1, coordinates.blocks.own_sizes[1:])
+        reasons[variances * sizes[:, None] > _RUNNING_AWAY**2] = SEPARATED
     reasons[solution.is_shrunk] = SHRUNK
     reasons[~penalty.movable] = CONSTANT
     if not goal.strength:

@@ -27,7 +27,7 @@ class Group(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class FeatureLayout:
     """A table's columns, by the features' positions. The default is that of one column of vectors, ids or tokens."""
 
     columns: Array = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -50,7 +50,7 @@ class Layout:
 class Blocks:
     """A layout by the slots of one fit. The intercept and the weights that cannot move are in no block."""
 
-    def __init__(self, layout: Layout, survey: FeatureSurvey, movable: Array, is_centred: bool) -> None:
+    def __init__(self, layout: FeatureLayout, survey: FeatureSurvey, movable: Array, is_centred: bool) -> None:
         """`movable` has a flag for each slot."""
         self._layout, self._survey = layout, survey
         self.is_flag = survey.is_flag

@@ -175,7 +175,8 @@ class DiagonalPosterior(NamedTuple):
         if self.joint and (exact := self.joint.spectrum(slots, self.least, self.l2)):
             return exact
         shared = self.shared.determined() * self.shared.share_of(slots) if self.shared else 0
-        return evidence.of_diagonal(*(each.take(slots, axis=0) for each in self[:3]), shared)
+        diagonal, least, l2 = (each.take(slots, axis=0) for each in (self.diagonal, self.least, self.l2))
+        return evidence.of_diagonal(diagonal, least, l2, shared)
 
 
 @lean

@@ -9,17 +9,18 @@ from typing import NamedTuple
 from fregata_py.core.rows import Array
 from fregata_py.solver.state import State
 
-SHOWN, CONSTANT, ALIASED, SHRUNK, MOVED, THIN, SEPARATED = range(7)
+SHOWN, CONSTANT, ALIASED, SHRUNK, MOVED, THIN, SEPARATED, PENALISED = range(8)
 REASONS = {
     SHOWN: "",
     CONSTANT: "the rows do not set it",
     ALIASED: "other features can stand in for it",
-    SHRUNK: "its column's prior, or an earlier model, shrinks it",
+    SHRUNK: "its column's prior shrinks it",
     MOVED: "a penalty, a prior or an early stop has moved it",
     THIN: "it rests on fewer than five events",
     SEPARATED: "the classes are separated, so it has no finite value",
+    PENALISED: "the penalty has moved it, so it has a test but no interval",
 }
-"""Why a weight has no test. Saved models hold these numbers."""
+"""Why a weight has no standard error. Saved models hold these numbers."""
 
 
 class Uncertainty(NamedTuple):

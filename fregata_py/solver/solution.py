@@ -19,6 +19,7 @@ from fregata_py.solver.prior import Prior
 from fregata_py.solver.survey import WEIGHT, FeatureSurvey
 
 _ALIASED = 1e9  # A variance inflation that only the damping of `newton.solve` has kept finite.
+_FEW_ROWS = 0.2  # A share of the weight of a column's levels.
 _FEWEST_EVENTS = 4.5  # The nats of information on a rare feature, below which its estimate is far from normal.
 
 
@@ -34,15 +35,17 @@ class Coordinates:
     def centring(self, penalty: Penalty, is_shrunk: Array, is_thin: Array) -> Centring | None:
         """Levels weigh as their rows do, or equally under their column's prior. The flags are by slot.
 
-        Thin levels weigh next to nothing, or their uncertainty would spread to all the others.
+        A few thin levels weigh nothing, or their uncertainty would spread to all the others.
         """
         goal = self.goal
         if not goal.fit_intercept or goal.strength or goal.bounds or goal.earlier:
             return None
-        sizes = self.survey.moments[:, WEIGHT] * np.where(is_thin, 1e-30, 1)
+        sizes = self.survey.moments[:, WEIGHT].copy()
         for group in self.blocks.groups:
             if is_shrunk[group.levels].any():
                 sizes[group.levels] = penalty.l2[group.levels, 0]
+            elif sizes[thin := group.levels[is_thin[group.levels]]].sum() < _FEW_ROWS * sizes[group.levels].sum():
+                sizes[thin] = 0
         return Centring.of(self.blocks.groups, sizes, penalty.movable, self.shifts)
 
     def reported(self, weights: Array, penalty: Penalty, centring: Centring | None) -> Array:

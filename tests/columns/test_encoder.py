@@ -138,7 +138,7 @@ def test_lists_maps_and_vectors():
 
 
 def test_a_time_gives_its_trend_and_calendar_however_it_is_written():
-    times = pd.Series(pd.date_range("1969-12-01", periods=300, freq="1061min", tz="UTC"))
+    times = pd.Series(pd.date_range("1969-12-01 00:30", periods=300, freq="1013min", tz="UTC"))
     encoder = fitted({"at": times}, InputColumn("at", "instant", zone="Asia/Tokyo")).with_time_zone("Asia/Tokyo")
     expected = [{"at": each.timestamp() / 86400, f"at weekday={each:%a}": 1, f"at hour={each:%H}": 1} for each in times]
     naive = times.dt.tz_convert("Asia/Tokyo").dt.tz_localize(None)

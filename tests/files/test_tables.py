@@ -58,7 +58,8 @@ def test_cells_become_numbers_words_and_gaps(spark, path, encoding):
     frame, schema = train(
         spark, path, TRAIN.replace("0,Oslo,no", "0,Oslo,\uff4e\uff4f") if encoding != "cp1252" else TRAIN, encoding
     )
-    assert contents(frame) == ROWS and schema.params == {"featuresCols": ["a.b", "`to wn`"], "labelCol": "y"}
+    assert contents(frame) == ROWS
+    assert schema.params == {"featuresCols": ["a.b", "`to wn`"], "categoricalCols": ["`to wn`"], "labelCol": "y"}
     assert FileSchema.from_json(json.loads(json.dumps(schema.to_json()))) == schema
     if encoding:
         with pytest.raises(InputError, match="Pass its --encoding"):

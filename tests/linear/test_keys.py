@@ -84,17 +84,14 @@ def test_repeats_add_up_and_nulls_are_named(spark, monkeypatch, packed):
 def test_whole_numbers_that_may_be_values_are_not_silently_ids(spark):
     x, y = blobs(100)
     rows = frame(spark, 10 * x, y).withColumn("features", vector_to_array("features").cast("array<long>"))
-    with pytest.warns(UserWarning, match="cast it to array<double>"):
-        LogisticRegression(maxIter=1).fit(rows)
+    refused(lambda: LogisticRegression().fit(rows), "look like values")
     images, digits = load_digits(return_X_y=True)
     pixels = spark.createDataFrame(
         zip(digits[:50].tolist(), images[:50].astype(int).tolist(), strict=True), ["label", "features"]
     )
     refused(lambda: LogisticRegression().fit(pixels), "look like values", "array<double>", "array<string>")
-    padded = np.random.default_rng(0).integers(1, 1000, (50, 90)) * (np.arange(90) < 60)
-    with pytest.warns(UserWarning, match="cast it to array<double>"):
-        ids = spark.createDataFrame(zip([0, 1] * 25, padded.tolist(), strict=True), ["label", "features"])
-        assert LogisticRegression(maxIter=1).fit(ids).numFeatures == len(np.unique(padded))
+    fields = spark.range(50).selectExpr("id % 2 as label", "array(id % 7, 10 + id % 5) as features")
+    assert LogisticRegression(maxIter=1).fit(fields).numFeatures == 12
     refused(lambda: RandomDecisionTreesClassifier().fit(rows), "64-bit ids", "array<double>")
 
 

@@ -59,6 +59,7 @@ def test_the_examples_in_mllibs_docstrings_give_its_numbers(spark, name, tmp_pat
     names = (
         vars(classification) | vars(regression) | {"spark": spark, "sc": spark.sparkContext, "temp_path": str(tmp_path)}
     )
+    text = text.replace(">>> blor.getRegParam()", ">>> blor.getRegParam() or 0.0")  # Unset, ours is None.
     examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert not failed and tried > 20
@@ -126,6 +127,12 @@ def same_member(ours, theirs, name):
         assert mine.columns == other.columns
         near = RESIDUAL_GAP if name == "residuals" else 1e-4
         np.testing.assert_allclose(mine.collect(), other.collect(), rtol=1e-3, atol=near, err_msg=name)
+    elif name in ("tValues", "pValues"):  # Ours withholds a test that the penalty has made too sure.
+        is_shown = ~np.isnan(mine)
+        assert is_shown.sum() > 1 and all(np.array(ours.withheld)[~is_shown])
+        np.testing.assert_allclose(
+            np.array(mine)[is_shown], np.array(other)[is_shown], 1e-2 if name in LOOSE else 1e-3, 1e-7
+        )
     elif isinstance(other, str):
         assert mine == other
     else:

@@ -49,7 +49,8 @@ def rare_flags(rng):
 def under_a_penalty(rng):
     a = rng.normal(size=1000)
     rows = pd.DataFrame({"a": a, "b": 0.9 * a + 0.4 * rng.normal(size=1000), "c": rng.normal(size=1000)})
-    return fit_table(rows, rng.normal(a), penalty=0.1), {"a": 1, "b": 0, "c": 0}
+    rows["d"] = rng.normal(size=1000)
+    return fit_table(rows, rng.normal(a + rows.d), penalty=0.1), {"a": 1, "b": 0, "c": 0}
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,12 @@ def test_an_interval_of_95_percent_misses_about_one_time_in_twenty(sample, mostl
     ratios = pd.DataFrame(ratios)
     assert ((ratios.abs() > 1.96).mean() <= 0.09).all()  # Two standard deviations over 0.05.
     assert (ratios[list(mostly_shown)].notna().mean() > 0.8).all()
+
+
+def test_a_penalty_leaves_a_real_effect_its_test_but_not_a_feature_that_it_has_lent_one():
+    found = [under_a_penalty(np.random.default_rng(seed))[0].table.withheld for seed in range(20)]
+    tested = {name: sum("has a test" in each[name] for each in found) for name in "db"}
+    assert tested["d"] == 20 and tested["b"] < 5
 
 
 @pytest.mark.filterwarnings("ignore::fregata_py.core.errors.SeparationWarning")

@@ -71,7 +71,7 @@ def test_a_level_of_two_rows_is_shrunk_and_moves_no_other(family):
     y, kind = labelled(rng, rows.x.to_numpy() / 2 + rows.c.astype(int).to_numpy() / 4 - 1.5, family)
     rows.loc[:1], y[:2] = ("rare", 0.0), -3 * (family == "squares")
     model, without = fit_table(rows, y, kind), fit_table(rows[2:], y[2:], kind)
-    assert -2.7 < model.margins(rows[:1])[0] < -1
+    assert -2.8 < model.margins(rows[:1])[0] < -1
     ours, theirs = model.table.loc[without.table.index], without.table
     assert (np.abs(ours.weight - theirs.weight) < 0.1 * theirs.error).all()
     np.testing.assert_allclose(ours.error, theirs.error, rtol=0.02)
