@@ -97,8 +97,8 @@ class Forgetting:
         The rows alone would move weight j by d, with the variance 1 / h. So d has the variance 1 / h + v + drift.
         """
         slots = slots[:: 1 + len(slots) * least.shape[1] // _MOST_JUDGED]
-        slots = slots[penalty.movable[slots, 0]]
-        information = np.maximum(model.diagonal[slots], 1e-300) / self._noise
+        slots = slots[penalty.movable[slots, 0] & (model.diagonal[slots].min(axis=1) > 1e-12 * penalty.l2[slots, 0])]
+        information = model.diagonal[slots] / self._noise
         moved = (least - self._start)[slots] * (1 + penalty.l2[slots] / self._noise / information)
         known = 1 / information + self._variances[slots, None]
 

@@ -76,5 +76,5 @@ def _dispersion(solution: Solution, totals: Totals) -> float:
 def freedom_of(solution: Solution) -> int:
     """The rows, less the weights that were fitted. One that is shrunk counts as far as the rows determine it."""
     curvatures, l2 = solution.curvatures[solution.is_shrunk], solution.penalty.l2[solution.is_shrunk]
-    shrunk = np.sum(l2 / (l2 + curvatures) * solution.penalty.movable[solution.is_shrunk])
+    shrunk = np.sum(l2 / np.maximum(l2 + curvatures, 1e-300) * solution.penalty.movable[solution.is_shrunk])
     return int(solution.coordinates.survey.rows - solution.fitted + shrunk)

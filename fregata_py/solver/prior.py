@@ -104,10 +104,12 @@ class Prior:
         self._is_needed |= is_kept & (self.strengths == 0) & self._family.separable
         self.strengths = self._likeliest * (is_kept | self._is_needed)
         self._weak.follow(model, noise, least)
-        kept = self._l2(self.strengths)
-        self._weak.find_open(model, replace(penalty, l2=kept), noise)
+        kept = replace(penalty, l2=self._l2(self.strengths))
+        self._weak.find_open(model, kept, noise)
+        if isinstance(model, Newton):
+            self._weak.limit_pull(model, kept, noise)
 
-        l2 = np.where(kept > 0, kept, self._weak.in_place_of(self._blocks.spread(self._likeliest))[:, None])
+        l2 = np.where(kept.l2 > 0, kept.l2, self._weak.in_place_of(self._blocks.spread(self._likeliest))[:, None])
         if np.array_equal(l2, penalty.l2):
             return penalty
         state = np.append(self.strengths, l2.sum()).tobytes()

@@ -26,6 +26,7 @@ _SCALE = 2.5  # In the margin's units.
 _DETERMINED = 0.5  # The largest standard error of a level that the rows determine, in the same units.
 _APART = 5.0  # A weight so many of its prior's deviations from 0 stands apart from its block...
 _APART_ROWS = 10  # ...unless it has fewer rows than this, when one wild label could have put it there.
+_MOST_PULL = 0.04  # In standard errors.
 _PULLED = 0.1  # A penalty under this share of a weight's curvature does it no harm.
 
 Variances = Callable[[Newton, Penalty], Array]
@@ -43,6 +44,8 @@ class WeakPrior:
         self._has_rows = survey.moments[:, ROWS] >= _APART_ROWS
         self._is_level = blocks.spread(blocks.kinds == LEVELS)
         self._l2 = np.zeros(len(blocks.sizes))
+        self._share = 1.0
+        """Of this prior, that the weights which are not a category's levels get."""
         self._is_open = np.zeros(len(blocks.sizes), bool)
         """Whether the rows leave it undetermined."""
         self.is_apart = np.zeros(len(blocks.sizes), bool)
@@ -60,7 +63,7 @@ class WeakPrior:
                 is_weak[slots] = is_weak[slots].any()
         # The other levels still tell what to expect of a rare one.
         is_like_others = self._is_level & self._is_open & ~self.is_apart
-        return np.maximum(self._l2, likeliest * is_like_others) * is_weak
+        return np.maximum(self._l2 * np.where(self._is_level, 1, self._share), likeliest * is_like_others) * is_weak
 
     def follow(self, model: Newton | Lbfgs, noise: Noise, least: Array) -> None:
         """Take the Gaussian penalty that has this prior's slope at `least`.
@@ -95,3 +98,20 @@ class WeakPrior:
                 variances = np.where(is_own, np.nan_to_num(joint, nan=math.inf), variances)
         errors = np.sqrt(noise.nat * variances[is_judged] * blocks.own_sizes[is_judged]) / self._unit
         self._is_open[is_judged] = errors > np.where(self._is_level[is_judged], _DETERMINED, _SCALE)
+
+    def limit_pull(self, model: Newton, kept: Penalty, noise: Noise) -> None:
+        """Weaken it until it leaves the determined numbers where they are.
+
+        A vector's rare flag can nearly give a number away, as a destination does its distance. A prior on that flag
+        then says something of the number's weight too.
+        """
+        own = self._l2 * (self._is_open & ~self._is_level & (kept.l2[:, 0] == 0))
+        is_judged = (self._blocks.sizes > 0) & ~self._blocks.is_flag & ~self._is_open
+        if not (own.any() and is_judged.any()):
+            return
+        errors, free = np.sqrt(noise.nat * self._variances(model, kept)[is_judged]), model.least(kept)[is_judged]
+        while self._share > 1e-4:
+            moved = model.least(replace(kept, l2=kept.l2 + self._share * own[:, None]))[is_judged] - free
+            if not (np.abs(moved) > _MOST_PULL * errors).any():
+                return
+            self._share /= 8

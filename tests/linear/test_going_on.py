@@ -79,6 +79,15 @@ def test_two_halves_of_steady_rows_give_about_the_fit_of_all(spark, kind):
 
 
 @pytest.mark.slow
+def test_columns_that_are_constant_or_empty_in_the_new_rows_keep_their_weights(spark):
+    rows = spark.range(900).selectExpr("id % 3 * 1d as x", "if(id % 2 = 0, 4d, null) as y", "date'2024-05-05' as day")
+    estimator = LinearRegression(featuresCols=["x", "y", "day"])
+    old = estimator.fit(rows := rows.selectExpr("*", "2 * x + nvl2(y, 1, 0) + randn(0) / 9 as label"))
+    new = estimator.setInitialModel(old).fit(rows.where("x = 2 and y is null"))
+    assert estimates(new) == pytest.approx(estimates(old), abs=0.02)
+
+
+@pytest.mark.slow
 def test_a_days_hours_do_not_become_a_trend(spark):
     def hours(first, last):
         rows = spark.range(first * 240, last * 240).selectExpr("id", "timestamp_seconds(1700006400 + id * 360) as at")
