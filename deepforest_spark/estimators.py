@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,13 @@ from deepforest_spark.blocks.survey import SurveyResult
 from deepforest_spark.boosting import booster
 from deepforest_spark.cascade.backup import Backup, CachedSteps
 from deepforest_spark.cascade.trainer import Cascade, CascadeLimits, Layer
+from deepforest_spark.plotting import ClassesPlot, ResidualsPlot, plot_of
 from deepforest_spark.trees import spec
 from deepforest_spark.trees.cells import CellLayout
 from fregata_py.columns.choice import Style
 from fregata_py.core.errors import InputError, RowsChangedError
 from fregata_py.core.rows import Array, Arrays
+from fregata_py.ml import plots
 from fregata_py.ml.classifier import ClassifierModel, ClassifierParams
 from fregata_py.ml.display import SHOWN, Leading
 from fregata_py.ml.estimator import Schedulable, Trained
@@ -45,6 +47,18 @@ class CascadeSummary(Summary):
     """Every layer that was grown, with those past the best."""
     resumedLayers: int
     """How many of them came from a backup."""
+    foldsBy: list[str] = field(default_factory=list)
+    """What kept related rows in one fold: `groupCol`, or the features by which groups were inferred."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._held_out: ClassesPlot | ResidualsPlot | None = None
+
+    def plot(self, path: plots.Path = None) -> Any:
+        """A matplotlib figure like that of `evaluate`, of rows that were held out from the trees that score them."""
+        if held_out := self.__dict__.get("_held_out"):  # A loaded model has none.
+            return held_out.draw(self._leading, path)
+        return self.__getattr__("plot")(path)
 
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | {"layers grown": len(self.layers), "blocks": self.numBlocks}
@@ -55,6 +69,10 @@ class CascadeSummary(Summary):
 
 
 class CascadeParams(BlockParams, ForestParams):
+    groupCol = Option(str, None, "A column of ids, such as the customer's. Rows that share one are held out together.")
+    validationIndicatorCol = Option(
+        str, None, "A boolean column. Its true rows judge the fit, and are never trained on."
+    )
     numRandomForests = Option(int, 1, "A layer's forests that search for the best threshold.", between(0, 64))
     numExtraForests = Option(int, 2, "A layer's forests that take the best of some random thresholds.", between(0, 64))
     numCompletelyRandomForests = Option(int, 1, "A layer's forests that split wholly at random.", between(0, 64))
@@ -154,14 +172,14 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
             )
         return kinds
 
-    def _count_blocks(self, data: TrainingData, layout: CellLayout, stored: float, outputs: int) -> int:
+    def _count_blocks(self, data: TrainingData, rows: int, layout: CellLayout, stored: float, outputs: int) -> int:
         kinds, threads = self._kinds(self.getNumBoosters(), outputs), jobs.threads(data)
         layout = layout._replace(vectors=len(kinds) * outputs)
         row_bytes = growing_bytes(layout.dense, stored, outputs, threads)
         row_bytes += 16 * outputs * threads * (spec.BOOSTED in kinds)
         check_width(layout.width)
         memory = self.getMaxBlockMemory() << 20
-        return count_blocks(data.label_counts.rows, data.width, row_bytes, memory, self.getNumBlocks())
+        return count_blocks(rows, data.width, row_bytes, memory, self.getNumBlocks())
 
     def _design(
         self, data: TrainingData, outputs: int, chosen: dict[str, Any]
@@ -184,6 +202,20 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
             CascadeLimits(*stopping, *sizes, chosen["selectMembers"]),
         )
 
+    def _check_judges(self, surveyed: SurveyResult) -> None:
+        indicator, few = self.getValidationIndicatorCol(), surveyed.folding.few
+        if indicator and not (surveyed.flagged and surveyed.training):
+            missing = "training" if surveyed.flagged else "validation"
+            raise InputError(
+                f"Column {indicator!r} leaves no {missing} row of positive weight. It must be true for some rows and "
+                "false for others."
+            )
+        if self.getGroupCol() and few is not None and len(few) < self.getNumFolds():
+            raise InputError(
+                f"The training rows have {len(few)} distinct values of {self.getGroupCol()!r}, and each of the "
+                f"{self.getNumFolds()} folds needs one. Lower numFolds, which must be 2 or more, or use smaller groups."
+            )
+
     def _step_keeper(self, data: TrainingData, params: dict[str, Any], surveyed: SurveyResult) -> CachedSteps:
         if not (folder := self.getCheckpointDir()):
             return CachedSteps()
@@ -200,15 +232,19 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
         outputs, features = 1 if data.classes is None else len(data.classes), getattr(data.source, "features", None)
         # Rows that are mostly full, and too wide to fit, are refused before their features are read.
         is_full = data.first_rows.even and not data.table
-        self._count_blocks(data, CellLayout.of_numbers(data.width * is_full), 0, outputs)
+        self._count_blocks(data, data.label_counts.rows, CellLayout.of_numbers(data.width * is_full), 0, outputs)
         categories = (
             data.table.categories if data.table else features.categories if isinstance(features, Features) else {}
         )
         categories = {at: levels for at, levels in categories.items() if 0 <= at < data.width}
         compiling.share_out(data, usual_kernels.WITH_BOOSTING if self.getNumBoosters() else usual_kernels.FORESTS)
-        surveyed = jobs.survey(data, data.width, self.getMaxBlockMemory() << 20, self.getSeed(), categories)
+        # Wild labels get a scale of their own only where there is a forest to predict them.
+        surveyed = jobs.survey(
+            data, data.width, self.getMaxBlockMemory() << 20, self.getSeed(), categories, not self._forests()
+        )
+        self._check_judges(surveyed)
         params = self._identity() | {
-            "block count": self._count_blocks(data, surveyed.bins.layout, surveyed.stored, outputs)
+            "block count": self._count_blocks(data, surveyed.rows, surveyed.bins.layout, surveyed.stored, outputs)
         }
         with self._step_keeper(data, params, surveyed) as steps:
             layer, plan, limits = self._design(data, outputs, steps.params if isinstance(steps, Backup) else params)
@@ -220,7 +256,11 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
                 raise
             steps.finish()
         shape = {"numBlocks": plan.blocks, "numSubForests": plan.subforests, "layers": cascade.history}
-        return Trained(stack, summarize(CascadeSummary, data, **shape, resumedLayers=cascade.resumed))
+        folds_by = [self.getGroupCol()] if self.getGroupCol() else model._names_at(np.array(cascade.inferred, np.int64))
+        summary = summarize(CascadeSummary, data, **shape, resumedLayers=cascade.resumed, foldsBy=folds_by)
+        if cascade.held_out and len(cascade.held_out.targets):
+            summary._held_out = plot_of(type(model).__name__, cascade.held_out, stack.targets, data.classes)
+        return Trained(stack, summary)
 
 
 class DeepForestClassifier(_DeepForest, ClassifierParams):

@@ -179,7 +179,7 @@ class MultiGrainedScanner(ForestEstimator, _ScannerParams):
         surveyed = jobs.survey(data, self.getChannels(), task.task_bytes, self.getSeed())
         purpose = f"{len(task.grains) * len(_KINDS) * task.spec.trees:,} trees on windows"
         with data.progress.step(purpose, 1, 2), Broadcast(data.spark, surveyed) as broadcast:
-            blocks = jobs.make_blocks(data, broadcast, data.width, task.plan.blocks, self.getSeed())
+            blocks = jobs.make_blocks(data, surveyed, broadcast, data.width, task.plan.blocks, self.getSeed())
             found = jobs.tree_parts(jobs.on_blocks(blocks, task.plan, task.grow), self.getMaxModelSize() << 21)
         last_of_block = {part.block: part for part in found}
         surveyed.confirm(part.arrays()["fingerprint"][0] for part in last_of_block.values())

@@ -48,6 +48,7 @@ LAYERS = {
         "boosting",
         "blocks local",
         "base cascade counting scanning",
+        "plotting",
         "estimators random_trees rsp scanner",
         "__init__",
         "cli",

@@ -15,11 +15,19 @@ from deepforest_spark.blocks.survey import SurveyResult, row_hashes
 from deepforest_spark.trees.bins import by_channel
 from deepforest_spark.trees.cells import CellLayout, Cells
 from fregata_py.arrow.batches import ExampleReader
+from fregata_py.arrow.labels import ColumnNames
 from fregata_py.core.errors import InputError
-from fregata_py.core.rows import Array
+from fregata_py.core.rows import Array, Examples
 from fregata_py.spark.broadcast import Broadcast
 
-BINNED_SCHEMA = "target double, hash long, weight double, bins binary"  # RSP stratifies by the first.
+_PIECES_A_BATCH = 4096
+
+
+def binned_schema(names: ColumnNames, found: SurveyResult) -> str:
+    """RSP stratifies by the first columns."""
+    flag = "flags boolean, " if names.validation else ""
+    group = "groups long, " if names.group or found.folding.grid else ""
+    return f"{flag}target double, hash long, weight double, {group}bins binary"
 
 
 def bin_rows(
@@ -35,8 +43,29 @@ def bin_rows(
             rows = _as_bytes(np.arange(len(some) + 1) * (cells.dense.size // len(some)), cells.dense)
             if found.bins.layout.sparse:
                 rows = pc.binary_join_element_wise(rows, _as_bytes(4 * cells.indptr, cells.entries), b"")
-            numbers = found.targets.encode(some.targets), row_hashes(some).view(np.int64), some.weights
-            yield pa.record_batch([*map(pa.array, numbers), rows], ["target", "hash", "weight", "bins"])
+            yield from _with_numbers(rows, some, found.folding.keys(cells, some.groups), found)
+
+
+def _with_numbers(
+    bins: pa.Array, examples: Examples, keys: Array | None, found: SurveyResult
+) -> Iterator[pa.RecordBatch]:
+    """The rows in `binned_schema`. A counted row is given once for each of its pieces."""
+    pieces = found.counts.pieces(examples.weights) if found.counts else np.ones(len(examples), np.int64)
+    hashes = row_hashes(examples).view(np.int64)
+    columns = {
+        "flags": examples.flags,
+        "target": found.targets.encode(examples.targets),
+        "hash": hashes,
+        "weight": found.cap.applied(examples).weights / pieces,
+        "groups": None if keys is None else keys.view(np.int64),
+        "bins": bins,
+    }
+    columns = {name: column for name, column in columns.items() if column is not None}
+    yield pa.record_batch(columns)
+    if found.counts:  # Only a row's first piece counts in the fingerprint.
+        others = pa.record_batch(columns | {"hash": np.zeros_like(hashes)})
+        rows, step = np.repeat(np.arange(len(pieces)), pieces - 1), max(len(pieces), _PIECES_A_BATCH)
+        yield from (others.take(rows[start : start + step]) for start in range(0, len(rows), step))
 
 
 def _as_bytes(starts: Array, data: Array) -> pa.Array:
@@ -61,8 +90,9 @@ def pack(width: int, block: int, batches: Iterable[pa.RecordBatch]) -> Iterator[
     for batch in filter(len, batches):
         targets, weights, hashes = (batch[name].to_numpy() for name in ("target", "weight", "hash"))
         arrays = {"targets": targets, "weights": weights, "hashes": hashes}
-        if "copies" in batch.schema.names:
-            arrays["copies"] = batch["copies"].to_numpy()
+        for name in "copies", "groups", "flags":
+            if name in batch.schema.names:
+                arrays[name] = batch[name].to_numpy(zero_copy_only=False)
         for part in parts.of_cells(block, _as_cells(batch["bins"].cast(pa.binary()), width), arrays):
             yield part._replace(start=done + part.start)
         done += len(batch)
@@ -78,11 +108,16 @@ class Block:
     """One int64: its rows' part of `SurveyResult.fingerprint`. It is 0 in a backup of format 1."""
     copies: Array | None = None
     """How often each row's bins occur in all the blocks. A single block needs none, and older backups have none."""
+    groups: Array | None = None
+    """What each row's fold goes by, where that is not its features."""
+    flags: Array | None = None
+    """Whether each row is one of the user's validation rows, if there are any."""
 
     @staticmethod
     def read(stream: Iterable[Part], layout: CellLayout, outputs: int) -> Block:
         """From its rows and then their class vectors, each with the last first."""
         dense, filled, entries, fingerprint = None, 0, [], np.zeros(1, np.int64)
+        marks: dict[str, list[Array]] = {"groups": [], "flags": []}
         for part in stream:
             arrays = part.arrays()
             bins = arrays["bins"]
@@ -96,6 +131,8 @@ class Block:
                 copies[span] = arrays.get("copies", 0)
                 entries.append(arrays.get("entries", np.zeros(0)).astype(np.uint32, copy=False))
                 fingerprint += np.sum(arrays.get("hashes", 0))
+                for name in marks.keys() & arrays.keys():
+                    marks[name].insert(0, arrays[name])
             else:
                 dense[span, layout.dense - bins.shape[1] :] = bins
         if dense is None or not (
@@ -108,4 +145,6 @@ class Block:
             raise InputError(
                 "A block's class vectors do not match its rows. Write the input to a table, and fit on that."
             )
-        return Block(cells, targets, weights, fingerprint, copies if copies.all() else None)
+        groups = np.concatenate(marks["groups"]).view(np.uint64) if marks["groups"] else None
+        flags = np.concatenate(marks["flags"]) if marks["flags"] else None
+        return Block(cells, targets, weights, fingerprint, copies if copies.all() else None, groups, flags)

@@ -26,20 +26,31 @@ def threads(data: TrainingData) -> int:
 
 
 def survey(
-    data: TrainingData, channels: int, most_bytes: int, seed: int, categories: Mapping[int, int] | None = None
+    data: TrainingData,
+    channels: int,
+    most_bytes: int,
+    seed: int,
+    categories: Mapping[int, int] | None = None,
+    linear_labels: bool = False,
 ) -> SurveyResult:
-    """One scan, for the bins and the rows' fingerprint. `categories` is as for `Bins.of`."""
-    task = Survey(data.reader(missing=True), channels, data.label_counts.rows, most_bytes, seed, categories)
+    """One scan, for the bins and the rows' fingerprint. The last two are as for `Survey`."""
+    task = Survey(
+        data.reader(missing=True), channels, data.label_counts.rows, most_bytes, seed, categories, linear_labels
+    )
     with data.progress.step("find the bins", reduces=1):
         (result,) = data.scan(task.scan, task.conclude, 64 * channels + 2048 * min(channels, 1 << 16)).values
     return result
 
 
-def make_blocks(data: TrainingData, surveyed: Broadcast[SurveyResult], width: int, count: int, seed: int) -> DataFrame:
+def make_blocks(
+    data: TrainingData, surveyed: SurveyResult, sent: Broadcast[SurveyResult], width: int, count: int, seed: int
+) -> DataFrame:
     """Rows are binned first, which leaves an eighth of the bytes to shuffle. `width` is that of their dense bins."""
     assert isinstance(data.source, FrameSource)
     rows, reader = data.source.flat(data.first_rows), data.reader(missing=True)
-    binned = reduce.map_batches(rows, partial(block.bin_rows, reader, surveyed), block.BINNED_SCHEMA)
+    binned = reduce.map_batches(
+        rows, partial(block.bin_rows, reader, sent), block.binned_schema(data.source.names, surveyed)
+    )
     gathered = binned.withColumn("group", F.xxhash64("bins")).repartition(count, "group")
     if count > 1:  # The first of RSP's shuffles brings copies together, so that is where a row learns how many it has.
         gathered = gathered.withColumn("copies", F.count("*").over(Window.partitionBy("group")))

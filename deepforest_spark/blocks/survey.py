@@ -1,17 +1,20 @@
-"""The scan before training, on the workers: a fingerprint of all rows, and bins and a noise level from a sample."""
+"""The scan before training, on the workers: a fingerprint of all rows, and from a sample, how to learn from them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from deepforest_spark.trees import layers
+from deepforest_spark.trees import folds, layers
 from deepforest_spark.trees.bins import Bins, by_channel
 from deepforest_spark.trees.extremes import LabelSketch, Tails
+from deepforest_spark.trees.folds import Folding
+from deepforest_spark.trees.relatives import find_grid
 from deepforest_spark.trees.targets import Targets
+from deepforest_spark.trees.weights import Counts, WeightCap, WeightSketch
 from fregata_py.arrow.batches import ExampleReader
 from fregata_py.core.errors import RowsChangedError
 from fregata_py.core.hashing import mix, mixed
@@ -26,10 +29,18 @@ _NARROW, _WIDEST_WITH_TAILS = 1024, 1 << 16
 class SurveyResult:
     bins: Bins
     targets: Targets
-    noise: float
     fingerprint: int
     """The sum of `row_hashes`, so the rows' order and partitions do not matter."""
-    stored: float
+    rows: int
+    """About how many the blocks will have, with the pieces of counted rows."""
+    training: int
+    flagged: int
+    """The rows that may be trained on, and those that the user set aside for validation."""
+    cap: WeightCap
+    folding: Folding
+    counts: Counts | None = None
+    noise: float = 0.0
+    stored: float = 0.0
     """The mean number of sparse values in a sampled row."""
 
     def confirm(self, blocks: Iterable[int], times: int = 1) -> None:
@@ -42,12 +53,32 @@ class SurveyResult:
 class _SurveyPart:
     """What some partitions showed."""
 
-    sample: list[Examples]
     tails: Tails | None
     """None where the sample is all of the rows, or they are very wide."""
-    labels: list[LabelSketch]
+    sample: list[Examples] = field(default_factory=list)
+    labels: list[LabelSketch] = field(default_factory=list)
     """One, or none for a classifier."""
+    weights: WeightSketch = field(default_factory=WeightSketch)
+    groups: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """The training rows' lowest keys, up to one more than `FEW_GROUPS`."""
     fingerprint: int = 0
+    rows: int = 0
+    flagged: int = 0
+
+    def add_groups(self, keys: Array) -> None:
+        self.groups = np.union1d(self.groups, keys)[: folds.FEW_GROUPS + 1]
+
+    def merge(self, other: _SurveyPart) -> None:
+        self.sample += other.sample
+        self.fingerprint += other.fingerprint
+        self.rows += other.rows
+        self.flagged += other.flagged
+        self.weights = WeightSketch.merged([self.weights, other.weights])
+        self.add_groups(other.groups)
+        if self.tails and other.tails:
+            self.tails.merge(other.tails)
+        if other.labels:
+            self.labels = [LabelSketch.merged(self.labels + other.labels)]
 
 
 @dataclass(frozen=True)
@@ -59,6 +90,9 @@ class Survey:
     most_bytes: int
     seed: int
     categories: Mapping[int, int] | None
+    """As for `Bins.of`. It is None for the scanner, which needs only bins."""
+    linear_labels: bool
+    """As for `Targets.of_numbers`."""
 
     def _rate(self, values: float) -> float:
         """The share to sample, of rows that have so many values."""
@@ -74,6 +108,12 @@ class Survey:
             chosen[0] |= not share.sample  # So that the sample is never empty.
             share.sample.append(examples.take(np.flatnonzero(chosen)))
             share.fingerprint += int(hashes.sum())
+            share.rows += len(examples)
+            share.flagged += int((~_is_training(examples)).sum())
+            if examples.groups is not None:
+                share.add_groups(examples.groups[_is_training(examples)])
+            if self.reader.layout.names.weight:
+                share.weights = WeightSketch.merged([share.weights, WeightSketch.of(examples, self.reader.weight_unit)])
             if share.tails:
                 share.tails.add(by_channel(examples.rows, width, self.channels))
             if self.reader.classes is None:
@@ -82,37 +122,94 @@ class Survey:
 
     def _blank(self) -> _SurveyPart:
         has_tails = self._rate(self.reader.layout.width) < 1 and self.channels <= _WIDEST_WITH_TAILS
-        return _SurveyPart([], Tails(self.channels) if has_tails else None, [])
+        return _SurveyPart(Tails(self.channels) if has_tails else None)
 
     def conclude(self, shares: Iterable[_SurveyPart]) -> SurveyResult:
         total, width = self._blank(), self.reader.layout.width
         for share in shares:
-            total.sample += share.sample
-            total.fingerprint += share.fingerprint
-            if total.tails and share.tails:
-                total.tails.merge(share.tails)
-            if share.labels:
-                total.labels = [LabelSketch.merged(total.labels + share.labels)]
+            total.merge(share)
         sample, classes = Examples.concat(total.sample), self.reader.classes
         rows, rate = by_channel(sample.rows, width, self.channels), min(len(sample) / self.rows, 1)
-        bins = Bins.of(rows, self.channels, total.tails if rate < 1 else None, rate, self.categories)
-        targets = Targets.of_numbers(total.labels[0]) if classes is None else Targets(len(classes))
-        noise = stored = 0.0
-        if self.channels == width:
-            order = np.argsort(row_hashes(sample))  # So that the order in which rows came leaves no trace.
-            few = sample.take(np.random.default_rng(self.seed % 2**64).permutation(order)[:_PILOT_ROWS])
-            cells = bins.apply(few.rows)
-            noise = layers.pilot(cells, bins.layout, targets.encode(few.targets), few.weights, targets, self.seed)
-            stored = len(cells.entries) / cells.height
-        return SurveyResult(bins, targets, noise, total.fingerprint % 2**64, stored)
+        found = SurveyResult(
+            Bins.of(rows, self.channels, total.tails if rate < 1 else None, rate, self.categories),
+            Targets.of_numbers(total.labels[0], self.linear_labels) if classes is None else Targets(len(classes)),
+            total.fingerprint % 2**64,
+            total.rows,
+            total.rows - total.flagged,
+            total.flagged,
+            total.weights.cap(),
+            Folding(few=folds.few_of(total.groups) if len(total.groups) else None),
+        )
+        if self.channels != width:
+            return found
+        order = np.argsort(row_hashes(sample))  # So that the order in which rows came leaves no trace.
+        order = np.random.default_rng(self.seed % 2**64).permutation(order)
+        if self.categories is not None:
+            found = self._with_counts(found, sample, total.weights)
+            found = self._with_groups(found, sample, order)
+        return self._with_noise(found, sample, order[_is_training(sample)[order]])
+
+    def _with_counts(self, found: SurveyResult, sample: Examples, weights: WeightSketch) -> SurveyResult:
+        if not weights.rows:
+            return found
+        unit = weights.divisor / self.reader.weight_unit if weights.divisor else float(sample.weights.min())
+        counts = Counts.of(sample, found.bins, unit, found.rows)
+        if counts is None:
+            return found
+        return replace(found, counts=counts, rows=round(found.rows * counts.pieces(sample.weights).mean()))
+
+    def _with_groups(self, found: SurveyResult, sample: Examples, order: Array) -> SurveyResult:
+        """Groups are inferred only where the user has said nothing of how to judge, and rows are not counts."""
+        bins, folding = found.bins, found.folding
+        if sample.groups is None and (sample.flags is not None or found.counts):
+            return found
+        cells = bins.apply(sample.rows).take(order)
+        if sample.groups is not None:
+            keys = sample.groups[order]
+        else:
+
+            def values_of(column: int) -> int:
+                return len(np.unique(sample.rows.values[sample.rows.indices == bins.owners[column]]))
+
+            targets = found.targets.encode(sample.targets[order])
+            grid = find_grid(cells, bins.layout, targets, found.targets.outputs, values_of, self.seed)
+            if grid is None:
+                return found
+            keys = grid.keys(cells)
+            folding = Folding(grid, folds.few_of(keys))
+        bins, folding = folds.without_ids(bins, folding, cells, keys)
+        return replace(found, bins=bins, folding=folding)
+
+    def _with_noise(self, found: SurveyResult, sample: Examples, order: Array) -> SurveyResult:
+        """From a pilot forest on the first rows of the order."""
+        if not len(order):
+            return found
+        pieces = found.counts.pieces(sample.weights) if found.counts else np.ones(len(sample), np.int64)
+        if found.counts:
+            order = np.random.default_rng(self.seed % 2**64).permutation(np.repeat(order, pieces[order]))
+        order = order[:_PILOT_ROWS]
+        few = found.cap.applied(sample.take(order))
+        cells, targets = found.bins.apply(few.rows), found.targets.encode(few.targets)
+        groups = found.folding.hashes(cells, few.groups)
+        weights = few.weights / pieces[order]
+        noise = layers.pilot(cells, found.bins.layout, targets, weights, groups, found.targets, self.seed)
+        return replace(found, noise=noise, stored=len(cells.entries) / cells.height)
+
+
+def _is_training(examples: Examples) -> Array:
+    return np.ones(len(examples), bool) if examples.flags is None else ~examples.flags
 
 
 def row_hashes(examples: Examples) -> Array:
-    """Of each row's features, label and weight. Backups depend on these hashes: never change them."""
+    """Of each row's features, label, weight, and any group and flag. Backups depend on these: never change them."""
     rows, sums = examples.rows, np.zeros(len(examples), np.uint64)
     _sum_entries(rows.indptr, rows.indices, rows.values.astype(np.float32).view(np.uint32), sums)
     weights = examples.weights.astype(np.float32).view(np.uint32).astype(np.uint64)
-    return mixed(mixed(sums + examples.targets.astype(float).view(np.uint64)) + weights)
+    hashes = mixed(mixed(sums + examples.targets.astype(float).view(np.uint64)) + weights)
+    for more in examples.groups, examples.flags:
+        if more is not None:
+            hashes = mixed(hashes + more.astype(np.uint64))
+    return hashes
 
 
 @lean

@@ -41,18 +41,23 @@ class BoostLimits(NamedTuple):
     histogram_bytes: int
 
 
+class FoldRows(NamedTuple):
+    """For each row, whether a model trains on it, and whether it stops by it."""
+
+    training: Array
+    judging: Array
+
+
 def boost(
-    cells: Cells, layout: CellLayout, targets: Array, weights: Array, left_out: Array, outputs: int,
+    cells: Cells, layout: CellLayout, targets: Array, weights: Array, rows: FoldRows, outputs: int,
     limits: BoostLimits, seed: int, gains: Array,
 ) -> Forest:  # fmt: skip
     """Trees whose votes sum to a regressor's target, or to margins in `MARGIN_UNIT`s. Of two classes, the first's is 0.
 
-    They train on the rows of positive weight that are not `left_out`, and end where the loss of the others is least.
+    They train on the training rows, of which there must be some, and end where the loss of the judging rows is least.
     """
-    training = np.flatnonzero(~left_out & (weights > 0)).astype(np.uint32)
-    if not len(training):  # Only a tiny block can fall wholly in one fold.
-        training, weights = np.arange(cells.height, dtype=np.uint32), np.ones(cells.height)
-    judges = np.flatnonzero(left_out)[:_JUDGES].astype(np.uint32)
+    training = np.flatnonzero(rows.training).astype(np.uint32)
+    judges = np.flatnonzero(rows.judging)[:_JUDGES].astype(np.uint32)
     rounds = _Rounds(cells, layout, targets, weights / weights[training].mean(), training, outputs, limits, seed)
     trees, losses, size, best, pending = [rounds.start()], [rounds.loss(judges)], 0, 0, np.zeros(len(gains))
     while len(trees) <= _MOST_ROUNDS and _is_gaining(losses, rounds.patience):

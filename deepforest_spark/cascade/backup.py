@@ -22,7 +22,7 @@ from fregata_py.core.rows import Arrays
 from fregata_py.spark import caching, jvm, session
 from fregata_py.storage import generations, store
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _BEFORE_3 = {"numBoosters": 0, "selectMembers": False, "shareRows": False}
 """What the fits of older backups did, for which there was then no param."""
 _MANIFESTS = "deep-forest-manifests"

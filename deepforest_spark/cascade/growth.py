@@ -49,7 +49,7 @@ class LayerGrowth:
         spec = self._task.spec
         boosted = [member for member in members if spec.is_boosted(member)]
         forests = [member for member in members if member not in boosted]
-        if least_gain is None or not (boosted and forests) or self._data.label_counts.rows <= _TRIED_PAST:
+        if least_gain is None or not (boosted and forests) or self._task.rows <= _TRIED_PAST:
             self._grow(members, ())
             return list(members)
         tried = {spec.kinds[member]: member for member in reversed(forests)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,18 @@ WORTH_BYTES = 8 << 20
 _FEWEST_JUDGES, _JUDGES_A_CLASS = 50, 5  # With fewer held-out rows, the members weigh the same.
 
 
+class HeldOut(NamedTuple):
+    """A layer's output on the validation rows that some voter left out, in the trees' units."""
+
+    outputs: Array
+    targets: Array
+    weights: Array
+
+    @property
+    def mean(self) -> Array:
+        return np.average(self.outputs, axis=0, weights=self.weights)
+
+
 @dataclass(frozen=True)
 class Verdict:
     members: list[int]
@@ -26,6 +39,7 @@ class Verdict:
     """The layer's output on the validation rows."""
     loss: float
     score: float
+    held_out: HeldOut
 
 
 class Judge:
@@ -41,8 +55,8 @@ class Judge:
 
     @property
     def has_copies(self) -> bool:
-        """Whether most of a class repeats, or most blocks or regions show near copies. Only the first layer knows."""
-        return bool(np.any(self.sums.get("repetitive", False)) or np.mean(self.sums.get("clumped", 0)) > 0.5)
+        """Whether most of a class repeats. Only the first layer knows."""
+        return bool(np.any(self.sums.get("repetitive", False)))
 
     def _means(self, name: str, member: int) -> Array:
         """A row that no voter left out gets the mean of the others."""
@@ -58,9 +72,9 @@ class Judge:
         current = blend.plain_mean(
             [self._means(f"votes.{each}", each)[rows] for each in boosted], [True] * len(boosted)
         )
-        return blend.promise(
-            first, second, alike * spec.trees, current, self.sums["targets"][rows], self.sums["weights"][rows]
-        )
+        # A run's vote on a row is one tree's, or on a flagged row the mean of all its trees'.
+        runs = alike * spec.trees / max(self.sums[f"trial.{member}.0"][:, -1].max(initial=1), 1)
+        return blend.promise(first, second, runs, current, self.sums["targets"][rows], self.sums["weights"][rows])
 
     def verdict(self, members: list[int], sizes: Array, least_gain: float | None, before: Array | None) -> Verdict:
         """With `least_gain`, the members are weighed. One stays if it gains enough for its size.
@@ -95,5 +109,5 @@ class Judge:
         if found and before is not None and kind.knots is None:
             carry = blend.carry_of(predicted[judged], before[judged], targets[judged], weights[judged])
             predicted = predicted + carry * (before - predicted)
-        quality = kind.evaluate(predicted[judged], targets[judged], weights[judged])
-        return Verdict(members, found, carry, predicted, *quality)
+        held_out = HeldOut(predicted[judged], targets[judged], weights[judged])
+        return Verdict(members, found, carry, predicted, *kind.evaluate(*held_out), held_out)

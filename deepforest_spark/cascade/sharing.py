@@ -105,9 +105,6 @@ class SharedGrowth:
         for number, own in groupby(stream, lambda part: part.start >> 32):
             region, (block, groups) = regions[number], _joined(own)
             (tree, kept), place = tops.get()[region.top], region.top * _REGIONS_A_TOP + region.leaf
-            if region.top == regions[-1].top and not region.slice:
-                # Near copies are dealt to different blocks, but they meet in a region.
-                yield Part.of(place, parts.CHECK, self.task.clumps(block), subforest=-1)
             wanted = [(member, numbers[region.slice :: region.slices]) for member, numbers in voters[region.top]]
             fewest = self.task.limits.min_split or max(2, round(self.task.min_split * kept[region.leaf] ** 0.5))
             task = replace(self.task, min_split=fewest)

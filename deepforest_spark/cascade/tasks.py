@@ -13,10 +13,10 @@ from deepforest_spark.blocks import parts
 from deepforest_spark.blocks.block import Block
 from deepforest_spark.blocks.parts import Part
 from deepforest_spark.blocks.plan import BlockPlan
-from deepforest_spark.boosting.booster import BoostLimits, boost
+from deepforest_spark.boosting.booster import BoostLimits, FoldRows, boost
 from deepforest_spark.trees import layers
 from deepforest_spark.trees.cells import CellLayout
-from deepforest_spark.trees.copies import Groups, cell_hashes, has_near_copies
+from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.grow import BinnedRows
 from deepforest_spark.trees.layers import Subforest
@@ -44,6 +44,8 @@ class LayerTask:
     member_bytes: dict[int, int]
     """The most that each may take."""
     limits: BoostLimits
+    rows: int
+    """Of all the blocks."""
     members: tuple[int, ...] = ()
     on_trial: tuple[int, ...] = ()
     """Forests of which only a few trees are grown, on some of the first block, to see whether they would help."""
@@ -53,18 +55,13 @@ class LayerTask:
         runs = groupby(stream, lambda part: part.kind == parts.VOTES)
         merged = (class_vectors(self.spec, self.targets, task, some) if votes else some for votes, some in runs)
         block = Block.read(chain.from_iterable(merged), self.layout, self.spec.outputs)
-        shape = len(self.layout.levels), self._classes(block), self.spec.folds
-        return block, Groups.of(block.cells, *shape, block.copies, self.plan.blocks)
-
-    def _classes(self, block: Block) -> Array:
-        return block.targets.astype(np.int64) * (self.spec.outputs > 1)
-
-    def clumps(self, block: Block) -> Arrays:
-        """For the first layer's check: whether these rows have near copies."""
-        if self.number > 1 or not block.cells.dense.size:
-            return {}
-        keys = cell_hashes(block.cells, self.layout.dense)
-        return {"clumped": np.array([1 * has_near_copies(block.cells.dense, keys, self._classes(block))])}
+        classes = block.targets.astype(np.int64) * (self.spec.outputs > 1)
+        groups = Groups.of(
+            block.cells, len(self.layout.levels), classes, self.spec.folds, block.copies, self.plan.blocks
+        )
+        if block.flags is not None:  # They judge as new rows would, so copies among the others can mislead nothing.
+            groups = groups.plain(np.arange(len(classes)))
+        return block, groups.with_keys(block.groups).with_flags(block.flags)
 
     def subforests(
         self,
@@ -86,7 +83,9 @@ class LayerTask:
                 grower = self._booster(block, groups, member, most_bytes)
             else:
                 rule = spec.rule(member, table(), self.min_split, most_bytes)._replace(usual=self.targets.usual)
-                grower = layers.tree_grower(table(), block.weights, groups, spec, rule, (self.number, member))
+                grower = layers.tree_grower(
+                    table(), block.weights, groups, spec, rule, (self.number, member), self.targets
+                )
             yield layers.grow_voters(grower, numbers, layout.width, self.plan.threads)
 
     def _booster(self, block: Block, groups: Groups, member: int, most_bytes: int) -> layers.Grower:
@@ -96,7 +95,11 @@ class LayerTask:
 
         def grow(fold: int, gains: Array) -> Forest:
             left_out, seed = spec.judges(self.number, member, fold, groups), spec.voter_seed(self.number, member, fold)
-            return boost(block.cells, self.layout, block.targets, weights, left_out, spec.outputs, limits, seed, gains)
+            judging = groups.flags if groups.flags is not None and groups.flags.any() else left_out
+            rows, own = FoldRows(~left_out & (weights > 0), judging), weights
+            if not rows.training.any():  # Only a tiny block can fall wholly in one fold.
+                rows, own = FoldRows(groups.trainable, judging), block.weights
+            return boost(block.cells, self.layout, block.targets, own, rows, spec.outputs, limits, seed, gains)
 
         return grow
 
@@ -133,26 +136,27 @@ class LayerTask:
 
     def _judged(self, check: _Validation, index: int, copy: int, block: Block, groups: Groups) -> Part:
         if copy == 0:
-            check.add("targets", block.targets[: check.rows])
-            check.add("weights", block.weights[: check.rows])
+            check.add("targets", block.targets[check.rows])
+            check.add("weights", block.weights[check.rows])
         if copy == 0 and self.number == 1:
             check.add("repetitive", [1 * groups.repetitive])
             check.add("misleading", [1 * groups.misleads])
-        if copy == self.plan.copies - 1 and self.spec.blocks == self.plan.blocks:  # Otherwise the regions tell.
-            check.arrays |= self.clumps(block)
         if index == 0 and (forests := self.on_trial[copy :: self.plan.copies]):
             self._try(forests, check, block, groups)
         return Part.of(index, parts.CHECK, check.arrays, self.members[0], copy)
 
     def _try(self, forests: Sequence[int], check: _Validation, block: Block, groups: Groups) -> None:
         """Two runs of trees, each of which has one vote on every row."""
-        spec, rows = self.spec, np.s_[:_TRIAL_ROWS]
-        few = Block(block.cells.slice(0, _TRIAL_ROWS), block.targets[rows], block.weights[rows], block.fingerprint)
-        groups = Groups(groups.keys[rows], groups.fold_keys[rows])
+        spec, rows = self.spec, np.flatnonzero(groups.trainable)[:_TRIAL_ROWS]
+        judged = check.rows[: len(rows)]
+        if groups.flags is not None:
+            rows = np.union1d(rows, judged)
+        few = Block(block.cells.take(rows), block.targets[rows], block.weights[rows], block.fingerprint)
+        groups = groups.plain(rows)
         wanted = [(member, range(run * spec.folds, (run + 1) * spec.folds)) for member in forests for run in range(2)]
         for at, ((member, _), grown) in enumerate(zip(wanted, self.subforests(few, groups, wanted), strict=True)):
             votes = layers.held_out_votes(grown.voters, few.cells, groups, spec, (self.number, member))
-            check.add(f"trial.{member}.{at % 2}", votes[: check.rows].astype(layers.vote_type(spec)))
+            check.add(f"trial.{member}.{at % 2}", votes[np.searchsorted(rows, judged)].astype(layers.vote_type(spec)))
 
 
 def trees_of(grown: Subforest, block: int, member: int, subforest: int) -> Iterator[Part]:
@@ -161,11 +165,13 @@ def trees_of(grown: Subforest, block: int, member: int, subforest: int) -> Itera
 
 
 class _Validation:
-    """A task's sums on the validation rows, which are the first of each block."""
+    """A task's sums on the validation rows, which are the first of each block, or the first that it flags."""
 
     def __init__(self, task: LayerTask, index: int, block: Block) -> None:
         rows = int(np.clip(_VALIDATION_BYTES // (8 * (task.spec.outputs + 1)), *_VALIDATION_ROWS))
-        self.rows, self._index, self._type = -(-rows // task.plan.blocks), index, layers.vote_type(task.spec)
+        eligible = np.arange(len(block.targets)) if block.flags is None else np.flatnonzero(block.flags)
+        self.rows = eligible[: -(-rows // task.plan.blocks)]
+        self._index, self._type = index, layers.vote_type(task.spec)
         self.arrays: Arrays = {"fingerprints": block.fingerprint}
 
     def add(self, name: str, more: Array | list) -> None:
@@ -173,7 +179,7 @@ class _Validation:
 
     def send(self, votes: Array, member: int, subforest: int) -> Iterator[Part]:
         votes = votes.astype(self._type)
-        self.add(f"votes.{member}", votes[: self.rows])
+        self.add(f"votes.{member}", votes[self.rows])
         for part in parts.by_rows(self._index, parts.VOTES, {"votes": votes}, member, subforest):
             self.add("sent", [len(part.payload)])
             yield part

@@ -18,7 +18,7 @@ from deepforest_spark.boosting import booster
 from deepforest_spark.cascade import aggregation
 from deepforest_spark.cascade.backup import Backup, CachedSteps
 from deepforest_spark.cascade.growth import LayerGrowth, fetched
-from deepforest_spark.cascade.judging import WORTH_BYTES
+from deepforest_spark.cascade.judging import WORTH_BYTES, HeldOut
 from deepforest_spark.cascade.tasks import Grown, LayerTask
 from deepforest_spark.trees.blend import Blend
 from deepforest_spark.trees.cells import CellLayout
@@ -90,6 +90,10 @@ class Cascade:
         """The last layer's output on the validation rows."""
         self._has_copies = False
         """If so, held-out rows cannot tell whether another layer would help new rows, and none is grown."""
+        self.inferred: list[int] = []
+        """The features by which groups were inferred. Some relatives are still parted, so this too means one layer."""
+        self.held_out: HeldOut | None = None
+        """Of the best layer. A backup of format 1 to 3 has none."""
 
     def train(self, surveyed: SurveyResult) -> tuple[LayerStack, Array]:
         """The layers up to the best, and the features' importances."""
@@ -101,19 +105,40 @@ class Cascade:
             with self._data.progress.step("cut the rows into blocks", shuffles=1):
                 broadcast = self._steps.enter_context(Broadcast(self._data.spark, surveyed))
                 shape = surveyed.bins.layout.dense, self._plan.blocks
-                self._blocks = self._steps.keep(0, jobs.make_blocks(self._data, broadcast, *shape, self._spec.seed))
+                self._blocks = self._steps.keep(
+                    0, jobs.make_blocks(self._data, surveyed, broadcast, *shape, self._spec.seed)
+                )
                 facts, arrays = LayerStack(surveyed.bins, surveyed.targets, [], FLOOR).stored()
-                more = {"noise": surveyed.noise, "stored": surveyed.stored, "hashed": True}
+                more: dict[str, Any] = {
+                    "noise": surveyed.noise,
+                    "stored": surveyed.stored,
+                    "hashed": True,
+                    "rows": surveyed.rows,
+                }
+                grid, few = surveyed.folding.grid, surveyed.folding.few
+                more["inferred"] = surveyed.bins.owners[grid.columns].tolist() if grid else []
+                more["groups"] = 0 if few is None else len(few)
+                self._take_folds(more)
                 self._steps.commit(0, facts | more, arrays)
         while self._is_helping():
             self._add_layer()
         stack = LayerStack(self._surveyed.bins, self._surveyed.targets, self._layers[: self._best], self._floor)
+        if self.held_out and len(self.held_out.targets) and stack.targets.knots is None:
+            mean = self.held_out.mean
+            stack = replace(stack, mean=stack.targets.decode(mean) if self._spec.outputs == 1 else mean)
         return stack, importances(stack, self._gains[: self._best])
+
+    def _take_folds(self, facts: dict[str, Any]) -> None:
+        """From the facts of the blocks."""
+        self._spec = replace(self._spec, groups=int(facts.get("groups", 0)))
+        self.inferred = list(map(int, facts.get("inferred", [])))
 
     def _resume(self, backup: Backup) -> None:
         try:
             first, start = backup.done[0], LayerStack.checked(backup.done[0], backup.arrays(0))
             found = {"noise": first["noise"], "stored": first.get("stored", 0.0)}
+            found["rows"] = first.get("rows", self._data.label_counts.rows)
+            self._take_folds(first)
             self._surveyed = replace(self._surveyed, bins=start.bins, targets=start.targets, **found)
             self._floor, self._hashed = start.floor, first.get("hashed", False)
             (self._blocks,) = backup.frames(0)
@@ -125,6 +150,9 @@ class Cascade:
                 self.history.append(Layer.of([facts[name] for name in Layer._fields if name in facts]))
             if self.history and self._layers[-1].blend:
                 self._predicted = backup.arrays(len(self.history))["predicted"]
+            if self.history and backup.done[self._best].get("held out"):
+                arrays = backup.arrays(self._best)
+                self.held_out = HeldOut(*(arrays[name] for name in HeldOut._fields))
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError) as error:
@@ -144,7 +172,7 @@ class Cascade:
 
     def _is_helping(self) -> bool:
         losses, limits = [layer.loss for layer in self.history], self._limits
-        if len(losses) >= limits.layers or self._has_copies or (losses and not losses[-1]):
+        if len(losses) >= limits.layers or self._has_copies or (losses and (self.inferred or not losses[-1])):
             return False
         if losses and len(losses) - self._best >= limits.patience:
             return False
@@ -158,7 +186,7 @@ class Cascade:
     def _boosted_parts(self, layout: CellLayout) -> float:
         """All the rows, over those that a boosting task can hold."""
         row_bytes = booster.row_bytes(layout, self._surveyed.stored, self._spec.outputs)
-        return self._data.label_counts.rows * row_bytes / (self._limits.task_bytes / 2) * (self._plan.blocks > 1)
+        return self._surveyed.rows * row_bytes / (self._limits.task_bytes / 2) * (self._plan.blocks > 1)
 
     def _task(self) -> LayerTask:
         """Of the next layer."""
@@ -169,10 +197,10 @@ class Cascade:
         share = min(left // max(min(4, limits.layers - number + 1), 1) // len(set(boosted)), limits.task_bytes // 8)
         most = {member: share // boosted.count(spec.is_boosted(member)) for member in self._members}
         noise = self.history[-1].loss if self.history else self._surveyed.noise
-        fewest = limits.min_split or min_split(self._data.label_counts.rows / spec.blocks, noise)
+        fewest = limits.min_split or min_split(self._surveyed.rows / spec.blocks, noise)
         layout = self._surveyed.bins.layout._replace(vectors=len(self._members) * spec.outputs * (number > 1))
         boosting = booster.BoostLimits(spec.depth, limits.min_split, 0, limits.task_bytes // 16)
-        sizes = fewest, most, boosting
+        sizes = fewest, most, boosting, self._surveyed.rows
         return LayerTask(spec, self._plan, self._surveyed.targets, number, layout, *sizes)
 
     def _take(self, grown: Grown, gains: dict[int, Array], blend: Blend | None, carry: float) -> None:
@@ -204,13 +232,14 @@ class Cascade:
                 time.perf_counter() - began,
             )
             self.history.append(Layer(verdict.loss, verdict.score, count, size, growth.sent, seconds, members))
+            if self._best == task.number:
+                self.held_out = verdict.held_out
             if self._best == task.number or self._is_helping():
                 self._take(*growth.trees(self._members), blend, verdict.carry)
             stored = {name: array.tolist() for name, array in vars(blend).items()} if blend else {}
             facts = {"copies": self._has_copies, "kept": self._members, "blend": stored, "carry": verdict.carry}
-            self._steps.commit(
-                task.number, self.history[-1]._asdict() | facts, {"predicted": verdict.predicted} if blend else None
-            )
+            arrays = {"predicted": verdict.predicted} | verdict.held_out._asdict()
+            self._steps.commit(task.number, self.history[-1]._asdict() | facts | {"held out": True}, arrays)
         kinds = ", ".join(dict.fromkeys(kind for kind, _ in members))
         log.info(
             "layer %d: %d trees (%s), %s %.4g, loss %.4f",
@@ -222,4 +251,4 @@ class Cascade:
             verdict.loss,
         )
         if self._has_copies:
-            log.info("many rows are copies or near copies of others, so there is one layer")
+            log.info("many rows are copies of others, so there is one layer")

@@ -25,7 +25,14 @@ class CountTask:
     seed: int
 
     def sample(self, index: int, batches: Iterable[pa.RecordBatch]) -> list[tuple[int, RowSample | None]]:
-        return [(0, RowSample.of(self.reader.examples(batches), self.reader.layout.width, self.seed))]
+        return [
+            (
+                0,
+                RowSample.of(
+                    self.reader.examples(batches), self.reader.layout.width, self.seed, self.reader.weight_unit
+                ),
+            )
+        ]
 
     def grow(self, samples: Iterable[RowSample | None]) -> TreeShapes:
         sample, classes = RowSample.merged(self.reader.layout.width, samples), self.reader.classes

@@ -17,7 +17,7 @@ from deepforest_spark.trees.grow import BinnedRows, SplitRule
 from deepforest_spark.trees.spec import blind_rule
 from deepforest_spark.trees.stack import LayerStack, Members
 from deepforest_spark.trees.targets import Targets
-from fregata_py.core.hashing import mixed
+from deepforest_spark.trees.weights import WeightCap, WeightSketch, feature_hashes
 from fregata_py.core.jit import kernel
 from fregata_py.core.rows import Array, Csr, Examples, offsets
 
@@ -25,31 +25,39 @@ _LIMB = 21  # A regressor's 42-bit targets are summed in two halves, which leave
 _WHOLE = 1 << 30
 _TABLE_BYTES = 8 << 20
 _MOST_HELD = 256
+_LARGEST_WEIGHT = 1 << 32  # Of a row, towards a split. Sums of such whole numbers are exact.
+_TIER_BITS = 8  # A wild label is summed with those of about its size, so it keeps `_LIMB` less so many bits.
 FEWEST_ROWS, MOST_ROWS = 256, 50_000
 """Of the sample, where there are so many."""
 _SAMPLE_BYTES, _BYTES_A_VALUE = 1 << 23, 6
 
 
-def _hashes(rows: Csr, seed: int) -> Array:
-    values = np.where(np.isnan(rows.values), np.nan, rows.values).astype(np.float64)  # NaN has many spellings.
-    words = mixed(mixed(rows.indices.astype(np.uint64)) + values.view(np.uint64))
-    return mixed(np.diff(offsets(words.view(np.int64))[rows.indptr]).view(np.uint64) + np.uint64(seed % 2**64))
-
-
 @dataclass(frozen=True)
 class RowSample:
-    """The distinct rows with the lowest hashes, how often each occurs, and a sketch of all the labels."""
+    """The distinct rows with the lowest hashes, how often each occurs, and sketches of all labels and weights."""
 
     hashes: Array
     rows: Csr
     counts: Array
+    """For each row: its number of copies, and the sum of their weights as whole numbers."""
     labels: LabelSketch
+    weights: WeightSketch
+
+    @property
+    def copies(self) -> Array:
+        """How many rows each stands for. Weights count rows if all are whole numbers."""
+        divisor = self.weights.divisor
+        return np.maximum(self.counts[:, 1] // divisor, self.counts[:, 0]) if divisor else self.counts[:, 0]
 
     @staticmethod
-    def of(batches: Iterable[Examples], width: int, seed: int) -> RowSample | None:
+    def of(batches: Iterable[Examples], width: int, seed: int, weight_unit: float = 1.0) -> RowSample | None:
         def whole(batch: Examples) -> RowSample:
-            hashes = _hashes(batch.rows, seed)
-            return RowSample(hashes, batch.rows, np.ones(len(batch), np.int64), LabelSketch.of(batch.targets, hashes))
+            hashes = feature_hashes(batch.rows, seed)
+            given = np.rint(np.minimum(batch.weights * weight_unit, _LARGEST_WEIGHT))
+            counts = np.column_stack([np.ones(len(batch)), given]).astype(np.int64)
+            return RowSample(
+                hashes, batch.rows, counts, LabelSketch.of(batch.targets, hashes), WeightSketch.of(batch, weight_unit)
+            )
 
         return RowSample.merged(width, map(whole, filter(len, batches)))
 
@@ -59,7 +67,7 @@ class RowSample:
         bar, rows, size = np.iinfo(np.uint64).max, 0, 0
         for part in filter(None, parts):
             at = np.flatnonzero(part.hashes <= np.uint64(bar))
-            held.append(RowSample(part.hashes[at], part.rows.take(at), part.counts[at], part.labels))
+            held.append(replace(part, hashes=part.hashes[at], rows=part.rows.take(at), counts=part.counts[at]))
             rows, size = rows + len(at), size + _sizes(held[-1].rows, width).sum()
             if (rows > 1.5 * FEWEST_ROWS and size > 1.5 * _SAMPLE_BYTES) or len(held) > _MOST_HELD:
                 held = [_lowest(held, width)]
@@ -78,8 +86,20 @@ def _lowest(parts: list[RowSample], width: int) -> RowSample:
     hashes, at, owners = np.unique(np.concatenate([p.hashes for p in parts]), return_index=True, return_inverse=True)
     rows = Csr.concat([part.rows for part in parts])
     size = max(int(np.searchsorted(np.cumsum(_sizes(rows, width)[at]), _SAMPLE_BYTES)) + 1, FEWEST_ROWS)
-    counts = np.bincount(owners, np.concatenate([part.counts for part in parts]))[:size].astype(np.int64)
-    return RowSample(hashes[:size], rows.take(at[:size]), counts, LabelSketch.merged(part.labels for part in parts))
+    counts = np.zeros((len(hashes), 2), np.int64)
+    np.add.at(counts, owners, np.concatenate([part.counts for part in parts]))
+    labels = LabelSketch.merged(part.labels for part in parts)
+    weights = WeightSketch.merged(part.weights for part in parts)
+    return RowSample(hashes[:size], rows.take(at[:size]), counts[:size], labels, weights)
+
+
+def _tiers(targets: Targets, labels: LabelSketch) -> Array:
+    """Ascending units, in one of which each wild label's distance from the usual range fits a limb."""
+    if targets.knots is None:
+        return np.zeros(0)
+    excess = np.abs(targets.apart(targets.encode(np.append(labels.ends, labels.sample)))[1])
+    exponents = np.frexp(excess[excess > 0])[1]
+    return np.ldexp(1.0, np.unique(-(-exponents // _TIER_BITS)) * _TIER_BITS - _LIMB)
 
 
 @dataclass(frozen=True)
@@ -89,6 +109,9 @@ class TreeShapes:
     bins: Bins
     targets: Targets
     trees: Forest
+    cap: WeightCap
+    tiers: Array
+    """As `_tiers` gives them."""
 
     @staticmethod
     def grown(sample: RowSample, width: int, classes: int, count: int, rule: SplitRule, seed: int) -> TreeShapes:
@@ -98,21 +121,40 @@ class TreeShapes:
         cells, layout = bins.apply(sample.rows), bins.layout
         size = cells.dense.nbytes + cells.entries.nbytes + 100 * cells.height
         most = min(rule.min_split, max(2, _TABLE_BYTES // size))
-        rows = np.repeat(np.arange(len(sample.rows)), np.minimum(sample.counts, most))
+        rows = np.repeat(np.arange(len(sample.rows)), np.minimum(sample.copies, most))
         table, weights = BinnedRows(cells.take(rows), layout, rows, 1), np.ones(len(rows))
         rule = blind_rule(table, rule)
         grown = [table.grow(weights, rule, int(seeds.integers(1 << 63)), np.zeros(layout.width)) for _ in range(count)]
         trees = Forest.concat(grown)
         trees.entries[:] = np.arange(len(trees.entries)) << 16
-        return TreeShapes(bins, Targets(classes) if classes else Targets.of_numbers(sample.labels), trees)
+        targets = Targets(classes) if classes else Targets.of_numbers(sample.labels)
+        return TreeShapes(bins, targets, trees, sample.weights.cap(), _tiers(targets, sample.labels))
 
     @property
     def _slots(self) -> int:
-        return 3 if self.targets.outputs == 1 else self.targets.outputs
+        return 3 + len(self.tiers) if self.targets.outputs == 1 else self.targets.outputs
 
     def blank(self) -> Array:
-        """For each leaf, the weight of each class; or the weight, and the two halves of the weighted targets."""
+        """For each leaf, the weight of each class; or the weighted sums of `_terms`."""
         return np.zeros((len(self.trees.entries), self._slots), np.int64)
+
+    def _terms(self, labels: Array) -> Array:
+        """For each label: 1, the two halves of the nearest usual target, and in its tier how far it is beyond that."""
+        usual, excess = self.targets.apart(self.targets.encode(labels))
+        steps, terms = usual.astype(np.int64), np.zeros((len(labels), self._slots), np.int64)
+        terms[:, :3] = np.column_stack([np.ones_like(steps), steps >> _LIMB, steps % (1 << _LIMB)])
+        wild = np.flatnonzero(excess)
+        tiers = np.searchsorted(self.tiers[:-1] * (1 << _LIMB), np.abs(excess[wild]))
+        terms[wild, 3 + tiers] = np.rint(excess[wild] / self.tiers[tiers])
+        return terms
+
+    def _mean_targets(self, totals: Array) -> Array:
+        """The target of each leaf's mean label."""
+        means = totals[:, 1:] / np.maximum(totals[:, :1], 1)
+        usual = means[:, 0] * (1 << _LIMB) + means[:, 1]
+        if not len(self.tiers):
+            return usual
+        return self.targets.encode(self.targets.decode(usual) + (means[:, 2:] * self.tiers).sum(axis=1))
 
     def count(self, batches: Iterable[Examples], all_rows: int) -> tuple[Array, Array]:
         """The cells of `blank` that these rows fill, and their amounts. Weights must average at most 1."""
@@ -124,11 +166,13 @@ class TreeShapes:
         for part in (
             batch.slice(at, min(at + step, len(batch))) for batch in batches for at in range(0, len(batch), step)
         ):
-            table, weights = self.bins.apply(part.rows), np.maximum(np.rint(part.weights * unit), 1).astype(np.int64)
+            table, weights = (
+                self.bins.apply(part.rows),
+                np.maximum(np.rint(self.cap.applied(part).weights * unit), 1).astype(np.int64),
+            )
             slots, amounts = part.targets.astype(np.int64), weights[:, None]
             if self.targets.outputs == 1:
-                steps, slots = self.targets.encode(part.targets).astype(np.int64), np.zeros(len(part), np.int64)
-                amounts = amounts * np.column_stack([np.ones_like(steps), steps >> _LIMB, steps % (1 << _LIMB)])
+                slots, amounts = np.zeros(len(part), np.int64), amounts * self._terms(part.targets)
             for tree in self.trees.trees():
                 _add(tree.votes(table, 1).ravel(), slots, amounts, totals)
         cells = np.flatnonzero(totals)
@@ -139,12 +183,7 @@ class TreeShapes:
         for cells, amounts in counts:
             totals.ravel()[cells] += amounts
         if self.targets.outputs == 1:
-            means = totals[:, 1:] / np.maximum(totals[:, :1], 1)
-            leaves, outputs, amounts = (
-                np.arange(len(totals)),
-                np.zeros(1, int),
-                means[:, 0] * (1 << _LIMB) + means[:, 1],
-            )
+            leaves, outputs, amounts = np.arange(len(totals)), np.zeros(1, int), self._mean_targets(totals)
         else:
             totals[~totals.any(axis=1)] = 1  # Only if the features changed between the two scans.
             leaves, outputs = np.nonzero(totals)

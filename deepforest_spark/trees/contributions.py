@@ -135,7 +135,10 @@ class _Explainer:
             if layer is not stack.layers[-1]:
                 table = self._cells.with_vectors(layer.vectors(layer.votes(table, targets.outputs), targets))
         assert output is not None
-        return output.moved_to(output.base, stack.means(self._cells), output.parts)
+        # The trees' base is the output at the mean margin, which for a rare class is far below the mean output.
+        return output.moved_to(
+            output.base if stack.mean is None else stack.mean, stack.means(self._cells), output.parts
+        )
 
     def _layer(self, layer: Members, table: Cells, earlier: _Split | None, is_wild: bool) -> _Split:
         """In probabilities, or in the labels' units."""

@@ -1,22 +1,21 @@
-"""Rows that repeat, exactly or nearly. A tree that trained on a row's copy is no fair judge of that row."""
+"""Rows that are held out together. A tree that trained on a row's copy, or on its group, is no fair judge of it."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from deepforest_spark.trees.cells import Cells
+from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import mixed
 from fregata_py.core.jit import kernel
-from fregata_py.core.rows import Array, Arrays, offsets
+from fregata_py.core.rows import NO_GROUP, Array, Arrays, offsets
 
 _COMMON_ROWS, _COMMON_SHARE = 16, 0.01
 _FEWEST_REPEATED, _FEWEST_SMOOTHED, _RAREST_LEFT_OUT = 20, 4, 1 / 64
 _BEYOND_CHANCE, _CHANCE_ROWS, _MISLEADING_SHARE = 30, 2000, 0.25
-_PROBES, _PROBED_CELLS, _PROBED_CLASSES, _NEAR_RANK, _FAR_RANK = (16, 48), 1 << 29, 8, 16, 64
-_CLUMPED, _ALWAYS_CLUMPED = np.array([0.5, 0.3]), 0.1  # The first is for each kind of distance.
 
 
 @kernel
@@ -57,6 +56,8 @@ class Groups:
     dropped: Array | None = None
     """The same share, for leaving a natural group out whole. What other groups say of it then weighs as about one more
     row, so that a class that it happens to lack is not ruled out."""
+    flags: Array | None = None
+    """The user's validation rows, which every tree leaves out."""
 
     @staticmethod
     def of(cells: Cells, width: int, classes: Array, folds: int, sizes: Array | None = None, blocks: int = 1) -> Groups:
@@ -85,6 +86,28 @@ class Groups:
         dropped = one_in_n * (natural & (sizes >= _FEWEST_SMOOTHED)) if len(rows) > 1 else None
         return Groups(keys, np.where(natural, Groups.apart(len(keys)).keys, keys), repetitive, held_out, dropped)
 
+    def with_keys(self, keys: Array | None) -> Groups:
+        """With folds that go by these keys, whatever the features are. A row of `NO_GROUP` keeps its fold."""
+        if keys is None:
+            return self
+        return Groups(self.keys, np.where(keys == NO_GROUP, self.fold_keys, keys))
+
+    def with_flags(self, flags: Array | None) -> Groups:
+        return replace(self, flags=flags)
+
+    def plain(self, rows: Array) -> Groups:
+        """Some rows, each of which is left out by every tree of its fold."""
+        return Groups(self.keys[rows], self.fold_keys[rows], flags=None if self.flags is None else self.flags[rows])
+
+    @property
+    def trainable(self) -> Array:
+        """Whether each row may be trained on."""
+        if self.flags is None:
+            return np.ones(len(self.keys), bool)
+        if self.flags.all():
+            raise InputError("A block has only validation rows. Flag fewer rows, or use fewer blocks.")
+        return ~self.flags
+
     @property
     def misleads(self) -> bool:
         """Whether held-out rows are unlike new ones: many have lost the copies that new rows may have."""
@@ -94,7 +117,8 @@ class Groups:
         """What a tree needs to leave the same rows out, wherever they are sent."""
         shares = {"held_out": self.held_out, "dropped": 0.0 if self.dropped is None else self.dropped}
         needed = {name: np.broadcast_to(share, len(self.keys)) for name, share in shares.items()}
-        return {"fold_keys": self.fold_keys} | (needed | {"keys": self.keys} if self._has_shares else {})
+        flags = {} if self.flags is None else {"flags": self.flags}
+        return {"fold_keys": self.fold_keys} | flags | (needed | {"keys": self.keys} if self._has_shares else {})
 
     @property
     def _has_shares(self) -> bool:
@@ -104,14 +128,20 @@ class Groups:
     def joined(parts: list[Arrays]) -> Groups:
         """From the `arrays` of some rows of several blocks."""
         keys = np.concatenate([part["fold_keys"] for part in parts])
+        flags = np.concatenate([part["flags"] for part in parts]) if "flags" in parts[0] else None
         if not any("keys" in part for part in parts):
-            return Groups(keys, keys)
+            return Groups(keys, keys, flags=flags)
         held_out, dropped = (
             np.concatenate([part.get(name, np.full(len(part["fold_keys"]), usual)) for part in parts])
             for name, usual in (("held_out", 1.0), ("dropped", 0.0))
         )
         return Groups(
-            np.concatenate([part.get("keys", part["fold_keys"]) for part in parts]), keys, True, held_out, dropped
+            np.concatenate([part.get("keys", part["fold_keys"]) for part in parts]),
+            keys,
+            True,
+            held_out,
+            dropped,
+            flags,
         )
 
     @staticmethod
@@ -128,39 +158,6 @@ def _chance_alike(cells: Cells, width: int) -> float:
     return float(math.prod(dense) * np.prod(stored**2 + (1 - stored) ** 2))
 
 
-def has_near_copies(bins: Array, keys: Array, classes: Array) -> bool:
-    """Whether a class's distinct rows come in tight clumps, as SMOTE and added noise make them.
-
-    The measure is the distance to a row's nearest neighbour in its class, over that to its 16th. Independent rows
-    in d dimensions give about 16 ** (-1 / d) in every class, which is the square of the 16th's over the 64th's.
-    """
-    distinct = np.sort(np.unique(keys, return_index=True)[1])
-    scales = (1 / bins.max(axis=0, initial=1)).astype(np.float32)
-    counts, probes = np.bincount(classes[distinct]), int(np.clip(_PROBED_CELLS // bins.size, *_PROBES))
-    ratios = []
-    for label in np.argsort(-counts, kind="stable")[:_PROBED_CLASSES]:
-        if counts[label] > _FAR_RANK:
-            rows, ranks = distinct[classes[distinct] == label], [1, _NEAR_RANK, _FAR_RANK]
-            found = [np.partition(_distances(bins, rows, probe, scales), ranks)[:, ranks] for probe in rows[:probes]]
-            first, near, far = np.moveaxis(np.array(found), 2, 0)
-            ratios.append(np.median([first / near, near / far], axis=1))
-    if not ratios:
-        return False
-    close, wider = np.moveaxis(np.array(ratios), 1, 0)
-    return bool(((close < _CLUMPED * close.max(axis=0)) | (close < np.minimum(_ALWAYS_CLUMPED, wider**4))).any())
-
-
-def _two_distances(bins: Array, rows: Array, probe: int, scales: Array) -> Array:
-    """Minkowski's of order 2, and of order 1/2, which stays small when a copy differs in only a few features."""
-    result, own = np.empty((2, len(rows)), np.float32), bins[probe]
-    for at in range(len(rows)):
-        other, squares, roots = bins[rows[at]], np.float32(0), np.float32(0)
-        for feature in range(len(scales)):
-            gap = abs(np.float32(other[feature]) - np.float32(own[feature])) * scales[feature]
-            squares += gap * gap
-            roots += np.sqrt(gap)
-        result[0, at], result[1, at] = np.sqrt(squares), roots * roots
-    return result
-
-
-_distances = kernel(_two_distances, fastmath={"reassoc"})  # So that the sums are vectorised.
+def fills_its_space(cells: Cells, width: int, rows: int) -> bool:
+    """Whether so many distinct rows, of which these are some in random order, are much of what the features allow."""
+    return _BEYOND_CHANCE * _chance_alike(cells.slice(0, _CHANCE_ROWS), width) * rows >= 1

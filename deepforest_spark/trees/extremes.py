@@ -14,6 +14,7 @@ from fregata_py.core.rows import Array, Csr
 _MOST_VALUES, _MOST_KEPT = 1 << 18, 256
 _SAMPLED_LABELS, _END_LABELS = 4096, 400
 _WILD_SHARE, _GAP_A_LABEL, _WIDEST_GAP, _FARTHEST = 0.05, 10, 1000, 1e4
+_LONE_GAP = 100  # A wild label that is so many times as far from the median as any other is taken for a mistake.
 
 
 class Tails:
@@ -80,6 +81,22 @@ class LabelSketch:
         at, ends = np.unique(hashes, return_index=True)[1][:_SAMPLED_LABELS], np.sort(ends)
         return LabelSketch(hashes[at], sample[at], np.delete(ends, np.s_[_END_LABELS:-_END_LABELS]))
 
+    @property
+    def _centre(self) -> float:
+        return float(np.sort(self.sample)[(len(self.sample) - 1) // 2])
+
+    def trusted_range(self) -> tuple[float, float]:
+        """The range without lone labels: wild ones that are each 100 times as far from the median as the next.
+
+        One label cannot show a rate, so its size says nothing of the mean. Any two of a size count in full.
+        """
+        (low, high), centre = self.usual_range(), self._centre
+        labels = self.ends[np.argsort(-np.abs(self.ends - centre), kind="stable")]
+        distances = np.abs(labels - centre)
+        is_lone = ((labels < low) | (labels > high))[:-1] & (distances[:-1] > _LONE_GAP * distances[1:])
+        others = labels[np.append(is_lone, False).argmin() :]
+        return float(others.min()), float(others.max())
+
     def usual_range(self) -> tuple[float, float]:
         """The range without wild labels.
 
@@ -87,7 +104,7 @@ class LabelSketch:
         next, or 1,000 times. So is any that is 10,000 times as far as all but a twentieth. An ordinary heavy tail has
         neither.
         """
-        centre = np.sort(self.sample)[(len(self.sample) - 1) // 2]
+        centre = self._centre
         inner = self.sample[:0]
         if len(self.ends) == 2 * _END_LABELS:
             inner = self.sample[(self.sample > self.ends[_END_LABELS - 1]) & (self.sample < self.ends[_END_LABELS])]

@@ -100,6 +100,14 @@ class Forest:
             return Forest(sizes, nodes, entries, maps, shares)
         raise ValueError("the arrays do not describe a forest")
 
+    def leaves(self, cells: Cells) -> Array:
+        """Of one tree: the leaf that each row reaches, as its number among the nodes."""
+        nodes, is_leaf = self.nodes.copy(), self.nodes[:, 1] < 0
+        numbers = np.flatnonzero(is_leaf)
+        nodes[is_leaf, 0] = 1
+        nodes[is_leaf, 1] = ~np.arange(len(numbers))
+        return Forest.of_tree(nodes, numbers << 16, self.maps, self.shares).votes(cells, 1)[:, 0]
+
     def vote(self, cells: Cells, rows: Array, sums: Array) -> None:
         """Add the trees' votes on some rows to those rows of `sums`."""
         width = cells.dense.shape[1]

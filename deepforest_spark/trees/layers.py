@@ -49,17 +49,35 @@ def grow_voters(grower: Grower, numbers: Sequence[int], width: int, threads: int
 
 
 def tree_grower(
-    table: BinnedRows, weights: Array, groups: Groups, spec: LayerSpec, rule: SplitRule, place: tuple[int, int]
+    table: BinnedRows,
+    weights: Array,
+    groups: Groups,
+    spec: LayerSpec,
+    rule: SplitRule,
+    place: tuple[int, int],
+    kind: Targets | None = None,
 ) -> Grower:
-    """For the forest at `place`, which is (layer, member)."""
+    """For the forest at `place`, which is (layer, member). `kind` is needed where there may be wild labels."""
 
     def grow(number: int, gains: Array) -> Forest:
         counts, seed = spec.sample(*place, number, groups)
         if not counts.any():  # Only a tiny block can fall wholly in one fold.
-            counts = np.ones(len(weights))
-        return table.grow(counts * weights, rule, seed, gains)
+            counts = groups.trainable
+        tree = table.grow(counts * weights, rule, seed, gains)
+        if kind is not None and kind.knots is not None:
+            _average_labels(tree, table, counts * weights, kind)
+        return tree
 
     return grow
+
+
+def _average_labels(tree: Forest, table: BinnedRows, weights: Array, kind: Targets) -> None:
+    """Give each leaf the mean of its labels. That of their targets is too near, where some are on a log scale."""
+    leaves = tree.leaves(table.cells)
+    totals = np.bincount(leaves, weights, len(tree.nodes))
+    sums = np.bincount(leaves, weights * kind.decode(table.targets), len(tree.nodes))
+    filled = np.flatnonzero(totals)
+    tree.entries[~tree.nodes[filled, 1]] = kind.encode(sums[filled] / totals[filled]).astype(np.int64) << 16
 
 
 def held_out_votes(
@@ -79,9 +97,14 @@ def vote_type(spec: LayerSpec) -> np.dtype:
     return np.dtype("<i4" if spec.outputs > 1 and spec.trees * WHOLE_VOTE < 2**31 else "<i8")
 
 
-def pilot(cells: Cells, layout: CellLayout, targets: Array, weights: Array, kind: Targets, seed: int) -> float:
-    """Roughly the share of the labels that is noise, from a sample. It is 0 unless larger leaves do better there."""
-    table, groups = BinnedRows(cells, layout, targets, kind.outputs), Groups.apart(cells.height)
+def pilot(
+    cells: Cells, layout: CellLayout, targets: Array, weights: Array, keys: Array | None, kind: Targets, seed: int
+) -> float:
+    """Roughly the share of the labels that is noise, from a sample. It is 0 unless larger leaves do better there.
+
+    `keys` are the hashes of the rows' groups, if they have any.
+    """
+    table, groups = BinnedRows(cells, layout, targets, kind.outputs), Groups.apart(cells.height).with_keys(keys)
     spec = LayerSpec((RANDOM, RANDOM), 16, 1, 2, None, 120, kind.outputs, seed)
 
     def votes(fewest: int, half: int) -> Array:

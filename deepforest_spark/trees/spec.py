@@ -29,6 +29,8 @@ class LayerSpec:
     outputs: int
     """The classes, or 1 for a regressor."""
     seed: int
+    groups: int = 0
+    """If set, the rows' fold keys number so many groups from 1, and those are dealt to the folds in turn."""
 
     def is_boosted(self, member: int) -> bool:
         return self.kinds[member] == BOOSTED
@@ -52,15 +54,19 @@ class LayerSpec:
     def left_out(self, layer: int, forest: int, tree: int, keys: Array, portions: Array | float = 1.0) -> Array:
         """The rows of the tree's fold, in any block. Each run of `folds` trees cuts the keys into folds afresh."""
         cut, fold = divmod(tree, self.folds)
+        if self.groups:
+            filled = min(self.folds, self.groups)
+            folds = self._random(_FOLDS, layer, forest, cut).permutation(self.groups) % filled
+            return folds.take(keys.astype(np.int64) - 1, mode="clip") == fold % filled
         factor = np.uint64(self._random(_FOLDS, layer, forest, cut).integers(1 << 63)) * np.uint64(2) + np.uint64(1)
         share = 2**64 // self.folds
         return (keys ^ factor) * factor - np.uint64(fold * share) < portions * float(share)
 
     def judges(self, layer: int, member: int, voter: int, groups: Groups) -> Array:
         """The rows that a voter does not train on, and so votes on."""
-        return self.left_out(
-            layer, member, voter, groups.fold_keys, 1.0 if self.is_boosted(member) else groups.held_out
-        )
+        portions = 1.0 if self.is_boosted(member) else groups.held_out
+        in_fold = self.left_out(layer, member, voter, groups.fold_keys, portions)
+        return in_fold if groups.flags is None else in_fold | groups.flags
 
     def voter_seed(self, layer: int, member: int, voter: int) -> int:
         return int(self._random(_TREE, layer, member, voter).integers(1 << 63))

@@ -70,6 +70,8 @@ class LayerStack:
     Near copies among the training rows teach later layers to rule out whatever the first is not sure of. The floor
     keeps the first layer's ranking of such rows. Being squared, it takes next to nothing from a layer that is right.
     """
+    mean: Array | None = None
+    """The mean prediction on held-out rows, from which contributions count. Formats 1 to 4 have none."""
 
     def scores(self, rows: Csr) -> tuple[Array, Array]:
         """Raw predictions, which are their mean times the last layer's number of trees as in MLlib, and that mean."""
@@ -115,6 +117,8 @@ class LayerStack:
         kind, arrays = self.targets, self.bins.arrays()
         facts = {"layers": len(self.layers), "folds": [layer.folds for layer in self.layers], "floor": self.floor}
         facts["carries"] = [layer.carry for layer in self.layers]
+        if self.mean is not None:
+            arrays["mean"] = self.mean
         if kind.edges is not None:
             arrays["targets.edges"] = kind.edges
         if kind.knots is not None:
@@ -134,6 +138,9 @@ class LayerStack:
         knots, floor = arrays.get("targets.knots"), float(facts.get("floor", 0))  # Format 1 has neither.
         if not 0 <= floor <= 1 or not (knots is None or (outputs == 1 and knots.shape[0] == knots.ndim == 2)):
             raise ValueError("the floor or the labels' scale is not a forest's")
+        mean = arrays.get("mean")
+        if mean is not None and not (mean.shape == (outputs,) and np.isfinite(mean).all()):
+            raise ValueError("the mean prediction does not fit the outputs")
         layers, layout = [], bins.layout
         for number in range(facts["layers"]):
             # Formats 1 to 3 have the same number of forests in every layer, and nothing else.
@@ -147,7 +154,7 @@ class LayerStack:
             layers.append(Members(forests, folds, checked_blend(arrays, f"{number}.", len(folds), outputs), carry))
             layout = layout._replace(vectors=len(folds) * outputs)
         return LayerStack(
-            bins, Targets(outputs, float(facts["low"]), float(facts["step"]), edges, knots), layers, floor
+            bins, Targets(outputs, float(facts["low"]), float(facts["step"]), edges, knots), layers, floor, mean
         )
 
 

@@ -36,9 +36,11 @@ class Targets:
     """
 
     @staticmethod
-    def of_numbers(labels: LabelSketch) -> Targets:
-        low, high = labels.usual_range()
-        below, above = low - labels.ends[0], labels.ends[-1] - high
+    def of_numbers(labels: LabelSketch, linear: bool = False) -> Targets:
+        """A lone label counts as the nearest other. With `linear`, wild labels are on the usual ones' scale."""
+        lowest, highest = labels.trusted_range()
+        low, high = (lowest, highest) if linear else labels.usual_range()
+        below, above = max(low - lowest, 0), max(highest - high, 0)
         targets = Targets(1, low, (high - low) / _LEVELS or 1.0)
         if below or above:
             shares = np.linspace(0, 1, _WILD_KNOTS + 1)

@@ -2,7 +2,7 @@
 
 A batch has packed `vectors`, or `values` and for vectors `indices` and `size`, which is null in dense rows. Features
 that go by id come packed as `keyed`, or as `keys` and perhaps `values`. A table has the columns of its `Design`.
-Any of them may have `label`, `weight` and `offset`.
+Any of them may have `label`, `weight`, `offset`, `group` and `validation`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from fregata_py.arrow.labels import ColumnNames
 from fregata_py.core.errors import InputError, RowsChangedError
 from fregata_py.core.hashing import gathered
 from fregata_py.core.jit import lean
-from fregata_py.core.rows import LARGEST_VALUE, Array, Csr, Examples, Matrix
+from fregata_py.core.rows import LARGEST_VALUE, NO_GROUP, Array, Csr, Examples, Matrix
 
 _SLICE_VALUES, _JOINED_BYTES = 1 << 20, 2 << 20
 _MOST_COLUMN_COST = 1 << 10  # Each column costs a slice some calls, so a wide table's slices keep a thousand rows.
@@ -153,8 +153,31 @@ class ExampleReader:
                 raise RowsChangedError from None  # The scan that counted the labels met no such label.
             if self.layout.names.offset:
                 targets = np.column_stack([targets, labels.offsets(batch, self.layout.names)])
-            examples = Examples(read_rows(batch, self.layout), targets, weights / self.weight_unit)
+            examples = Examples(
+                read_rows(batch, self.layout),
+                targets,
+                weights / self.weight_unit,
+                _groups(batch),
+                _flags(batch, self.layout.names),
+            )
             yield examples if weights.all() else examples.take(np.flatnonzero(weights))
+
+
+def _groups(batch: pa.RecordBatch) -> Array | None:
+    if "group" not in batch.schema.names:
+        return None
+    return batch["group"].fill_null(NO_GROUP).to_numpy().view(np.uint64)
+
+
+def _flags(batch: pa.RecordBatch, names: ColumnNames) -> Array | None:
+    if "validation" not in batch.schema.names:
+        return None
+    if batch["validation"].null_count:
+        raise InputError(
+            f"Column {names.validation!r} has the value null. It must be true for a validation row, and false for a "
+            "training row."
+        )
+    return batch["validation"].to_numpy(zero_copy_only=False)
 
 
 def _check_values(rows: Csr, layout: RowLayout) -> None:

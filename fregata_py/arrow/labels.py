@@ -30,6 +30,8 @@ class ColumnNames:
     """A table's raw columns, which take the place of `features`."""
     categorical: Sequence[str] = ()
     crosses: Sequence[Sequence[str]] = ()
+    group: str = ""
+    validation: str = ""
 
 
 def read(batch: pa.RecordBatch, names: ColumnNames) -> tuple[Array, Array]:

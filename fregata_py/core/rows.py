@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
+NO_GROUP = 0
+"""The key of a row whose group is null."""
 LARGEST_VALUE = float(np.finfo(np.float32).max)
 LARGEST_LABEL = 1e140  # So that sums of squares stay finite.
 MAX_CLASSES = 10_000
@@ -117,24 +119,37 @@ class Examples:
     rows: Csr
     targets: Array
     weights: Array
+    groups: Array | None = None
+    """With a `groupCol`: a uint64 hash of each row's, or `NO_GROUP`."""
+    flags: Array | None = None
+    """With a `validationIndicatorCol`: whether each row is for validation."""
 
     def __len__(self) -> int:
         return len(self.targets)
 
+    def _others(self, rows: Any) -> tuple[Array, Array, Array | None, Array | None]:
+        groups = None if self.groups is None else self.groups[rows]
+        flags = None if self.flags is None else self.flags[rows]
+        return self.targets[rows], self.weights[rows], groups, flags
+
     def slice(self, start: int, stop: int) -> Examples:
-        return Examples(self.rows.slice(start, stop), self.targets[start:stop], self.weights[start:stop])
+        return Examples(self.rows.slice(start, stop), *self._others(np.s_[start:stop]))
 
     def take(self, rows: Array) -> Examples:
-        return Examples(self.rows.take(rows), self.targets[rows], self.weights[rows])
+        return Examples(self.rows.take(rows), *self._others(rows))
 
     @staticmethod
     def concat(parts: Sequence[Examples]) -> Examples:
         if len(parts) == 1:
             return parts[0]
+        groups = [part.groups for part in parts if part.groups is not None]
+        flags = [part.flags for part in parts if part.flags is not None]
         return Examples(
             Csr.concat([part.rows for part in parts]),
             np.concatenate([part.targets for part in parts]),
             np.concatenate([part.weights for part in parts]),
+            np.concatenate(groups) if groups else None,
+            np.concatenate(flags) if flags else None,
         )
 
 

@@ -34,6 +34,8 @@ class _Scored:
     def __init__(self, model: Any, predictions: DataFrame) -> None:
         self._params = {param.name: value for param, value in model.extractParamMap().items()}
         self._predictions, self._title, self._leading = predictions, type(model).__name__, model._leading
+        self._rows_are = "rows"
+        """What a plot's title calls them."""
 
     @property
     def predictions(self) -> DataFrame:
@@ -74,7 +76,7 @@ class Evaluation(_Scored):
 
     def plot(self, path: plots.Path = None) -> Any:
         """A matplotlib figure of ROC, precision-recall and calibration, or of each class, and the leading features."""
-        title = f"{self._title} on {self.numInstances:,} rows"
+        title = f"{self._title} on {self.numInstances:,} {self._rows_are}"
         return plots.draw(title, plots.of_classes(self._counts, self.labels), self._leading, path)
 
     @property
@@ -197,7 +199,7 @@ class RegressionEvaluation(_Scored):
 
     def plot(self, path: plots.Path = None) -> Any:
         """A matplotlib figure of a sample's residuals, and of the leading features."""
-        title = f"{self._title}: RMSE {self.rootMeanSquaredError:,.6g} on {self.numInstances:,} rows"
+        title = f"{self._title}: RMSE {self.rootMeanSquaredError:,.6g} on {self.numInstances:,} {self._rows_are}"
         return plots.draw(
             title, residual_panels(self._predictions, self._params, self.numInstances), self._leading, path
         )

@@ -49,7 +49,10 @@ def names_of(stage: LearnerParams) -> ColumnNames:
     offset, crosses = (stage._value(name) if stage.hasParam(name) else None for name in ("offsetCol", "crosses"))
     table = stage.getFeaturesCols() or (), stage.getCategoricalCols() or (), crosses or ()
     features = "featuresCols" if table[0] else stage.getFeaturesCol()
-    return ColumnNames(features, stage.getLabelCol(), stage.getWeightCol() or "", offset or "", *table)
+    names = ColumnNames(features, stage.getLabelCol(), stage.getWeightCol() or "", offset or "", *table)
+    if not stage.hasParam("groupCol"):
+        return names
+    return replace(names, group=stage._value("groupCol") or "", validation=stage._value("validationIndicatorCol") or "")
 
 
 def encoder_of(model: FittedModel) -> Encoder | None:

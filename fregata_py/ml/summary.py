@@ -94,7 +94,9 @@ class Summary:
             raise AttributeError(f"The summary has no {name!r}.")
         if self._evaluate is None:
             raise AttributeError(f"{name} needs the training DataFrame, which is gone. Use model.evaluate(df).{name}.")
-        return getattr(self._evaluate(), name)
+        evaluation = self._evaluate()
+        evaluation._rows_are = "training rows"
+        return getattr(evaluation, name)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_evaluate": None}

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from fregata_py.arrow import labels
 from fregata_py.arrow.batches import RowLayout
@@ -141,6 +142,10 @@ class FrameSource(Source):
             numbers["weight"] = columns.number(frame, names.weight, "weightCol")
         if names.offset:
             numbers["offset"] = columns.number(frame, names.offset, "offsetCol")
+        if names.group:
+            numbers["group"] = _group_key(frame, names.group)
+        if names.validation:
+            numbers["validation"] = _indicator(frame, names.validation)
         self._numbers = list(numbers)
         homes = {} if home is None else {"home": home}
         own = self.features.inputs if isinstance(self.features, TableColumns) else {"features": self.features.column}
@@ -231,6 +236,24 @@ class FrameSource(Source):
         other = copy.copy(self)
         other.frame = frame
         return other
+
+
+def _group_key(frame: DataFrame, name: str) -> Column:
+    """A hash of an id of any type, or null."""
+    ((column, field),) = columns.find_all(frame, [name], "groupCol")
+    if "map<" in field.dataType.simpleString():  # Spark refuses to hash a map.
+        column = column.cast("string")
+    return F.when(column.isNotNull(), F.xxhash64(column))
+
+
+def _indicator(frame: DataFrame, name: str) -> Column:
+    ((column, field),) = columns.find_all(frame, [name], "validationIndicatorCol")
+    if not isinstance(field.dataType, T.BooleanType):
+        raise InputError(
+            f"Column {name!r} holds {field.dataType.simpleString():.80}, but validationIndicatorCol must be boolean. "
+            "Cast it, so that it is true for the validation rows."
+        )
+    return column
 
 
 def _check_ids(rows: list[list[int | None]], name: str) -> None:
