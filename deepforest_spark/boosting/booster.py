@@ -8,6 +8,7 @@ import numpy as np
 
 from deepforest_spark.boosting import residuals
 from deepforest_spark.boosting.best_first import TreeRule
+from deepforest_spark.boosting.idle import IdleFeatures, LeafSums
 from deepforest_spark.boosting.trees import SPARSE_FEATURES, TreeGrower
 from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.flat import NODE_BYTES, Forest, set_shares
@@ -61,7 +62,7 @@ def boost(
     rounds = _Rounds(cells, layout, targets, weights / weights[training].mean(), training, outputs, limits, seed)
     trees, losses, size, best, pending = [rounds.start()], [rounds.loss(judges)], 0, 0, np.zeros(len(gains))
     while len(trees) <= _MOST_ROUNDS and _is_gaining(losses, rounds.patience):
-        tree = rounds.advance(pending)
+        tree = rounds.advance(judges, pending)
         if (size := size + tree.nbytes) > limits.model_bytes:
             break
         trees.append(tree)
@@ -94,6 +95,7 @@ class _Rounds:
         else:
             counts = np.bincount(targets[training].astype(np.int64), weights[training], outputs) + 0.5
             self._first = np.rint(self._unit * np.log(counts / counts[0]))
+        self._idle = IdleFeatures(layout.width)
         self._margins, self._residuals = np.zeros((2, cells.height, self._width))
         self._leaves, self._everyone = np.zeros((cells.height, 1), np.int64), np.arange(cells.height)
         self._drawn, self._factors = np.zeros(len(training) + 1, np.uint32), np.zeros(len(training) + 1)
@@ -127,10 +129,17 @@ class _Rounds:
         residuals.sketch(self._residuals, rows, self._factors, directions, self._regression, sketched)
         return rows, sketched
 
-    def advance(self, gains: Array) -> Forest:
+    def _leaf_sums(self, tree: Forest, rows: Array) -> tuple[LeafSums, Array]:
+        """With each leaf's weight."""
+        sums, totals = LeafSums(*np.zeros((2, len(tree.entries), self._width))), np.zeros(len(tree.entries))
+        leaves = self._leaves.reshape(-1)
+        residuals.leaf_sums(self._residuals, rows, self._weights, leaves, self._regression, *sums, totals)
+        return sums, totals
+
+    def advance(self, judges: Array, gains: Array) -> Forest:
         """Add a tree. A sample chooses its splits, and all the training rows give its leaves a Newton step."""
         (rows, sketched), count, width = self._sample(), len(self._training), self._width
-        a_row, columns = sketched[0].sum() / count, self._grower.columns
+        a_row, columns = sketched[0].sum() / count, self._idle.usable(self._grower.columns, self._random)
         columns = np.sort(self._random.choice(columns, _seen_features(len(columns)), replace=False))
         ridge = max(_RIDGE * (not self._regression) + _RIDGE_ROWS * a_row, 1e-9)
         room = self._limits.model_bytes // (_PATIENCE * (2 * NODE_BYTES + 8 * width))
@@ -140,11 +149,12 @@ class _Rounds:
 
         self._leaves[:] = 0
         tree.vote(self._cells, self._everyone, self._leaves)
-        gradients, hessians = np.zeros((2, len(tree.entries), width))
-        given = self._residuals, self._training, self._weights, self._leaves.reshape(-1)
-        residuals.leaf_sums(*given, self._regression, gradients, hessians, totals := np.zeros(len(gradients)))
+        sums, totals = self._leaf_sums(tree, self._training)
+        held_out, held_totals = self._leaf_sums(tree, judges)
+        variance = self.loss(judges) / max(held_totals.sum(), 1e-300) if self._regression else 1.0
+        self._idle.add(tree, sums, held_out, ridge / width, variance)
         set_shares(tree.nodes, totals, np.zeros(len(tree.nodes)), tree.shares)
-        steps = gradients / (hessians + ridge / width)
+        steps = sums.gradients / (sums.hessians + ridge / width)
         steps = steps if self._regression else np.clip(steps, -_LARGEST_STEP, _LARGEST_STEP)
         self._step(amounts := np.rint(self._unit * self._rate * steps))
         nodes, is_leaf = tree.nodes.copy(), tree.nodes[:, 1] < 0

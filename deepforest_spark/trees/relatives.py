@@ -173,7 +173,7 @@ class _Candidates:
                 yield grid
 
     def _is_fine(self, column: int) -> bool:
-        return np.count_nonzero(self._counts[column]) > _FEWEST_BINS
+        return bool(np.count_nonzero(self._counts[column]) > _FEWEST_BINS)
 
     def _agreement(self, column: int, wanted: int) -> float:
         """How much more often than by chance a pair is in one of so many stripes: Cohen's kappa."""

@@ -149,3 +149,16 @@ def test_two_trees_tell_what_a_whole_forest_would_add():
     first, second, y, ones = signal + 3 * errors[0], signal + 3 * errors[1], (signal + noise)[:, 0], np.ones(50_000)
     assert blend.promise(first, second, 9, 0 * signal, y, ones) == pytest.approx(0.25, abs=0.02)
     assert blend.promise(first, second, 9, signal, y, ones) < 0.001
+
+
+def test_columns_of_noise_are_soon_left_alone():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.uniform(size=(16_000, 6)), rng.integers(0, 300, 16_000)]
+    truth = 5 + np.sin(12 * x[:, 0]) * np.cos(9 * x[:, 1])
+    y = truth + 0.5 * rng.normal(size=len(x))
+
+    def error(width, categories):
+        predict = fitted(x[:8000, :width], y[:8000], 1, categories)
+        return np.mean((predict(x[8000:, :width])[:, 0] - y[8000:]) ** 2) ** 0.5
+
+    assert error(7, {6: 300}) < 1.02 * error(2, None)

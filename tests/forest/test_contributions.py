@@ -8,7 +8,12 @@ import pytest
 from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 
-from deepforest_spark import DeepForestClassifier, DeepForestRegressor, RandomDecisionTreesClassifier
+from deepforest_spark import (
+    DeepForestClassifier,
+    DeepForestRegressor,
+    RandomDecisionTreesClassifier,
+    RandomDecisionTreesRegressor,
+)
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.contributions import Naming, explained
 from deepforest_spark.trees.grow import BinnedRows, SplitRule
@@ -99,3 +104,17 @@ def test_a_sparse_row_names_only_what_it_stores(spark, estimator):
         assert set(parts) == {BASE, "(absent features)", *(f"features[{at}]" for at in row.indices)}
         assert sum(parts.values()) == pytest.approx(chances[1], abs=1e-12)
         assert 7 not in row.indices or max(parts, key=parts.get) == "features[7]"
+
+
+@pytest.mark.slow
+def test_the_baseline_is_the_mean_prediction_and_the_plot_shows_held_out_rows(spark):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 3))
+    data = frame(spark, x, 3 * x[:, 0] + rng.logistic(size=4000) > 4.5)
+    model = DeepForestClassifier(numTrees=16).fit(data)
+    local = model.toLocal()
+    assert local.contributions(x[:1])[0]["(baseline)"] == pytest.approx(local.predict_proba(x)[:, 1].mean(), rel=0.05)
+    assert model.summary.plot().get_suptitle().endswith("on 4,000 held-out rows")
+    assert model.evaluate(data).plot().get_suptitle().endswith("on 4,000 rows")
+    assert "held-out rows" in DeepForestRegressor(numTrees=8, maxLayers=1).fit(data).summary.plot().get_suptitle()
+    assert RandomDecisionTreesRegressor().fit(data).summary.plot().get_suptitle().endswith("4,000 training rows")

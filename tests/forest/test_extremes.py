@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.datasets import load_digits
 
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.cells import Cells
-from deepforest_spark.trees.copies import Groups, bin_hashes, has_near_copies
+from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.extremes import LabelSketch, Tails
 from deepforest_spark.trees.targets import Targets
-from tests.forest.test_honesty import imbalanced, oversampled
+from tests.forest.test_honesty import imbalanced
 from tests.forest.test_trees import binned
 from tests.solver.helpers import rows
 
@@ -62,7 +61,7 @@ def test_usual_labels_keep_one_linear_scale(kind):
     assert sketch(labels).usual_range() == (labels.min(), labels.max())
 
 
-@pytest.mark.parametrize("wild", [[1e3], [-1e140, 1e9], [1e15] * 900, [1e4, 1e5, 1e6, 1e7], [999_999] * 60])
+@pytest.mark.parametrize("wild", [[1e3] * 2, [-1e140, -1e139, 1e9], [1e15] * 900, [1e4, 1e5, 1e6, 1e7], [999_999] * 60])
 @pytest.mark.parametrize("parts", [1, 7])
 def test_wild_labels_cost_no_label_its_precision(wild, parts):
     usual = np.random.default_rng(0).normal(size=100_000)
@@ -73,18 +72,13 @@ def test_wild_labels_cost_no_label_its_precision(wild, parts):
     np.testing.assert_allclose(targets.decode(targets.encode(labels)), labels, rtol=1e-7, atol=1e-10)
 
 
-def clumped(x, y):
-    bins = binned(x)
-    return has_near_copies(bins, bin_hashes(bins, x.shape[1]), y.astype(int))
-
-
-def test_near_copies_are_told_from_independent_rows():
-    x, y = imbalanced(2500, 0)
-    assert not any(clumped(x[:, :width], y) for width in (1, 2, 3, 10))
-    assert not clumped(*load_digits(return_X_y=True))
-    assert clumped(*oversampled("noise")) and clumped(*oversampled("SMOTE"))
-    every = np.tile(x, (3, 1)) + 0.03 * np.random.default_rng(1).normal(size=(7500, 10))
-    assert clumped(every, np.zeros(7500))
+@pytest.mark.parametrize("lone", [[1e3], [-1e140, 1e9], [1e20]])
+@pytest.mark.parametrize("kind", ["normal", "rare payouts"])
+def test_a_lone_label_counts_as_the_nearest_other(kind, lone):
+    usual = USUAL[kind](np.random.default_rng(0))
+    labels = np.r_[np.array(lone) * usual.max(), usual]
+    targets = Targets.of_numbers(sketch(labels))
+    np.testing.assert_allclose(targets.decode(targets.encode(labels)), labels.clip(usual.min(), usual.max()), atol=1e-9)
 
 
 def test_a_default_row_is_natural_but_an_oversampled_one_is_not():

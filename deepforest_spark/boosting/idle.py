@@ -1,0 +1,71 @@
+"""Telling the features whose splits are only noise, by whether the held-out rows confirm them.
+
+A split says that its sides differ by d. Held-out rows with the information h on that difference measure it as m.
+Summed over a feature's splits, h d m is about h d² if they are real, and about 0 if they are noise. Its variance is
+h d² times that of a residual.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from deepforest_spark.trees.flat import Forest
+from fregata_py.core.jit import lean
+from fregata_py.core.rows import Array
+
+_EXPECTED = 3.0  # Standard deviations. A feature is judged once real splits would have been confirmed by so many,
+_CONFIRMED = 1.5  # and is idle while its splits are confirmed by fewer than this.
+_RETRIED_SHARE = 0.05  # Of the rounds, in which an idle feature may still be used, and so prove itself.
+
+
+class LeafSums(NamedTuple):
+    """By leaf and output."""
+
+    gradients: Array
+    hessians: Array
+
+
+class IdleFeatures:
+    def __init__(self, width: int) -> None:
+        self._sums = np.zeros((width, 3))
+        """For each feature: the sums of h d m, of h d², and of the variances."""
+
+    def add(self, tree: Forest, training: LeafSums, held_out: LeafSums, ridge: float, variance: float) -> None:
+        """A tree whose leaves vote their own numbers. `variance` is a residual's, for each unit of Hessian."""
+        by_leaf = np.array([*training, *held_out])
+        by_node = np.zeros((len(tree.nodes), 4, by_leaf.shape[2]))
+        _add_splits(tree.nodes, tree.maps, by_leaf, ridge, variance, by_node, self._sums)
+
+    def usable(self, columns: Array, random: np.random.Generator) -> Array:
+        """Those of the columns that the next tree may see."""
+        confirmed, expected, variance = self._sums[columns].T
+        is_idle = (expected > _EXPECTED * variance**0.5) & (confirmed < _CONFIRMED * variance**0.5)
+        if is_idle.all() or not is_idle.any():
+            return columns
+        return columns[~is_idle | (random.random(len(columns)) < _RETRIED_SHARE)]
+
+
+@lean
+def _add_splits(
+    nodes: Array, maps: Array, by_leaf: Array, ridge: float, variance: float, by_node: Array, sums: Array
+) -> None:
+    """`by_node` gets the training rows' gradients and Hessians, and then the held-out rows', from the leaves up."""
+    for node in range(len(nodes) - 1, -1, -1):
+        test, child = np.int64(nodes[node, 0]), nodes[node, 1]
+        for k in range(by_leaf.shape[2]):
+            for kind in range(4):
+                if child < 0:
+                    by_node[node, kind, k] = by_leaf[kind, ~child, k]
+                else:
+                    by_node[node, kind, k] = by_node[child, kind, k] + by_node[child + 1, kind, k]
+            if child < 0 or by_node[node, 3, k] <= 0:
+                continue
+            left, right, held = by_node[child], by_node[child + 1], by_node[node, 3, k]
+            difference = left[0, k] / (left[1, k] + ridge) - right[0, k] / (right[1, k] + ridge)
+            information = left[3, k] * right[3, k] / held
+            feature = test >> 9 if test >= 0 else np.int64(maps[~test >> 9]) >> 1
+            sums[feature, 0] += difference * (left[2, k] * right[3, k] - right[2, k] * left[3, k]) / held
+            sums[feature, 1] += difference**2 * information
+            sums[feature, 2] += difference**2 * information * variance
