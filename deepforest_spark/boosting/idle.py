@@ -15,9 +15,9 @@ from deepforest_spark.trees.flat import Forest
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array
 
-_EXPECTED = 3.0  # Standard deviations. A feature is judged once real splits would have been confirmed by so many,
+_EXPECTED = 7.0  # Standard deviations. A feature is judged once real splits would have been confirmed by so many,
 _CONFIRMED = 1.5  # and is idle while its splits are confirmed by fewer than this.
-_RETRIED_SHARE = 0.05  # Of the rounds, in which an idle feature may still be used, and so prove itself.
+_RETRIED_SHARE = 0.1  # Of the rounds. They see all the features, so that some that act only together can show it.
 
 
 class LeafSums(NamedTuple):
@@ -42,9 +42,9 @@ class IdleFeatures:
         """Those of the columns that the next tree may see."""
         confirmed, expected, variance = self._sums[columns].T
         is_idle = (expected > _EXPECTED * variance**0.5) & (confirmed < _CONFIRMED * variance**0.5)
-        if is_idle.all() or not is_idle.any():
+        if is_idle.all() or not is_idle.any() or random.random() < _RETRIED_SHARE:
             return columns
-        return columns[~is_idle | (random.random(len(columns)) < _RETRIED_SHARE)]
+        return columns[~is_idle]
 
 
 @lean

@@ -13,7 +13,7 @@ from fregata_py.core.rows import NO_GROUP, Array
 
 FEW_GROUPS = 256
 """Up to so many groups are dealt to the folds in turn, since a hash could leave a fold empty."""
-_NESTED_SHARE = 0.7  # Of the pairs of rows that share a level. If more share a group too, the category is an id.
+_NESTED_SHARE = 0.5  # Of the pairs of rows that share a level. If more share a group too, the category is an id.
 _FEWEST_PAIRS = 50
 
 

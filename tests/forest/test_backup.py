@@ -84,8 +84,8 @@ def test_a_damaged_or_newer_backup_is_named(data, folder):
     max(folder.glob("*/layer-1-*/part-*"), key=os.path.getsize).unlink()
     with pytest.raises(ValueError, match=r"layer-1-\w+ is missing or damaged"):
         estimator.fit(data)
-    (folder / "deep-forest-manifests/part-newer.txt").write_text(json.dumps({"formatVersion": 4}))
-    with pytest.raises(ValueError, match="format version 4"):
+    (folder / "deep-forest-manifests/part-newer.txt").write_text(json.dumps({"formatVersion": 5}))
+    with pytest.raises(ValueError, match="format version 5"):
         estimator.fit(data)
 
 

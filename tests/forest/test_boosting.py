@@ -162,3 +162,11 @@ def test_columns_of_noise_are_soon_left_alone():
         return np.mean((predict(x[8000:, :width])[:, 0] - y[8000:]) ** 2) ** 0.5
 
     assert error(7, {6: 300}) < 1.02 * error(2, None)
+
+
+def test_features_that_act_only_together_are_not_taken_for_noise():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(12_000, 6))
+    truth = (x[:, :3] > 0.5).sum(axis=1) % 2 + x[:, 3]
+    predict = fitted(x[:6000], truth[:6000] + 0.3 * rng.normal(size=6000), 1)
+    assert np.std(predict(x[6000:])[:, 0] - truth[6000:]) < 0.3  # It is 0.5 without the first three.
