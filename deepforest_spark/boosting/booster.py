@@ -22,6 +22,7 @@ _MOST_ROUNDS, _PATIENCE, _TOLERANCE, _NEGLIGIBLE = 3000, 20, 3e-4, 1e-5
 _RATE, _QUICKER_PAST, _CLASSES_QUICKER_PAST = 0.1, 50_000, 2500
 _SAMPLED_SHARE, _SAMPLED_ROWS = 0.6, 100_000
 _RIDGE, _RIDGE_ROWS, _LEAF_ROWS, _LEVEL_ROWS, _LARGEST_STEP = 0.3, 8, 3, 10, 4
+_LAST_CHANCE = 30  # Rounds.
 _JUDGES = 1 << 16  # Of the held-out rows, to stop by.
 
 
@@ -61,7 +62,12 @@ def boost(
     judges = np.flatnonzero(rows.judging)[:_JUDGES].astype(np.uint32)
     rounds = _Rounds(cells, layout, targets, weights / weights[training].mean(), training, outputs, limits, seed)
     trees, losses, size, best, pending = [rounds.start()], [rounds.loss(judges)], 0, 0, np.zeros(len(gains))
-    while len(trees) <= _MOST_ROUNDS and _is_gaining(losses, rounds.patience):
+    last_chance = 0  # The round until which the idle features are tried again, once the others are spent.
+    while len(trees) <= _MOST_ROUNDS:
+        if len(trees) > last_chance and not _is_gaining(losses, rounds.patience):
+            if last_chance or not rounds.idle.admit_for(_LAST_CHANCE):
+                break
+            last_chance = len(trees) + _LAST_CHANCE
         tree = rounds.advance(judges, pending)
         if (size := size + tree.nbytes) > limits.model_bytes:
             break
@@ -95,7 +101,7 @@ class _Rounds:
         else:
             counts = np.bincount(targets[training].astype(np.int64), weights[training], outputs) + 0.5
             self._first = np.rint(self._unit * np.log(counts / counts[0]))
-        self._idle = IdleFeatures(layout.width)
+        self.idle = IdleFeatures(layout.width)
         self._margins, self._residuals = np.zeros((2, cells.height, self._width))
         self._leaves, self._everyone = np.zeros((cells.height, 1), np.int64), np.arange(cells.height)
         self._drawn, self._factors = np.zeros(len(training) + 1, np.uint32), np.zeros(len(training) + 1)
@@ -139,7 +145,7 @@ class _Rounds:
     def advance(self, judges: Array, gains: Array) -> Forest:
         """Add a tree. A sample chooses its splits, and all the training rows give its leaves a Newton step."""
         (rows, sketched), count, width = self._sample(), len(self._training), self._width
-        a_row, columns = sketched[0].sum() / count, self._idle.usable(self._grower.columns, self._random)
+        a_row, columns = sketched[0].sum() / count, self.idle.usable(self._grower.columns, self._random)
         columns = np.sort(self._random.choice(columns, _seen_features(len(columns)), replace=False))
         ridge = max(_RIDGE * (not self._regression) + _RIDGE_ROWS * a_row, 1e-9)
         room = self._limits.model_bytes // (_PATIENCE * (2 * NODE_BYTES + 8 * width))
@@ -152,7 +158,7 @@ class _Rounds:
         sums, totals = self._leaf_sums(tree, self._training)
         held_out, held_totals = self._leaf_sums(tree, judges)
         variance = self.loss(judges) / max(held_totals.sum(), 1e-300) if self._regression else 1.0
-        self._idle.add(tree, sums, held_out, ridge / width, variance)
+        self.idle.add(tree, sums, held_out, ridge / width, variance)
         set_shares(tree.nodes, totals, np.zeros(len(tree.nodes)), tree.shares)
         steps = sums.gradients / (sums.hessians + ridge / width)
         steps = steps if self._regression else np.clip(steps, -_LARGEST_STEP, _LARGEST_STEP)

@@ -31,6 +31,8 @@ class IdleFeatures:
     def __init__(self, width: int) -> None:
         self._sums = np.zeros((width, 3))
         """For each feature: the sums of h d m, of h d², and of the variances."""
+        self._open_rounds = 0
+        """So many of the next rounds see all the features."""
 
     def add(self, tree: Forest, training: LeafSums, held_out: LeafSums, ridge: float, variance: float) -> None:
         """A tree whose leaves vote their own numbers. `variance` is a residual's, for each unit of Hessian."""
@@ -38,11 +40,22 @@ class IdleFeatures:
         by_node = np.zeros((len(tree.nodes), 4, by_leaf.shape[2]))
         _add_splits(tree.nodes, tree.maps, by_leaf, ridge, variance, by_node, self._sums)
 
+    def _are_idle(self) -> Array:
+        confirmed, expected, variance = self._sums.T
+        return (expected > _EXPECTED * variance**0.5) & (confirmed < _CONFIRMED * variance**0.5)
+
+    def admit_for(self, rounds: int) -> bool:
+        """Let the idle features start afresh, and be seen in so many rounds. Returns whether there were any."""
+        is_idle = self._are_idle()
+        self._sums[is_idle] = 0
+        self._open_rounds = rounds
+        return bool(is_idle.any())
+
     def usable(self, columns: Array, random: np.random.Generator) -> Array:
         """Those of the columns that the next tree may see."""
-        confirmed, expected, variance = self._sums[columns].T
-        is_idle = (expected > _EXPECTED * variance**0.5) & (confirmed < _CONFIRMED * variance**0.5)
-        if is_idle.all() or not is_idle.any() or random.random() < _RETRIED_SHARE:
+        is_idle = self._are_idle()[columns]
+        self._open_rounds -= 1
+        if self._open_rounds >= 0 or is_idle.all() or not is_idle.any() or random.random() < _RETRIED_SHARE:
             return columns
         return columns[~is_idle]
 

@@ -24,7 +24,9 @@ def mixed_table(rng, size):
 def boosted(cells, layout, y, outputs, weights=None, limits=LIMITS):
     """Every fourth row is held out."""
     weights, held = np.ones(len(y)) if weights is None else weights, np.arange(len(y)) % 4 == 0
-    return boost(cells, layout, y * 1.0, weights, FoldRows(~held | held.all(), held), outputs, limits, 0, np.zeros(layout.width))
+    return boost(
+        cells, layout, y * 1.0, weights, FoldRows(~held | held.all(), held), outputs, limits, 0, np.zeros(layout.width)
+    )
 
 
 def slow_bin(tree, test, cells, row):

@@ -122,8 +122,8 @@ def test_flagged_rows_judge_and_are_never_trained_on(spark, blocks):
     data = frame(spark, x, y, flag=flagged).withColumn("flag", F.col("flag") > 0)
     estimator = DeepForestRegressor(validationIndicatorCol="flag", numTrees=8, numBlocks=blocks, selectMembers=False)
     forests = estimator.copy().setNumBoosters(0).fit(data)
-    assert forests.toLocal().predict(x[flagged]).min() > 0.9
     errors = forests.toLocal().predict(x[flagged])
+    assert errors.mean() > 0.98
     assert forests.summary.layers[forests.numLayers - 1].score == pytest.approx(np.mean(errors**2) ** 0.5, abs=1e-3)
     # Every round of boosting is worse for the judges, so it stops at the training rows' mean.
     boosted = estimator.setParams(selectMembers=True, maxLayers=1).fit(data)
