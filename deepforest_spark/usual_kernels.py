@@ -21,6 +21,7 @@ WITH_BOOSTING = {
     "deepforest_spark.boosting.residuals:draw": "f8[,] u4[] f8[] f8[] f8 u8 u4[] f8[]",
     "deepforest_spark.boosting.residuals:sketch": "f8[,] u4[] f8[] f8[,] b1 f8[,]",
     "deepforest_spark.boosting.residuals:leaf_sums": "f8[,] u4[] f8[] i8[] b1 f8[,] f8[,] f8[]",
+    "deepforest_spark.boosting.idle:_add_splits": "i4[,] u4[] f8[,,] f8 f8 f8[,,] f8[,]",
     "deepforest_spark.trees.flat:set_shares": "i4[,] f8[] f8[] u1[]",
     "deepforest_spark.boosting.residuals:pack": "f8[,] f8 f8 i8[,]",
     "deepforest_spark.boosting.residuals:loss_of": "f8[,] u4[] f8[] f8[] b1",

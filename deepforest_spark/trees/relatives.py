@@ -37,6 +37,7 @@ _TESTED_COLUMNS = 6
 _LEAST_SHARED_LEAD = 0.08  # Of the variance of a column that relatives share.
 _FEWEST_SHARED = 3  # Two columns that tell each other may be only a curve, as a coast's latitude and longitude are.
 _MOST_LEVELS = 32  # A category with more is no part of a grid: holding its levels out would hide their effects.
+_MOST_CLASSES = 32  # More are merged, since every held-out row gets a vote for each.
 _COMPARED_PAIRS = 10_000
 
 
@@ -75,6 +76,8 @@ def find_grid(
     half = mixed(hashes[distinct]) % 2 == 0
     if outputs == 1:  # Ranks, so that a few large labels do not decide.
         targets = np.searchsorted(np.sort(targets), targets)
+    elif outputs > _MOST_CLASSES:
+        targets, outputs = targets % _MOST_CLASSES, _MOST_CLASSES
     for column in np.flatnonzero(layout.levels * _LARGE_LEAF > len(distinct)):
         if layout.levels[column] > _MOST_LEVELS:  # By a column of ids, large leaves too could look a label up.
             cells.dense[:, column : column + 1 + (layout.levels[column] > _BINS)] = 0
