@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -24,7 +25,8 @@ _FEWEST_ROWS = 200  # With fewer distinct rows, a lead cannot be told from chanc
 _LARGE_LEAF = 256  # Rows. A node with fewer is not split, so a few dozen relatives get no leaf to themselves.
 _JUDGED_ROWS = 30_000  # Trees are grown again and again, until they have voted on about so many rows,
 _MOST_TURNS = 16  # or this many times.
-_LEAST_LEAD = 0.04  # Of the labels' variance. A smaller lead, or a smaller loss of it, is ignored.
+_LEAST_LEAD = 0.01  # Of the labels' variance. With a smaller lead, no grid is tried.
+_LEAST_FALL = 0.04  # A grid must lower the lead by so much. Lost look-ups can take it below 0.
 _KEPT_AT_MOST = 0.6  # A grid must leave small leaves no more than this share of their lead.
 _KEPT_BY_GOOD_GRID = 0.15  # If it leaves no more than this, coarser grids are not tried.
 _SPLIT_SAMPLE = 128  # The rows on which a split is chosen.
@@ -85,8 +87,11 @@ def find_grid(
     lead = contest.lead(half)
     if lead < _LEAST_LEAD:
         return None
-    best, least = None, min(_KEPT_AT_MOST * lead, lead - _LEAST_LEAD)
-    for grid in _Candidates(contest, half, seed).grids(values_of):
+    best, least = None, min(_KEPT_AT_MOST * lead, lead - _LEAST_FALL)
+    candidates = _Candidates(contest, half, seed)
+    for grid in chain(
+        candidates.of_one_number(values_of), candidates.of_shared_columns() if lead >= _LEAST_FALL else ()
+    ):
         kept = contest.lead(grid.places(cells).sum(axis=0) % 2 == 0)  # Halves as on a chessboard.
         if kept < least:
             best, least = grid, kept
@@ -158,16 +163,17 @@ class _Candidates:
         pairs = np.hstack([contest.pairs(training) for training in (half, ~half)])
         self._paired = dense[pairs[0]], dense[pairs[1]]
 
-    def grids(self, values_of: Callable[[int], int]) -> Iterator[Grid]:
-        """The finest first."""
-        # Holding out single bins of a number hides no real pattern, unless each value has the rows of a category.
+    def of_one_number(self, values_of: Callable[[int], int]) -> Iterator[Grid]:
+        """At most one. Holding out single bins hides no real pattern, unless each value has a category's many rows."""
         spread = [column for column, counts in self._counts.items() if counts.max() <= _LARGEST_STRIPE * counts.sum()]
         spread.sort(key=lambda column: -self._agreement(column, _BINS))
         for column in spread[:_TESTED_COLUMNS]:
             if self._is_fine(column) and values_of(column) * _LARGE_LEAF >= len(self._half):
                 yield Grid(np.array([column]), _stripes(self._counts[column], _BINS)[None])
                 break
-        # Any other grid could hide a real pattern, so its columns must be shown to belong to relatives.
+
+    def of_shared_columns(self) -> Iterator[Grid]:
+        """The finest first. They could hide a real pattern, so their columns must be shown to belong to relatives."""
         ranked = sorted(self._counts, key=lambda column: -sum(self._agreement(column, each) for each, _ in _GRIDS))
         shared = [column for column in ranked[:_TESTED_COLUMNS] if self._is_shared(column)]
         for stripes, cells in _GRIDS:
