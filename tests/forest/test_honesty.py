@@ -116,8 +116,12 @@ def test_wild_labels_spoil_only_their_neighbours(spark, kind, tmp_path):
     clean = errors([])[1]
     for wild in [1e5], [1e15, -1e100], 10.0 ** np.arange(4, 9), [9999] * 5:
         model, error = errors(wild)
-        # Several of a size count in full, and random trees cannot give them leaves of their own.
-        assert error < (1.6 if len(wild) == 5 and kind is RandomDecisionTreesRegressor else 1.25) * clean
+        if len(wild) == 5 and kind is RandomDecisionTreesRegressor:
+            # Several of a size count in full, and random trees cannot give them leaves of their own.
+            mean = np.r_[wild, truth[5:4000]].mean()
+            assert model.toLocal().predict(x[:4000]).mean() == pytest.approx(mean, rel=0.01)
+        else:
+            assert error < 1.25 * clean
     model.save(str(tmp_path / "model"))
     assert np.array_equal(type(model).load(str(tmp_path / "model")).toLocal().predict(x), model.toLocal().predict(x))
 
