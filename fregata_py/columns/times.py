@@ -15,7 +15,7 @@ _MOST_TICKS = 4096
 _MOST_PERIODS = 48
 _ROWS_A_PERIOD = 8
 _FEWEST_PERIODS = 8  # Where there are so many different times.
-_END_SHARE = 1 / 8  # Of the range, at each end, within which trees see one time.
+_END_SHARE = 1 / 32  # Of the range, at each end, within which trees see one time.
 
 
 class CalendarPart(NamedTuple):

@@ -23,6 +23,7 @@ BENCHMARKS = [
     "later_rows",
     "forest_quality",
     "forest_lightgbm",
+    "forest_customers",
     "forest_speed",
     "forest_blocks",
     "forest_scanning",

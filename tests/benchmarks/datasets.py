@@ -249,6 +249,19 @@ def load(data, name):
     return read(*paths(data, source))
 
 
+def with_noise(task):
+    """Five numbers, two flags, and categories of 3, 30, 300 and 3,000 levels."""
+    random = np.random.default_rng(0)
+
+    def widened(rows):
+        more = {f"number{at}": random.normal(size=len(rows)) * 10.0**at for at in range(5)}
+        more |= {f"flag{at}": (random.random(len(rows)) < share) * 1.0 for at, share in enumerate((0.3, 0.002))}
+        return rows.assign(**more, **{name: random.integers(0, count, len(rows)) for name, count in codes.items()})
+
+    codes = {f"code{count}": count for count in (3, 30, 300, 3000)}
+    return replace(task, train=widened(task.train), test=widened(task.test), categories=[*task.categories, *codes])
+
+
 def one_hot(task, drop=None):
     """A table as a `Split` of sparse rows. Numbers stay unscaled. `drop` is `OneHotEncoder`'s."""
     encoder = OneHotEncoder(handle_unknown="ignore", drop=drop).fit(task.train[task.categories])

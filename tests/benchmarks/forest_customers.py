@@ -8,7 +8,7 @@ import numpy as np
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor
 from fregata_py.classification import LogisticRegression
-from tests.benchmarks.datasets import available, load
+from tests.benchmarks.datasets import available, load, with_noise
 from tests.benchmarks.forest_lightgbm import loss
 from tests.benchmarks.harness import Table, at_most, session, timed
 from tests.benchmarks.tables import as_it_is, in_two_files
@@ -20,19 +20,6 @@ def with_new_households(task):
     new = households[np.random.default_rng(0).random(len(households)) < 0.3]
     is_new_in_train, is_new_in_test = (rows["household"].isin(new) for rows in (task.train, task.test))
     return replace(task, train=task.train[~is_new_in_train], test=task.test[is_new_in_test])
-
-
-def with_noise(task):
-    """Three normal numbers, and categories of 10 and 300 levels."""
-    rng = np.random.default_rng(0)
-
-    def widened(rows):
-        numbers = {f"noise{at}": rng.normal(size=len(rows)) for at in range(3)}
-        levels = {f"idle{count}": rng.integers(0, count, len(rows)).astype(str) for count in (10, 300)}
-        return rows.assign(**numbers, **levels)
-
-    categories = [*task.categories, "idle10", "idle300"]
-    return replace(task, train=widened(task.train), test=widened(task.test), categories=categories)
 
 
 def churn(spark, task, folder):
@@ -54,7 +41,7 @@ def churn(spark, task, folder):
 
 
 def noise(spark, data, names, folder):
-    table = Table("Deep forest, with five columns of noise", "table", "loss", "with noise", "over it")
+    table = Table("Deep forest, with 11 columns of noise", "table", "loss", "with noise", "over it")
     for name in names:
         task, losses = load(data, name), []
         for at, split in enumerate([task, with_noise(task)]):

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from deepforest_spark import DeepForestRegressor
 from fregata_py.classification import LogisticRegression
 from fregata_py.regression import GeneralizedLinearRegression, LinearRegression
-from tests.benchmarks.datasets import TABLES, available, load
+from tests.benchmarks.datasets import TABLES, available, load, with_noise
 from tests.benchmarks.forest_lightgbm import loss
 from tests.benchmarks.harness import Table, at_most, session, timed
 from tests.benchmarks.sources import paths
@@ -63,19 +63,6 @@ def later_demand(spark, data, folder):
         )
         off = 100 * (dated.predict(task.test[december]).sum() / task.test["label"][december].sum() - 1)
         table.row(name, at_most(abs(off), 10, 1), *(f"{loss(each, task.test, task):.3f}" for each in (dated, plain)))
-
-
-def with_noise(task):
-    """Five numbers, two flags, and categories of 3, 30, 300 and 3,000 levels."""
-    random = np.random.default_rng(0)
-
-    def widened(rows):
-        more = {f"number{at}": random.normal(size=len(rows)) * 10.0**at for at in range(5)}
-        more |= {f"flag{at}": (random.random(len(rows)) < share) * 1.0 for at, share in enumerate((0.3, 0.002))}
-        return rows.assign(**more, **{name: random.integers(0, count, len(rows)) for name, count in codes.items()})
-
-    codes = {f"code{count}": count for count in (3, 30, 300, 3000)}
-    return replace(task, train=widened(task.train), test=widened(task.test), categories=[*task.categories, *codes])
 
 
 def idle_columns(spark, data, folder):
