@@ -24,6 +24,7 @@ from fregata_py.linear.model import LinearModel
 from fregata_py.linear.params import FitParams, LinearParams
 from fregata_py.linear.summary import LinearEvaluation, LinearSummary
 from fregata_py.linear.tasks import PassTask, Problem
+from fregata_py.ml.estimator import Trained
 from fregata_py.ml.model import names_of
 from fregata_py.ml.params import Option, between, one_of
 from fregata_py.ml.persistence import Stage
@@ -288,6 +289,12 @@ class GeneralizedLinearRegression(LinearEstimator, _GlmParams):
         family, initial = self._family(), self.getInitialModel()
         if initial is not None and initial._scorer.glm != family:
             raise InputError("initialModel has another family or link. Set them as it has them.")
+
+    def _trained(self, data: TrainingData, model: Any, units: units.Units, outcome: Outcome, **facts: Any) -> Trained:
+        trained, initial = super()._trained(data, model, units, outcome, **facts), self.getInitialModel()
+        if initial is not None:
+            trained.scorer.glm = trained.scorer.glm.at_least_as_high(initial._scorer.glm)
+        return trained
 
     def _problem(self, data: TrainingData, model: Any) -> Problem:
         goal, blank = fit.in_units(self._goal(), units.Units(), data.label_counts.moments, True), State.zero()

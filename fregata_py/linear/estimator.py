@@ -64,6 +64,7 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
         data, model = super()._start(source, progress, scheduled)
         if data.table:
             model._repeated = max(len(data.table.groups) - (not self.getFitIntercept()), 0)
+            model._repeated += sum(len(each) + 3 for each in data.table.middles.values())  # With the forecast's three.
         if (initial := self._given("initialModel")) is None:
             return data, model
         if initial._encoder or data.table:

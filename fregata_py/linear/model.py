@@ -40,7 +40,7 @@ class LinearModel(FittedModel, FitParams):
     _in_jvm = True
     """Whether MLlib's model can score for it."""
     _repeated = 0
-    """How many of the features the intercept and the others stand in for, as one of each column's levels does."""
+    """How many of the features use no degree of freedom: one of each column's levels, and a time's periods."""
 
     @property
     def _state(self) -> State:

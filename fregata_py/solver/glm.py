@@ -73,6 +73,10 @@ class Glm(Family):
             return self
         return replace(self, ceiling=_HEADROOM * largest_label)
 
+    def at_least_as_high(self, earlier: Glm) -> Glm:
+        """With a ceiling that also allows for an earlier model's labels."""
+        return self if self.ceiling is None else replace(self, ceiling=max(self.ceiling, earlier.ceiling or 0))
+
     def margin_unit(self, labels: Moments) -> float:
         """A large change in the margin."""
         if isinstance(self.link, str) or self.link == 0:

@@ -74,6 +74,15 @@ def test_coefficients_and_standard_errors_are_those_of_statsmodels(model, rows, 
     assert linear.summary.r2adj == pytest.approx(squares.rsquared_adj)
 
 
+def test_with_no_penalty_a_date_is_its_trend_and_weekdays(spark):
+    rows = spark.range(900).selectExpr("date_add(date'2024-01-01', int(id % 90)) day", "id % 90 / 30 + randn(0) label")
+    table = rows.selectExpr("label", "datediff(day, date'2024-01-01') days", "weekday(day) weekday").toPandas()
+    model = LinearRegression(featuresCols=["day"], regParam=0.0).fit(rows)
+    oracle, trend = smf.ols("label ~ days + C(weekday)", table).fit(), model.coefficientTable.iloc[1]
+    assert (trend.coefficient, trend.standardError) == pytest.approx((oracle.params.days, oracle.bse.days))
+    assert model.summary.r2adj == pytest.approx(oracle.rsquared_adj)
+
+
 def test_a_generalized_model_finds_its_offset_by_name(rows, survey):
     params = {"labelCol": "count", "family": "poisson", "offsetCol": "years", "regParam": 0.0}
     model = GeneralizedLinearRegression(**COLUMNS, **params, contributionsCol="parts", linkPredictionCol="link").fit(
