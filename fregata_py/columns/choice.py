@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,8 +30,8 @@ class Style(NamedTuple):
     flagged: int | None = None
     """Set for trees. Gaps in numbers then stay NaN, and only so many of a category's levels get a position. The others
     share one, which holds their rank: from the rarest up, or if no level is flagged, from the commonest down."""
-    has_periods: bool = True
-    """False where a fit goes on from a model, whose periods then stand."""
+    since: Mapping[str, float] | None = None
+    """Where a fit goes on from a model, whose periods then stand: the day on which each time column's rows began."""
 
     @property
     def for_trees(self) -> bool:
@@ -57,14 +58,14 @@ def chosen(design: Design, counts: TableCounts, style: Style, weight: float) -> 
     columns, parts, groups, width = list(design.columns), list[tuple[Any, ...]](), [], 0
     gap_flag, categories, middles, periods = np.zeros(0, np.int64), {}, {}, {}
     for at, times in counts.times.items():
-        columns[at] = replace(columns[at], repeated=times.repeated())
+        columns[at] = replace(columns[at], repeated=times.repeated((style.since or {}).get(columns[at].name)))
     for number, term in enumerate(counts.terms):
         at, before, is_whole = design.inputs[term.owner][0], counts.terms[number - 1], term.is_whole
         if term.role == VALUE:
             mean = _mean(term, counts.terms[number + 1], weight)
             columns[at] = replace(columns[at], fill=np.nan if style.for_trees else mean)
             term = replace(term, totals=np.array([mean * weight]))
-            if at in counts.times and len(counts.times[at].firsts) and style.has_periods:
+            if at in counts.times and len(counts.times[at].firsts) and style.since is None:
                 if style.for_trees:
                     columns[at] = replace(columns[at], periods=counts.times[at].inner_range())
                 else:
@@ -72,7 +73,7 @@ def chosen(design: Design, counts: TableCounts, style: Style, weight: float) -> 
                         columns[at], counts.times[at], term
                     )
         if term.role == CALENDAR:
-            is_kept = _are_repeated(columns[at], term)
+            is_kept = _are_repeated(columns[at], term) & (len(term.ids) > 1 or style.since is not None)
             term, is_whole = term.take(np.flatnonzero(is_kept)), bool(is_kept.all())
         if term.role == GAP and (not term.rows[0] or (style.for_trees and before.role == VALUE)):
             term = term.take(np.zeros(0, np.int64))
@@ -121,9 +122,9 @@ def _mean(values: TermCounts, gaps: TermCounts, weight: float) -> float:
 
 
 def _are_repeated(column: InputColumn, term: TermCounts) -> Array:
-    """For each level of a calendar part, whether it has come round again. A part of one level says nothing."""
+    """For each level of a calendar part, whether it has come round again."""
     ids = [each[column.repeated[part]] for part, each in terms.calendar_ids(column.name).items()]
-    return np.isin(term.ids, np.concatenate(ids)) & (len(term.ids) > 1)
+    return np.isin(term.ids, np.concatenate(ids))
 
 
 def _periods(column: InputColumn, times: TimeCounts, trend: TermCounts) -> tuple[InputColumn, Array, TermCounts]:

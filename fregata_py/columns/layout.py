@@ -11,9 +11,10 @@ from fregata_py.columns.encoder import Encoder
 from fregata_py.columns.terms import BOOLEAN, MAP, NUMBER, TIMES, TOKEN_LIST, VECTOR, InputColumn
 from fregata_py.core.rows import Array
 from fregata_py.solver.forecast import Timeline
-from fregata_py.solver.layout import ITEMS, LEVELS, MIXED, PERIODS, FeatureLayout, Group
+from fregata_py.solver.layout import ITEMS, LEVELS, MIXED, PERIODS, TRENDS, FeatureLayout, Group
 
-_NUMBERS = "(numbers)"  # The block of the columns that give one number or flag each, and of the times' trends.
+_NUMBERS = "(numbers)"  # The block of the columns that give one number or flag each.
+_TRENDS = "(trends)"
 
 
 def layout_of(encoder: Encoder, groups: Sequence[Group]) -> FeatureLayout:
@@ -35,6 +36,7 @@ def layout_of(encoder: Encoder, groups: Sequence[Group]) -> FeatureLayout:
         else:
             by_input.append(0)
     columns, forecast = np.array(by_input)[encoder.owners], [np.zeros(0, np.int64)]
+    trends: list[int] = []
     for column in _times(encoder):
         for part, ids in terms.calendar_ids(column.name).items():
             columns[_positions(encoder, ids)] = added(f"{column.name} {part}", ITEMS)
@@ -42,6 +44,9 @@ def layout_of(encoder: Encoder, groups: Sequence[Group]) -> FeatureLayout:
             overshoot, periods = _positions(encoder, terms.overshoot_ids(column.name)), _periods(encoder, column)
             columns[periods] = added(f"{column.name} periods", PERIODS)
             forecast.append(overshoot)
+            trends += _positions(encoder, terms.number_ids(column.name)).tolist()
+    if trends:  # They share a block, so that the gap between two times is seen.
+        columns[trends] = added(_TRENDS, TRENDS)
     for group in groups:
         block = columns[group.levels[0]]
         if kinds[block] == MIXED:  # A category inside a vector.

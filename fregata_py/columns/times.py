@@ -15,6 +15,7 @@ _MOST_TICKS = 4096
 _MOST_PERIODS = 48
 _ROWS_A_PERIOD = 8
 _FEWEST_PERIODS = 8  # Where there are so many different times.
+_REPEATED_SHARE = 1 / 4  # Of a part's levels. So many show how far the part repeats, and then all of them count.
 _END_SHARE = 1 / 32  # Of the range, at each end, within which trees see one time.
 
 
@@ -22,14 +23,16 @@ class CalendarPart(NamedTuple):
     levels: list[str]
     cycle: int
     """The least time after which a level comes round again, in hours."""
+    unit: str
+    """NumPy's name for the length of a level."""
 
 
 CALENDAR_PARTS = {
     "month": CalendarPart(
-        ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"], 365 * 24
+        ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"], 365 * 24, "M"
     ),
-    "weekday": CalendarPart(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"], 7 * 24),
-    "hour": CalendarPart([f"{hour:02}" for hour in range(24)], 24),
+    "weekday": CalendarPart(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"], 7 * 24, "D"),
+    "hour": CalendarPart([f"{hour:02}" for hour in range(24)], 24, "h"),
 }
 
 
@@ -80,18 +83,38 @@ class TimeCounts:
         lasts, weights = np.maximum.reduceat(self.lasts, starts), np.add.reduceat(self.weights, starts)
         return TimeCounts(shift, self.firsts[starts], lasts, weights, self.hours)
 
-    def repeated(self) -> dict[str, list[int]]:
-        """For each calendar part, the levels that have come round again. Any other cannot be told from its period."""
-        spans = {part: -hours.sum(axis=1) for part, hours in self.hours.items()}
-        return {part: np.flatnonzero(spans[part] >= each.cycle).tolist() for part, each in CALENDAR_PARTS.items()}
+    def repeated(self, since: float | None = None) -> dict[str, list[int]]:
+        """For each calendar part, the levels that count.
+
+        One that has not come round again cannot be told from its period. `since` is the day on which an earlier
+        model's rows began.
+        """
+        found = {}
+        for name, part in CALENDAR_PARTS.items():
+            first, last = self.hours[name][:, 0], -self.hours[name][:, 1]
+            has_repeated = last - (first if since is None else np.minimum(first, 24 * since)) >= part.cycle
+            found[name] = np.flatnonzero(
+                first <= last if has_repeated.mean() >= _REPEATED_SHARE else has_repeated
+            ).tolist()
+        return found
 
     def periods(self, rows: float) -> tuple[list[float], Array, Array]:
-        """Runs of equally many ticks: their starts and then the last time, in days; their middles; their weights."""
+        """Runs of about equally many ticks: their starts and then the last time, in days; their middles; their weights.
+
+        They hold whole levels of the longest calendar part that counts. A period that straddled two months would
+        measure their difference at the boundary alone, where a smooth season has none.
+        """
         count = int(min(np.clip(rows // _ROWS_A_PERIOD, _FEWEST_PERIODS, _MOST_PERIODS), len(self.firsts)))
-        starts = np.arange(count) * len(self.firsts) // count
+        edges = self.firsts[np.arange(count) * len(self.firsts) // count]
+        unit = next((CALENDAR_PARTS[name].unit for name, levels in self.repeated().items() if len(levels) > 1), "us")
+        if unit == "D" and len(np.unique(self.firsts // DAY)) > count:
+            unit = "W"  # Over a few days each, weekdays would be compared only with their neighbours.
+        edges = edges.view("datetime64[us]").astype(f"datetime64[{unit}]").astype("datetime64[us]").view(np.int64)
+        edges = np.unique(np.maximum(edges, self.firsts[0]))
+        starts = np.searchsorted(self.firsts, edges)
         weights = np.add.reduceat(self.weights, starts)
         middles = np.add.reduceat((self.firsts / DAY + self.lasts / DAY) / 2 * self.weights, starts) / weights
-        return (np.append(self.firsts[starts], self.lasts[-1]) / DAY).tolist(), middles, weights
+        return (np.append(edges, self.lasts[-1]) / DAY).tolist(), middles, weights
 
     def inner_range(self) -> list[float]:
         """In days. A tree gives later rows the level of its last leaf, which must not be that of a few odd days."""

@@ -52,7 +52,10 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
         return Recipe.of(goal, settings, self.getSolver().lower(), most, data.width, resumes)
 
     def _style(self) -> Style:
-        return Style(self.getMaxLevels(), has_periods=self._given("initialModel") is None)
+        if (initial := self._given("initialModel")) is None:
+            return Style(self.getMaxLevels())
+        columns = initial._encoder.design.columns if initial._encoder else []
+        return Style(self.getMaxLevels(), since={each.name: each.periods[0] for each in columns if each.periods})
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -13,12 +13,15 @@ from fregata_py.core.errors import ConvergenceWarning, SeparationWarning
 from fregata_py.core.rows import Array
 from fregata_py.solver import finish, inference
 from fregata_py.solver.forgetting import Forgetting
+from fregata_py.solver.layout import TRENDS
 from fregata_py.solver.objective import TrainingRows
-from fregata_py.solver.outcome import Outcome, Residuals
+from fregata_py.solver.outcome import Outcome, Residuals, Trend
 from fregata_py.solver.prior import Prior
 from fregata_py.solver.solution import Solution
 from fregata_py.solver.state import CLOCK, State
 from fregata_py.solver.survey import WEIGHT
+
+_ALIKE = 0.8  # The squared correlation with a time past which a number is taken to go on growing with it.
 
 
 def outcome(solution: Solution, passed: Outcome, later_rows: TrainingRows, order: Array) -> Outcome:
@@ -71,7 +74,29 @@ def _with_priors(found: Outcome, solution: Solution, prior: Prior) -> Outcome:
 
 
 def _residuals(solution: Solution, order: Array) -> Residuals:
-    noise, variances = solution.noise.gradient, None
-    if solution.newton and solution.penalty.is_smooth:
-        variances = noise * solution.coordinates.variances(solution.newton, solution.penalty, None)[order]
-    return Residuals(solution.gradient[order], solution.curvatures[order], noise, variances)
+    return Residuals(solution.gradient[order], solution.curvatures[order], solution.noise.gradient, _trends(solution))
+
+
+def _trends(solution: Solution) -> dict[int, Trend]:
+    """Columns that nearly repeat a time can have large weights that cancel its own. Only their sum means anything."""
+    coordinates, model, outputs = solution.coordinates, solution.newton, solution.shifted.shape[1]
+    if solution.numbers is None:
+        return {}
+    slots, products = solution.numbers
+    ids, variances = coordinates.survey.ids[slots], np.maximum(products.diagonal(), 1e-300)
+    is_time, trends = coordinates.goal.layout.kinds_of(ids) == TRENDS, {}
+    covariance = model.covariance(solution.penalty) if model and solution.penalty.is_smooth else None
+    for at in np.flatnonzero(is_time):
+        is_alike = products[at] ** 2 > _ALIKE * variances * variances[at]
+        rates, own = (products[at] / variances[at])[is_alike], slots[is_alike]
+        spreads = np.zeros(outputs)
+        if covariance is not None:
+            flat = (own[:, None] * outputs + np.arange(outputs)).ravel()
+            block = covariance[np.ix_(flat, flat)].reshape(len(own), outputs, len(own), outputs)
+            summed = np.einsum("i,ikjl,j->kl", rates, block, rates)
+            is_softmax = outputs > 1 and not coordinates.goal.family.extra
+            spreads = (
+                summed.diagonal() - is_softmax * (2 * summed.mean(axis=1) - summed.mean())
+            ) * solution.noise.gradient
+        trends[int(ids[at])] = Trend(rates @ solution.weights[own], spreads, max(int(is_time[is_alike].sum()), 1))
+    return trends

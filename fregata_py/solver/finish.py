@@ -103,9 +103,9 @@ class _Minimiser:
         self._damping, self._metric = 0.0, np.maximum(self._sizes, survey.variances[:, None])
         self._metric[0] = 1
         self._is_up_to_date = not (self._prior or (goal.by_curvature and goal.strength))
-        is_number = (blocks.sizes > 0) & ~survey.is_flag
-        is_joint = isinstance(self._prior, Prior) and self._penalty.is_smooth
-        self._joint = joint.chosen(is_number, start.shape[1]) if is_joint else None
+        self._is_number = (blocks.sizes > 0) & ~survey.is_flag
+        is_joint = (self._prior is not None or len(goal.layout.forecast) > 0) and self._penalty.is_smooth
+        self._joint = joint.chosen(self._is_number, start.shape[1]) if is_joint else None
 
     def _level_variances(self, model: Newton, penalty: Penalty) -> Array:
         nowhere = np.zeros(len(self._shifts), bool)
@@ -294,6 +294,7 @@ class _Minimiser:
             gradient=model.gradient_at(weights),
             curvatures=curvatures,
             newton=model if isinstance(model, Newton) else None,
+            numbers=model.products(np.flatnonzero(self._is_number)) if len(goal.layout.forecast) else None,
         )
 
 

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fregata_py.core.rows import Array
-from fregata_py.solver.outcome import Outcome, Residuals
+from fregata_py.solver.outcome import Outcome, Residuals, Trend
 from fregata_py.solver.state import State
 
 _TREND_NATS = 3.0  # By which a trend must beat wandering alone.
 _TREND_ERRORS = 3.0  # The standard errors by which the fitted slope must differ from 0.
-_FEWEST_PERIODS = 4
+_FEWEST_PERIODS = 3
 _SHORTEST_DAYS = 2.0  # Over less, a rise cannot be told from the time of day.
 _VARIANCES = 4.0 ** np.arange(-10, 2)  # Of the periods' levels, over the series' own.
 _WANDERING_SHARES = 0.0, 0.5, 0.9, 0.99  # Of that variance. The rest is new in each period.
@@ -59,22 +59,23 @@ def _weights(state: State, timeline: Timeline, residuals: Residuals | None) -> A
     (slopes, *offsets), _ = state.lookup(np.append(timeline.trend, timeline.periods))
     span, middle = timeline.last - timeline.first, float(np.mean(timeline.times))
     levels, noise = np.array(offsets), np.zeros((len(offsets), state.outputs))
-    is_clear = np.ones(state.outputs, bool)
-    if (
-        residuals and rows.min() > 0
-    ):  # One Newton step undoes the prior, so that the series has the noise that it is known to have.
+    trend = Trend(slopes, 0 * slopes, 1)
+    if residuals and rows[1:].min() > 0:
+        # One Newton step undoes the prior, so that the series has the noise that it is known to have.
         curvature = np.maximum(residuals.curvature[rows[1:]], 1e-300)
         levels, noise = levels - residuals.gradient[rows[1:]] / curvature, residuals.noise / curvature
-        if residuals.variances is not None:  # Another column, such as the month's name, may explain the same rise.
-            is_clear = slopes**2 > _TREND_ERRORS**2 * residuals.variances[rows[0]]
+        trend = residuals.trends.get(timeline.trend, trend)
+    # A category, such as the month's name, may explain the same rise.
+    clear_slopes = trend.slopes * (trend.slopes**2 > _TREND_ERRORS**2 * trend.variances)
     weights, ends = np.zeros((3, state.outputs)), np.array([timeline.first, timeline.last]) - middle
-    for output, slope in enumerate(slopes):
-        new_slope, new_levels = 0.0, np.full(2, np.mean(offsets, axis=0)[output])
+    for output, mean in enumerate(np.mean(offsets, axis=0)):
+        new_slope, new_levels, total = 0.0, np.full(2, mean), trend.slopes[output]
         if len(levels) >= _FEWEST_PERIODS and span >= _SHORTEST_DAYS:
-            series = levels[:, output] + slope * is_clear[output] * (timeline.times - middle)
+            series = levels[:, output] + clear_slopes[output] * (timeline.times - middle)
             new_slope, new_levels = continued((timeline.times - timeline.first) / span, series, noise[:, output])
-            new_slope /= span
-        weights[:, output] = new_slope, *(new_levels - slope * ends)
+        # The columns that move together go on at their fitted slopes, and the times among them share the correction.
+        weights[0, output] = slopes[output] + (new_slope / (span or 1) - total) / trend.times
+        weights[1:, output] = mean + (new_levels - mean - total * ends) / trend.times
     return weights
 
 

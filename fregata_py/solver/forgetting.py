@@ -19,7 +19,7 @@ from fregata_py.solver.objective import Penalty, Totals
 from fregata_py.solver.state import Earlier, State
 from fregata_py.solver.survey import FeatureSurvey
 
-_DRIFTS = np.append(0, 2.0 ** np.arange(-24, 8, 0.5))  # The variances that are tried, in the margin's squared unit.
+_DRIFTS = np.append(0, 2.0 ** np.arange(-24, 32, 0.5))  # The variances that are tried, in the margin's squared unit.
 _EVIDENCE = 2.0  # The nats by which a drift must beat none.
 _NEW_SCALE = 2.5  # The deviation of a new feature's weight, in the margin's units, where its block has no others.
 _MOST_REVISIONS = 6
@@ -83,28 +83,45 @@ class Forgetting:
             return penalty
         drifts = self._drifts.copy()
         if self._earlier.forgetting is None:
+            covariance = model.covariance(penalty) if isinstance(model, Newton) else None
             for block, slots in enumerate(self._slots):
-                drifts[block] = self._likeliest(model, penalty, least, slots, drifts[block])
+                evidence = self._evidence(model, covariance, penalty, least, slots)
+                drifts[block] = self._likeliest(*evidence, drifts[block])
         is_noise_stale = not 0.7 < (noise.gradient or self._noise) / self._noise < 1.4
         if np.array_equal(drifts, self._drifts) and not is_noise_stale:
             return penalty
         self._drifts, self._revisions = drifts, self._revisions + 1
         return self.first(model, penalty, noise, least)
 
-    def _likeliest(self, model: Newton | Lbfgs, penalty: Penalty, least: Array, slots: Array, drift: float) -> float:
-        """The drift that maximises a block's marginal likelihood, with the features taken for independent.
+    def _evidence(
+        self, model: Newton | Lbfgs, covariance: Array | None, penalty: Penalty, least: Array, slots: Array
+    ) -> tuple[Array, Array]:
+        """Along independent directions of a block's weights, times their sizes: precisions z, and pulls r.
 
-        The rows alone would move weight j by d, with the variance 1 / h. So d has the variance 1 / h + v + drift.
+        The rows alone would move the weights by r / z, which has the variance 1 / z if the drift is as it stands. With
+        no covariance, the features are taken for independent.
         """
-        slots = slots[:: 1 + len(slots) * least.shape[1] // _MOST_JUDGED]
-        slots = slots[penalty.movable[slots, 0] & (model.diagonal[slots].min(axis=1) > 1e-12 * penalty.l2[slots, 0])]
-        information = model.diagonal[slots] / self._noise
-        moved = (least - self._start)[slots] * (1 + penalty.l2[slots] / self._noise / information)
-        known = 1 / information + self._variances[slots, None]
+        outputs = least.shape[1]
+        slots = slots[:: 1 + len(slots) * outputs // _MOST_JUDGED]
+        slots = slots[penalty.movable[slots, 0]]
+        l2, units = np.repeat(penalty.l2[slots], outputs), np.repeat(self._sizes[slots] ** -0.5, outputs)
+        pulls = l2 * units * (least - self._start)[slots].ravel() / self._noise
+        if covariance is None:
+            curvatures = model.diagonal[slots].ravel()
+            return l2 * curvatures / (l2 + curvatures) * units**2 / self._noise, pulls
+        at = (slots[:, None] * outputs + np.arange(outputs)).ravel()
+        matrix = (np.diag(l2) - covariance[np.ix_(at, at)] * l2 * l2[:, None]) * units * units[:, None]
+        precisions, directions = np.linalg.eigh(matrix / self._noise)
+        return precisions, pulls @ directions
+
+    def _likeliest(self, precisions: Array, pulls: Array, drift: float) -> float:
+        """The drift that maximises a block's marginal likelihood."""
+        is_seen = precisions > 1e-14 * precisions.max(initial=0)
+        precisions, pulls = precisions[is_seen], pulls[is_seen]
 
         def likelihood(tried: float) -> float:
-            variances = known + tried / self._sizes[slots, None]
-            return float(-np.sum(np.log(variances) + (moved / np.sqrt(variances)) ** 2) / 2) - _EVIDENCE * (tried > 0)
+            widening = np.maximum(1 + (tried - drift) * precisions, 1e-9)
+            return float(np.sum(pulls**2 * (tried - drift) / widening - np.log(widening)) / 2) - _EVIDENCE * (tried > 0)
 
         best = float(max(_DRIFTS * self._unit**2, key=likelihood))
         return best if likelihood(best) > likelihood(drift) + 0.5 else drift

@@ -25,12 +25,12 @@ class JointNumbers:
         """`hessians` has a matrix for each output, over the `slots`. `is_centred` has a flag for each output."""
         firsts = hessians[:, 0, 1:]
         centres = firsts * (is_centred / np.maximum(hessians[:, 0, 0], 1e-300))[:, None]
-        self.slots, self._hessians = slots[1:], hessians[:, 1:, 1:] - centres[:, :, None] * firsts[:, None, :]
+        self.slots, self.hessians = slots[1:], hessians[:, 1:, 1:] - centres[:, :, None] * firsts[:, None, :]
 
     def prepare(self, l2: Array, movable: Array) -> None:
         """The arrays are by slot, as in a penalty."""
         free = movable[self.slots].T
-        matrices = (self._hessians + np.diag(l2[self.slots, 0])) * free[:, :, None] * free[:, None, :]
+        matrices = (self.hessians + np.diag(l2[self.slots, 0])) * free[:, :, None] * free[:, None, :]
         diagonals = np.einsum("kjj->kj", matrices)
         units = (diagonals > 0) / np.sqrt(np.where(diagonals > 0, diagonals, 1))
         scales = units[:, :, None] * units[:, None, :]
@@ -45,6 +45,6 @@ class JointNumbers:
         if not 0 < len(slots) <= len(self.slots) or not np.isin(slots, self.slots).all():
             return None
         at, roots = np.searchsorted(self.slots, slots), np.sqrt(l2[slots].max(axis=1))
-        ratios, directions = np.linalg.eigh(self._hessians[:, at][:, :, at] / roots / roots[:, None])
+        ratios, directions = np.linalg.eigh(self.hessians[:, at][:, :, at] / roots / roots[:, None])
         along = np.einsum("jk,kjd->kd", roots[:, None] * least[slots], directions)
         return Spectrum(1 / (1 + np.maximum(ratios, 0).ravel()), along.ravel() ** 2, np.ones(ratios.size), True)

@@ -13,8 +13,8 @@ from fregata_py.core.rows import Array
 from fregata_py.solver.survey import FeatureSurvey
 from fregata_py.solver.vocabulary import Vocabulary
 
-MIXED, ITEMS, LEVELS, PERIODS = range(4)
-"""A column holds numbers and flags, which are told apart; or items; or one level in each row; or a time's periods."""
+MIXED, ITEMS, LEVELS, PERIODS, TRENDS = range(5)
+"""A column holds numbers and flags, which are told apart; items; one level in each row; a time's periods; or times."""
 _ALIKE = 4  # Features within this factor of their block's median size all get that size.
 
 

@@ -96,6 +96,10 @@ class Lbfgs:
     def posterior(self, penalty: Penalty, least: Array) -> DiagonalPosterior:
         return DiagonalPosterior(self._own_diagonal, least, penalty.l2 * penalty.movable, self._factors, self._joint)
 
+    def products(self, slots: Array) -> tuple[Array, Array] | None:
+        """As Newton's, if the slots are the joint numbers."""
+        return (slots, self._joint.hessians.sum(axis=0)) if self._joint else None
+
     def gradient_at(self, weights: Array) -> Array:
         """Of the loss. A finish by L-BFGS ends where it last measured."""
         return self._gradient

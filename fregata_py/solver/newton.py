@@ -68,6 +68,12 @@ class Newton:
         """Of the loss."""
         return self._gradient + (self._hessian @ (weights - self._weights).ravel()).reshape(weights.shape)
 
+    def products(self, slots: Array) -> tuple[Array, Array]:
+        """Some slots, and their centred Hessian, summed over the outputs."""
+        at = np.append(0, slots)
+        summed = np.einsum("ikjk->ij", self._hessian.reshape(self._weights.shape * 2))[np.ix_(at, at)]
+        return slots, summed[1:, 1:] - np.outer(summed[0, 1:], summed[0, 1:]) / max(summed[0, 0], 1e-300)
+
     def curvature_along(self, change: Array) -> float:
         """Of the loss."""
         return float(change.ravel() @ self._hessian @ change.ravel())

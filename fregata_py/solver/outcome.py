@@ -33,15 +33,26 @@ class Uncertainty(NamedTuple):
         return Uncertainty(self.errors * factor, self.reasons)
 
 
+class Trend(NamedTuple):
+    """A time's slope, together with that of the numbers that grow with it, such as an order's number."""
+
+    slopes: Array
+    """For each output, as are the variances."""
+    variances: Array
+    """0 where the finish had no Hessian."""
+    times: int
+    """How many of those columns are times."""
+
+
 class Residuals(NamedTuple):
-    """What the rows alone say of each weight, with the others held still. Both are like the state's weights."""
+    """What the rows alone say of each weight, with the others held still. The arrays are like the state's weights."""
 
     gradient: Array
     curvature: Array
     noise: float
     """The gradient's variance over the curvature."""
-    variances: Array | None
-    """Of the weights under their priors, where the finish had a Hessian."""
+    trends: dict[int, Trend]
+    """By the position of each time, where the finish measured the numbers together."""
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,8 @@ class Solution:
     """With `gradient`, the loss's derivatives in each weight. A feature that every row has is taken as centred."""
     newton: Newton | None
     """The last quadratic model, where the steps had one."""
+    numbers: tuple[Array, Array] | None
+    """The numbers' slots and their centred Hessian, summed over the outputs, where a time's forecast will need them."""
 
     @cached_property
     def is_shrunk(self) -> Array:

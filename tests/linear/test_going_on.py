@@ -97,3 +97,23 @@ def test_a_days_hours_do_not_become_a_trend(spark):
     for first in 20, 21:
         model = LinearRegression(featuresCols=["at"], initialModel=model).fit(hours(first, first + 1))
     assert model.evaluate(hours(22, 30)).rootMeanSquaredError < 0.27
+
+
+@pytest.mark.slow
+def test_the_hours_are_learnt_once_they_have_come_round_again(spark):
+    def one_day(number):
+        times = f"timestamp_seconds(1700006400 + {number} * 86400 + id * 90) as at"
+        return spark.range(960).selectExpr(times, f"3 * sin(id / 152.8) + randn({number}) as label")
+
+    model = LinearRegression(featuresCols=["at"]).fit(one_day(0))
+    for number in 1, 2:
+        model = LinearRegression(featuresCols=["at"], initialModel=model).fit(one_day(number))
+    assert model.evaluate(one_day(3)).rootMeanSquaredError < 1.1
+
+
+def test_a_change_in_the_effect_of_a_difference_is_followed(spark):
+    rng = np.random.default_rng(0)
+    before, change = 300 * rng.normal(size=2000), rng.normal(size=2000)
+    old, new = (frame(spark, np.c_[before, before + change], rng.normal(effect * change)) for effect in (2, 0.5))
+    model = LinearRegression(initialModel=LinearRegression().fit(old)).fit(new)
+    assert estimates(model, False) == pytest.approx([-0.5, 0.5], abs=0.1)

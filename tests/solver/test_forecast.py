@@ -71,6 +71,39 @@ def test_a_season_that_has_repeated_is_forecast(params):
     assert ours < plain / 3
 
 
+@pytest.mark.parametrize(("cycle", "days"), [(365, 730), (365, 500), (7, 15), (1, 3)])
+def test_the_periods_leave_a_smooth_cycle_to_the_calendar(cycle, days):
+    ours, plain = errors(lambda at: 3 * np.sin(2 * np.pi * at / cycle), (0, days), (days, days + cycle), count=40_000)
+    assert ours < 0.4 * plain
+
+
+COMPANIONS = {
+    "an order's number": lambda days, rng: np.argsort(np.argsort(days)) * 1.0,
+    "a coarser clock": lambda days, rng: days // 6,
+    "the same in seconds": lambda days, rng: days * 86_400,
+    "a later time": lambda days, rng: START + pd.to_timedelta(days + rng.integers(0, 3, len(days)), "D"),
+}
+
+
+@pytest.mark.parametrize("params", [{}, {"penalty": 0.0}])
+@pytest.mark.parametrize("slope", [0, 0.05])
+@pytest.mark.parametrize("companion", COMPANIONS)
+def test_a_column_that_grows_with_the_time_does_not_unbalance_it(companion, slope, params):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        days = rng.uniform(0, 270, 6000)
+        rows = pd.DataFrame({"day": START + pd.to_timedelta(days // 1, "D"), "other": COMPANIONS[companion](days, rng)})
+        model = fit_table(rows[days < 180], rng.normal(slope * days[days < 180]), **params)
+        assert model.margins(rows[days >= 180]).mean() == pytest.approx(slope * 225, abs=0.4)
+
+
+def test_three_snapshots_on_a_line_give_a_fourth():
+    years = np.arange(4000) % 4
+    rows = pd.DataFrame({"at": START + pd.to_timedelta(365 * years, "D")})
+    model = fit_table(rows[years < 3], np.random.default_rng(0).normal(years[years < 3]))
+    assert model.margins(rows[3:4]) == pytest.approx(3, abs=0.2)
+
+
 def test_wandering_is_followed_within_the_training_range():
     ours, plain = errors(lambda days: np.sin(days / 15), (0, 300), (0, 300))
     assert ours < plain / 3
