@@ -202,7 +202,7 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
             CascadeLimits(*stopping, *sizes, chosen["selectMembers"]),
         )
 
-    def _check_judges(self, surveyed: SurveyResult) -> None:
+    def _check_judges(self, surveyed: SurveyResult, classes: Array | None) -> None:
         indicator, few = self.getValidationIndicatorCol(), surveyed.folding.few
         if indicator and not (surveyed.flagged and surveyed.training):
             missing = "training" if surveyed.flagged else "validation"
@@ -210,10 +210,29 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
                 f"Column {indicator!r} leaves no {missing} row of positive weight. It must be true for some rows and "
                 "false for others."
             )
+        if classes is not None and surveyed.class_rows is not None:
+            self._check_flagged_classes(classes, *surveyed.class_rows)
         if self.getGroupCol() and few is not None and len(few) < self.getNumFolds():
             raise InputError(
                 f"The training rows have {len(few)} distinct values of {self.getGroupCol()!r}, and each of the "
                 f"{self.getNumFolds()} folds needs one. Lower numFolds, which must be 2 or more, or use smaller groups."
+            )
+
+    def _check_flagged_classes(self, classes: Array, training: Array, flagged: Array) -> None:
+        """Judges that lack a class reward predicting that it never occurs. The counts are of each class's rows."""
+        indicator, rows = self.getValidationIndicatorCol(), training + flagged
+        if len(untrained := classes[(rows > 0) & (training == 0)].tolist()):
+            raise InputError(
+                f"Column {indicator!r} leaves no training row of class {untrained[0]!r:.80}. Make it false for some "
+                "rows of every class."
+            )
+        # Rows flagged at random would lack one of the classes that pass this bound in under 1 fit in 20.
+        present = np.count_nonzero(rows)
+        is_expected = rows > 0 if present == 2 else rows * (flagged.sum() / rows.sum()) >= math.log(20 * present)
+        if len(unjudged := classes[is_expected & (flagged == 0)].tolist()):
+            raise InputError(
+                f"Column {indicator!r} flags no row of class {unjudged[0]!r:.80}, so that class's probabilities would "
+                "be far too low. Flag some rows of every class, or unset validationIndicatorCol."
             )
 
     def _step_keeper(self, data: TrainingData, params: dict[str, Any], surveyed: SurveyResult) -> CachedSteps:
@@ -242,7 +261,7 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
         surveyed = jobs.survey(
             data, data.width, self.getMaxBlockMemory() << 20, self.getSeed(), categories, not self._forests()
         )
-        self._check_judges(surveyed)
+        self._check_judges(surveyed, data.classes)
         params = self._identity() | {
             "block count": self._count_blocks(data, surveyed.rows, surveyed.bins.layout, surveyed.stored, outputs)
         }

@@ -42,6 +42,8 @@ class SurveyResult:
     noise: float = 0.0
     stored: float = 0.0
     """The mean number of sparse values in a sampled row."""
+    class_rows: Array | None = None
+    """For a classifier with flags: each class's training rows, and then each class's flagged rows."""
 
     def confirm(self, blocks: Iterable[int], times: int = 1) -> None:
         """That blocks with these fingerprints, each read so many times, hold the rows of the survey."""
@@ -64,6 +66,11 @@ class _SurveyPart:
     fingerprint: int = 0
     rows: int = 0
     flagged: int = 0
+    class_rows: Array | None = None
+
+    def add_class_rows(self, more: Array | None) -> None:
+        if more is not None:
+            self.class_rows = more if self.class_rows is None else self.class_rows + more
 
     def add_groups(self, keys: Array) -> None:
         self.groups = np.union1d(self.groups, keys)[: folds.FEW_GROUPS + 1]
@@ -73,6 +80,7 @@ class _SurveyPart:
         self.fingerprint += other.fingerprint
         self.rows += other.rows
         self.flagged += other.flagged
+        self.add_class_rows(other.class_rows)
         self.weights = WeightSketch.merged([self.weights, other.weights])
         self.add_groups(other.groups)
         if self.tails and other.tails:
@@ -110,6 +118,8 @@ class Survey:
             share.fingerprint += int(hashes.sum())
             share.rows += len(examples)
             share.flagged += int((~_is_training(examples)).sum())
+            if examples.flags is not None and self.reader.classes is not None:
+                share.add_class_rows(_class_rows(examples.targets, examples.flags, len(self.reader.classes)))
             if examples.groups is not None:
                 share.add_groups(examples.groups[_is_training(examples)])
             if self.reader.layout.names.weight:
@@ -139,6 +149,7 @@ class Survey:
             total.flagged,
             total.weights.cap(),
             Folding(few=folds.few_of(total.groups) if len(total.groups) else None),
+            class_rows=total.class_rows,
         )
         if self.channels != width:
             return found
@@ -153,7 +164,7 @@ class Survey:
         if not weights.rows:
             return found
         unit = weights.divisor / self.reader.weight_unit if weights.divisor else float(sample.weights.min())
-        counts = Counts.of(sample, found.bins, unit, found.rows)
+        counts = Counts.of(sample, found.bins, unit, found.rows, is_whole=bool(weights.divisor))
         if counts is None:
             return found
         return replace(found, counts=counts, rows=round(found.rows * counts.pieces(sample.weights).mean()))
@@ -198,6 +209,10 @@ class Survey:
 
 def _is_training(examples: Examples) -> Array:
     return np.ones(len(examples), bool) if examples.flags is None else ~examples.flags
+
+
+def _class_rows(targets: Array, flags: Array, classes: int) -> Array:
+    return np.bincount(targets.astype(np.int64) + classes * flags, minlength=2 * classes).reshape(2, classes)
 
 
 def row_hashes(examples: Examples) -> Array:

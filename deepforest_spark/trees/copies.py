@@ -158,6 +158,11 @@ def _chance_alike(cells: Cells, width: int) -> float:
     return float(math.prod(dense) * np.prod(stored**2 + (1 - stored) ** 2))
 
 
+def pairs_by_chance(cells: Cells, width: int) -> float:
+    """How many pairs of these rows, which are in random order, would be the same if the features were independent."""
+    return _chance_alike(cells.slice(0, _CHANCE_ROWS), width) * cells.height * (cells.height - 1) / 2
+
+
 def fills_its_space(cells: Cells, width: int, rows: int) -> bool:
     """Whether so many distinct rows, of which these are some in random order, are much of what the features allow."""
     return _BEYOND_CHANCE * _chance_alike(cells.slice(0, _CHANCE_ROWS), width) * rows >= 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from deepforest_spark.trees.bins import NUMBER, Bins
-from deepforest_spark.trees.copies import fills_its_space
+from deepforest_spark.trees.copies import fills_its_space, pairs_by_chance
 from fregata_py.core.hashing import mixed
 from fregata_py.core.rows import Array, Csr, Examples, offsets
 
@@ -19,6 +19,10 @@ _LARGEST_COUNT = 2.0**53
 _MOST_PIECES = 1 << 18  # Counted rows are cut into so many pieces in all,
 _PIECES_A_ROW = 4  # or into so many times their number, if that is more.
 _RECURRING_SHARE = 0.75  # Values recur if there are no more distinct ones than this share of the rows.
+_FEW_SHARE = 0.5  # Feature rows are few if there are no more distinct ones than this share of the rows.
+_EVEN_DISPERSION = 0.4  # The variance of rows' numbers of repeats over their mean. Chance gives 1 or more.
+_DEVIATIONS = 4.0  # So many standard deviations are beyond chance.
+_STRAY_SHARE = 0.1  # Repeats are strays if there are no more than this share of those that chance would give.
 
 
 def feature_hashes(rows: Csr, seed: int = 0) -> Array:
@@ -124,26 +128,66 @@ class Counts:
         return np.clip(np.rint(weights / self.unit), 1, self.most).astype(np.int64)
 
     @staticmethod
-    def of(sample: Examples, bins: Bins, unit: float, rows: int) -> Counts | None:
-        """From a sample of so many rows. None unless they look like the result of a `groupBy`."""
+    def of(sample: Examples, bins: Bins, unit: float, rows: int, is_whole: bool) -> Counts | None:
+        """From a sample of so many rows. None unless they look like the result of a `groupBy`.
+
+        `is_whole` says whether the user's weights are all whole numbers.
+        """
         counts = np.rint(sample.weights / unit)
-        if counts.max() < 2 or not _is_grouped(sample, bins, rows):
+        if counts.max() < 2 or not _is_grouped(sample, bins, rows, is_whole):
             return None
         room = max(_MOST_PIECES / rows, _PIECES_A_ROW) * len(sample)
         limits = np.unique(np.geomspace(_PIECES_A_ROW, _MOST_PIECES, 100).astype(np.int64))
         return Counts(unit, int(max(limit for limit in limits if np.minimum(counts, limit).sum() <= room)))
 
 
-def _is_grouped(sample: Examples, bins: Bins, rows: int) -> bool:
-    """Whether no row occurs twice, although the columns have so few values that ungrouped rows would repeat."""
+def _is_grouped(sample: Examples, bins: Bins, rows: int, is_whole: bool) -> bool:
+    """Whether the columns have so few values that ungrouped rows would repeat, and any repeats suit counted rows."""
     hashes, labels = feature_hashes(sample.rows), sample.targets.astype(np.float64)
-    if len(np.unique(mixed(hashes + labels.view(np.uint64)))) < len(sample):
+    _, first, owners = np.unique(mixed(hashes + labels.view(np.uint64)), return_index=True, return_inverse=True)
+    if len(first) < len(sample) and not (is_whole and _repeats_suit_counts(sample, bins, hashes, owners)):
         return False
     is_number = bins.kinds[sample.rows.indices] == NUMBER
     values = mixed(sample.rows.indices.astype(np.uint64)) + sample.rows.values.astype(np.float64).view(np.uint64)
     numbers_recur = len(np.unique(values[is_number])) <= _RECURRING_SHARE * len(sample)
-    labels_recur = len(np.unique(labels)) <= _RECURRING_SHARE * len(sample)
-    labels_are_means = len(np.unique(hashes)) == len(sample)
+    labels_recur = len(np.unique(labels)) <= _RECURRING_SHARE * len(first)
+    labels_are_means = len(np.unique(hashes)) == len(first)
     if not (numbers_recur and (labels_recur or labels_are_means)):
         return False
     return fills_its_space(bins.apply(sample.take(np.argsort(hashes)).rows), bins.layout.dense, rows)
+
+
+def _repeats_suit_counts(sample: Examples, bins: Bins, hashes: Array, owners: Array) -> bool:
+    """Counted rows repeat where tables were joined end to end, or grouped by a column that is not a feature.
+
+    Ungrouped rows with importance weights repeat too, but as chance has it. Read as counts, they would be overfitted.
+    `hashes` are the rows' `feature_hashes`, and `owners` numbers the distinct rows.
+    """
+    copies = np.bincount(owners)
+    _, first, label, sizes = np.unique(sample.targets, return_index=True, return_inverse=True, return_counts=True)
+    if len(first) < len(copies) and np.array_equal(sample.weights, sample.weights[first][label]):
+        return False  # These are class weights.
+    if len(np.unique(hashes)) <= _FEW_SHARE * len(sample):
+        is_even = copies.var() <= _EVEN_DISPERSION * (copies.mean() - 1)
+        if is_even or _copies_weigh_as_counts(sample.weights, owners, label):
+            return True
+    by_chance = pairs_by_chance(bins.apply(sample.take(np.argsort(hashes)).rows), bins.layout.dense)
+    if len(np.unique(hashes)) < len(copies):  # Otherwise the features decide the label, as they do a mean.
+        by_chance *= ((sizes / len(sample)) ** 2).sum()
+    return bool((copies * (copies - 1) / 2).sum() <= _STRAY_SHARE * by_chance)
+
+
+def _copies_weigh_as_counts(weights: Array, owners: Array, label: Array) -> bool:
+    """Among the rows of a label, counts of the same row are alike, or larger where the row occurs more often."""
+    logs, copies, sizes = np.log(weights), np.bincount(owners), np.bincount(label)
+    means = (np.bincount(owners, logs) / copies)[owners]
+    if np.allclose(logs, means):  # A few rows given twice, or else weights that were computed from the features.
+        return bool(copies.max() == 2)
+    if len(copies) == len(sizes):
+        return False
+    free_within, free_between = len(logs) - len(copies), len(copies) - len(sizes)
+    within = ((logs - means) ** 2).sum() / free_within
+    apart, often = (each - (np.bincount(label, each) / sizes)[label] for each in (means, np.log(copies)[owners]))
+    between = (apart @ apart) / free_between
+    are_alike = between > within * math.exp(_DEVIATIONS * (2 / free_within + 2 / free_between) ** 0.5)
+    return bool(are_alike or apart @ often > _DEVIATIONS * (between * (often @ often)) ** 0.5)

@@ -171,3 +171,24 @@ def test_columns_that_cannot_judge_are_refused(spark, param, column, message):
     data = frame(spark, *imbalanced(100, 0)).withColumn("given", F.expr(column))
     with pytest.raises(InputError, match=message):
         DeepForestClassifier(**{param: "given"}).fit(data)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("label", "flag", "message"),
+    [
+        ("int(id >= 590)", "id < 60", "'flag' flags no row of class 1.*Flag some rows of every class"),
+        ("if(id < 10, 'yes', 'no')", "id < 60", "'flag' leaves no training row of class 'yes'"),
+        ("10 * (id % 3)", "id < 90 and label < 20", "'flag' flags no row of class 20"),
+        ("if(id >= 595, 2, id % 2)", "id < 60", None),
+    ],
+)
+def test_validation_and_training_rows_must_hold_all_but_rare_classes(spark, label, flag, message):
+    data = spark.range(0, 600, 1, 3).selectExpr("id", "array(randn(0)) AS features", f"{label} AS label")
+    data = data.withColumn("flag", F.expr(flag))
+    estimator = DeepForestClassifier(validationIndicatorCol="flag", numTrees=8, maxLayers=1)
+    if message:
+        with pytest.raises(InputError, match=message):
+            estimator.fit(data)
+    else:
+        assert estimator.fit(data).toLocal().predict_proba(np.zeros((1, 1))).shape == (1, 3)

@@ -50,14 +50,40 @@ def test_weights_are_counts_only_where_rows_look_grouped():
     rng = np.random.default_rng(0)
     grid = np.indices((10, 10, 2)).reshape(3, -1).T * 1.0
 
-    def counts(x, y):
-        sample = Examples(rows(x), y, rng.integers(1, 50, len(x)) * 1.0)
-        return Counts.of(sample, Bins.of(sample.rows, 2), 1.0, len(x))
+    def counts(x, y, weights=None, is_whole=True):
+        sample = Examples(rows(x), y, rng.integers(1, 50, len(x)) * 1.0 if weights is None else weights)
+        return Counts.of(sample, Bins.of(sample.rows, 2), 1.0, len(x), is_whole)
 
     assert counts(grid[:, :2], grid[:, 2]) and counts(grid[::2, :2], rng.normal(size=100))
     assert not counts(rng.normal(size=(200, 2)), grid[:, 2])
     assert not counts(grid[:, :2], rng.normal(size=200))
-    assert not counts(np.tile(grid[:, :2], (2, 1)), np.tile(grid[:, 2], 2))
+
+    twice, stray = np.tile(grid, (2, 1)), np.r_[grid[::2], grid[1::10], grid[:1]]
+    assert counts(twice[:, :2], twice[:, 2]) and counts(stray[:, :2], stray[:, 2])
+    assert counts(np.r_[grid[::2, :2], grid[:1, :2]], np.r_[np.arange(100.0), 0])
+    assert not counts(twice[:, :2], twice[:, 2], is_whole=False)
+    assert not counts(twice[:, :2], twice[:, 2], weights=1 + 9 * twice[:, 2])
+    assert not counts(rng.integers(0, 50, (1000, 2)) * 1.0, rng.integers(0, 2, 1000) * 1.0)
+
+    x, y = rng.integers(0, 10, (2000, 2)) * 1.0, rng.integers(0, 2, 2000) * 1.0
+    assert not counts(x, y) and not counts(x, y, weights=1 + x[:, 0])
+    skewed = np.c_[rng.geometric(0.3, (20_000, 2)), rng.integers(0, [2, 30], (20_000, 2))]
+    by_day, sizes = np.unique(skewed * 1.0, axis=0, return_counts=True)
+    assert counts(by_day[:, :2], by_day[:, 2], weights=sizes * 1.0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("days", [1, 2], ids=["one duplicate", "grouped by day too"])
+def test_counted_rows_may_repeat(spark, days):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, [10, 5], (50_000, 2))
+    truth = expit(rng.normal(size=(10, 5)))[x[:, 0], x[:, 1]]
+    table = np.c_[x, rng.random(len(x)) < truth, rng.integers(0, days, len(x))]
+    distinct, counts = np.unique(table, axis=0, return_counts=True)
+    at = np.r_[0, : len(counts)]
+    data = frame(spark, distinct[at, :2] * 1.0, distinct[at, 2], w=counts[at])
+    model = DeepForestClassifier(numTrees=16, maxLayers=1, weightCol="w").fit(data)
+    assert rmse(predicted(model, x), truth) < 0.03
 
 
 @pytest.mark.slow
