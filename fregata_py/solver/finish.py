@@ -72,8 +72,10 @@ def solve(rows: TrainingRows, survey: FeatureSurvey, goals: Sequence[Goal], star
 
 def _shifts(survey: FeatureSurvey, goal: Goal, rows: TrainingRows) -> Array:
     """Queries are about weights on features less these. The intercept makes up for them, so it must be free."""
-    if goal.earlier:  # Its weights are taken for independent, which holds best for centred features.
-        return survey.means * survey.is_full * goal.has_free_intercept
+    if goal.earlier:
+        # Its weights are taken for independent, which holds best for centred numbers. A flag that all the new rows
+        # have, such as their weekday's, stays as it is, so that it can be learnt beside the intercept.
+        return survey.means * (survey.is_full & ~survey.is_flag) * goal.has_free_intercept
     return (survey.means if rows.is_exact else survey.shifts) * goal.has_free_intercept
 
 
@@ -276,7 +278,8 @@ class _Minimiser:
         assert self._measured is not None
         firsts, seconds = self._measured
         centred = seconds - firsts**2 / np.maximum(firsts[0], 1e-300) * goal.has_free_intercept
-        curvatures = np.where(survey.is_full[:, None], np.maximum(centred, 0), seconds)
+        is_centred = survey.is_full & ~(survey.is_flag & bool(goal.earlier))
+        curvatures = np.where(is_centred[:, None], np.maximum(centred, 0), seconds)
         curvatures[0] = seconds[0]
         is_certain = (curvatures.max(axis=1) < 1e-3 * self._noise.nat * self._sizes[:, 0]).any()
         can_run_away = goal.family.separable and goal.strength == 0 and not goal.bounds

@@ -111,6 +111,17 @@ def test_the_hours_are_learnt_once_they_have_come_round_again(spark):
     assert model.evaluate(one_day(3)).rootMeanSquaredError < 1.1
 
 
+@pytest.mark.slow
+def test_a_level_that_fills_a_whole_day_is_learnt(spark):
+    def one_day(number):
+        return spark.range(500).selectExpr(f"'{number % 2}' as kind", f"{3 * (number % 2)} + randn({number}) as label")
+
+    model = LinearRegression(featuresCols=["kind"]).fit(one_day(0))
+    for number in 1, 2:
+        model = LinearRegression(featuresCols=["kind"], initialModel=model).fit(one_day(number))
+    assert model.toLocal().predict([{"kind": "0"}, {"kind": "1"}]) == pytest.approx([0, 3], abs=0.3)
+
+
 def test_a_change_in_the_effect_of_a_difference_is_followed(spark):
     rng = np.random.default_rng(0)
     before, change = 300 * rng.normal(size=2000), rng.normal(size=2000)
