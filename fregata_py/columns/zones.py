@@ -7,6 +7,7 @@ session that trained.
 from __future__ import annotations
 
 import sys
+import time
 import warnings
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 
+_HOUR = 3_600_000_000  # In microseconds.
 _SETTING = "spark.sql.session.timeZone"
 _MEND = "Give the times as in training, or name their zone with toLocal().with_time_zone(...)."
 
@@ -25,8 +27,11 @@ def converted(micros: Array, has_zone: bool, name: str, trained: str, stated: st
         if zone := stated or _task_zone():
             return _through(zone, micros, has_zone)
         found, session = _through(trained, micros, has_zone), _session_zone()
-        is_agreed = np.array_equal(found, _through(session, micros, has_zone))
-    except (KeyError, ValueError) as error:
+        if session:
+            is_agreed = np.array_equal(found, _through(session, micros, has_zone))
+        else:
+            is_agreed = _is_this_machines(trained, micros if has_zone else found)
+    except (KeyError, ValueError, OSError, OverflowError) as error:
         raise InputError(f"{what}, and they cannot be converted ({error!s:.80}). {_MEND}") from None
     if not is_agreed:
         here = f"this session's is {session}" if session else "this machine's differs"
@@ -53,16 +58,22 @@ def _session_zone() -> str:
         return ""
 
 
+def _is_this_machines(zone: str, instants: Array) -> bool:
+    """Whether their clocks agree in the hours of these instants."""
+    hours = np.unique(instants // _HOUR) * _HOUR
+    offsets = [time.localtime(each // 10**6).tm_gmtoff * 10**6 for each in hours.tolist()]
+    return np.array_equal(_through(zone, hours, True) - hours, offsets)
+
+
 def _through(zone: str, micros: Array, has_zone: bool) -> Array:
-    """With no zone, through this machine's. An hour that the clocks repeat is standard time, as to PySpark."""
+    """An hour that the clocks repeat is standard time, as to PySpark."""
     if zone in ("UTC", "Etc/UTC", "Z"):
         return micros
     import pandas as pd
-    from dateutil import tz
 
-    times, rules = pd.DatetimeIndex(micros.view("datetime64[us]")), zone or tz.gettz()
+    times = pd.DatetimeIndex(micros.view("datetime64[us]"))
     if has_zone:
-        times = times.tz_localize("UTC").tz_convert(rules)
+        times = times.tz_localize("UTC").tz_convert(zone)
     else:
-        times = times.tz_localize(rules, np.zeros(len(times), bool), "shift_forward").tz_convert("UTC")
+        times = times.tz_localize(zone, np.zeros(len(times), bool), "shift_forward").tz_convert("UTC")
     return times.tz_localize(None).to_numpy().astype("datetime64[us]").view(np.int64)

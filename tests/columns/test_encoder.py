@@ -6,6 +6,7 @@ from decimal import Decimal
 from functools import reduce
 from itertools import pairwise
 from operator import add
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -160,7 +161,7 @@ def test_a_time_gives_its_trend_and_calendar_however_it_is_written():
 
 def test_with_no_session_times_with_no_zone_need_one_unless_the_machine_agrees(monkeypatch):
     monkeypatch.setattr(zones, "_session_zone", lambda: "")
-    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    monkeypatch.setattr(zones, "time", SimpleNamespace(localtime=lambda _: SimpleNamespace(tm_gmtoff=9 * 3600)))
     cells, naive = {"at": ["2024-01-01T00:00:00Z", "2024-01-03T00:00:00Z"]}, {"at": ["2024-01-02 09:00:00"]}
     with pytest.raises(InputError, match=r"trained was UTC.*with_time_zone"):
         encoded(fitted(cells, InputColumn("at", "instant")), naive)
