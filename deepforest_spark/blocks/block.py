@@ -63,7 +63,7 @@ def _with_numbers(
     columns = {name: column for name, column in columns.items() if column is not None}
     yield pa.RecordBatch.from_pydict(columns)
     if found.counts:  # Only a row's first piece counts in the fingerprint.
-        others = pa.record_batch(columns | {"hash": np.zeros_like(hashes)})
+        others = pa.RecordBatch.from_pydict(columns | {"hash": np.zeros_like(hashes)})
         rows, step = np.repeat(np.arange(len(pieces)), pieces - 1), max(len(pieces), _PIECES_A_BATCH)
         yield from (others.take(rows[start : start + step]) for start in range(0, len(rows), step))
 
