@@ -22,13 +22,13 @@ from deepforest_spark.trees.cells import CellLayout
 from fregata_py.columns.choice import Style
 from fregata_py.core.errors import InputError, RowsChangedError
 from fregata_py.core.rows import Array, Arrays
-from fregata_py.ml import plots
 from fregata_py.ml.classifier import ClassifierModel, ClassifierParams
-from fregata_py.ml.display import SHOWN, Leading
 from fregata_py.ml.estimator import Schedulable, Trained
 from fregata_py.ml.params import Option, between
 from fregata_py.ml.regressor import RegressorModel
 from fregata_py.ml.summary import Summary, summarize
+from fregata_py.reports import plots
+from fregata_py.reports.display import SHOWN, Leading
 from fregata_py.spark.columns import Features
 from fregata_py.spark.training import TrainingData
 

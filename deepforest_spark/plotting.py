@@ -11,8 +11,8 @@ from deepforest_spark.cascade.judging import HeldOut
 from deepforest_spark.trees.targets import Targets
 from fregata_py.core.metrics import ClassMetrics, add_class_metrics
 from fregata_py.core.rows import Array
-from fregata_py.ml import plots
-from fregata_py.ml.display import Leading
+from fregata_py.reports import plots
+from fregata_py.reports.display import Leading
 
 _DRAWN_ROWS = 5000  # Of a regressor's residuals.
 

@@ -1,16 +1,26 @@
-"""Logistic and softmax regression for DataFrames, with MLlib's interface. `OneVsRest` is MLlib's own."""
+"""Logistic and softmax regression and factorization machines, with MLlib's interface. `OneVsRest` is MLlib's own."""
 
 from __future__ import annotations
+
+import os
+from typing import Any
 
 from pyspark.ml.classification import OneVsRest, OneVsRestModel
 from pyspark.ml.param import TypeConverters
 
 from fregata_py.core.errors import InputError
-from fregata_py.linear.classifier import LinearClassifier, LinearClassifierModel
-from fregata_py.linear.params import LogisticParams
+from fregata_py.core.rows import Arrays
+from fregata_py.linear import mllib
+from fregata_py.linear.classifier import ClassEstimator, LinearClassifier, LinearClassifierModel
+from fregata_py.linear.factors import FactorModel, FactorParams
+from fregata_py.linear.params import LogisticParams, ThresholdParams
+from fregata_py.ml.classifier import ClassifierModel
 from fregata_py.ml.params import Option, one_of
+from fregata_py.optim.scorers import ClassScorer
 
 __all__ = [
+    "FMClassificationModel",
+    "FMClassifier",
     "LogisticRegression",
     "LogisticRegressionModel",
     "OneVsRest",
@@ -73,3 +83,44 @@ class SoftmaxRegression(LinearClassifier):
     """
 
     _model_class = SoftmaxRegressionModel
+
+
+class FMClassificationModel(FactorModel, ClassifierModel, ThresholdParams):
+    """The model that `FMClassifier` fits."""
+
+    _scorer_class = ClassScorer
+
+    def toLocal(self) -> Any:
+        """A fitted `fregata_py.local.FMClassifier` that predicts the same, with no Spark."""
+        from fregata_py import local
+
+        return self._filled(local.FMClassifier(**self._local_params()))
+
+    def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """MLlib's `FMClassificationModel`. With `path`, which Connect needs, it is saved there."""
+        return mllib.factorized(self, path)
+
+    def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
+        super()._restore(facts, arrays)
+        if (self._state.outputs, self.numClasses) != (1, 2):
+            raise ValueError("the weights do not match the classes")
+
+
+class FMClassifier(ClassEstimator, FactorParams, ThresholdParams):
+    """A factorization machine for two classes, in place of `pyspark.ml.classification.FMClassifier`.
+
+    It starts from the additive fit, and chooses its own penalty, steps and passes.
+
+    Examples
+    --------
+    >>> rows = spark.range(2000).selectExpr("string(id % 4) AS a", "string(id % 5) AS b", "int(a = b) AS label")
+    >>> FMClassifier(featuresCols=["a", "b"]).fit(rows).predict({"a": "3", "b": "3"})
+    1.0
+    """
+
+    _model_class = FMClassificationModel
+
+    def _outputs(self, classes: int) -> int:
+        if classes > 2:
+            raise InputError(f"FMClassifier is for two classes, but there are {classes}. Wrap it in OneVsRest.")
+        return 1

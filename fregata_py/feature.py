@@ -13,6 +13,7 @@ from pyspark.ml.param import TypeConverters
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from fregata_py.columns import declared
 from fregata_py.columns.design import MAX_FEATURES
 from fregata_py.core.errors import InputError
 from fregata_py.ml.params import CROSSES, Option, between, lists_of_names
@@ -49,7 +50,7 @@ class FeatureCrosser(Stage, Transformer):
         self._check_params()
         own, crosses = list(dict.fromkeys(self.getInputCols() or [])), self.getCrosses()
         pairs = list(islice(combinations(own, 2), MAX_FEATURES + 1)) if crosses is None else crosses
-        names, inputs = table.numbered(own, pairs, self.getCategoricalCols() or [])
+        names, inputs = declared.numbered(own, pairs, self.getCategoricalCols() or [])
         if not names:
             raise InputError("There is nothing to cross. Set inputCols or crosses.")
         design, parts = table.for_crosser(dataset, names, inputs, self.getCategoricalCols() or [])

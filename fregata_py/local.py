@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -12,50 +13,79 @@ from sklearn.utils.multiclass import check_classification_targets
 from fregata_py.columns import records
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import LARGEST_LABEL, MAX_CLASSES, Array, Arrays, Examples
+from fregata_py.factorization.training import FactorOptions
 from fregata_py.fitting import stream, units
 from fregata_py.gsa.learners import Settings
 from fregata_py.optim.families import Classes, Family, Huber, Squares
 from fregata_py.optim.glm import Glm
 from fregata_py.optim.losses import prior_margins
 from fregata_py.optim.outcome import Outcome
-from fregata_py.optim.scorers import ClassScorer, GlmScorer, NumberScorer
+from fregata_py.optim.scorers import ClassScorer, GlmScorer
 from fregata_py.optim.state import State
 from fregata_py.serving.estimators import LocalClassifier, LocalRegressor
 from fregata_py.serving.linear import LocalLinear, checked_offsets
 
-__all__ = ["GeneralizedLinearRegression", "LinearRegression", "LogisticRegression", "SoftmaxRegression"]
+__all__ = [
+    "FMClassifier",
+    "FMRegressor",
+    "GeneralizedLinearRegression",
+    "LinearRegression",
+    "LogisticRegression",
+    "SoftmaxRegression",
+]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Penalised(LocalLinear):
+    max_iter: int | None = None
+    tol: float | None = None
+    reg_param: float | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _ByGsa(_Penalised):
+    solver: str = "gsa"
+    elastic_net_param: float = 0.0
+    standardization: bool = True
+    max_features: int | None = None
+    random_state: Any = 0
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _WithFactors(LocalLinear):
+    factor_size: int = 8
+    fit_linear: bool = True
+    max_iter: int = 100
+    random_state: Any = 0
+
+    _curves_by_default = True
+
+    def _settings(self) -> Settings:
+        self._check_numbers()
+        return Settings(fit_intercept=bool(self.fit_intercept), seed=self._seed())
+
+    def _most_steps(self) -> int | None:
+        return None if self.fit_linear else 0
+
+    def _factor_options(self) -> FactorOptions:
+        passes = _WithFactors.max_iter if self.max_iter is None else self.max_iter
+        return FactorOptions(self.factor_size, self._seed(), passes, bool(self.fit_linear))
+
+    @property
+    def factors_(self) -> Array:
+        """A row for each feature. It is 0 for one that has no vector, and for all if held-out rows gained nothing."""
+        state = self._scorer.state
+        matrix = np.zeros((self._coefficients().shape[1], self.factor_size))
+        matrix[state.ids[1:]] = state.factors(self.factor_size)[1:]
+        return matrix
 
 
 class _Classifier(LocalClassifier, LocalLinear):
     _scorer_class = ClassScorer
     _multinomial = False
 
-    def __init__(
-        self,
-        *,
-        solver: str = "gsa",
-        max_iter: int | None = None,
-        tol: float | None = None,
-        reg_param: float | None = None,
-        elastic_net_param: float = 0.0,
-        standardization: bool = True,
-        fit_intercept: bool = True,
-        max_features: int | None = None,
-        random_state: Any = 0,
-        bounds: Any = None,
-    ) -> None:
-        self.solver, self.max_iter, self.tol, self.reg_param = solver, max_iter, tol, reg_param
-        self.elastic_net_param, self.standardization, self.bounds = elastic_net_param, standardization, bounds
-        self.fit_intercept, self.max_features, self.random_state = fit_intercept, max_features, random_state
-
     def _family(self) -> Family:
         return Classes()
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
-        """Go on with one pass over these rows. The first call needs `classes`: every label that will occur."""
-        if classes is None and not self.__sklearn_is_fitted__():
-            raise InputError("classes must be passed on the first call to partial_fit.")
-        return self._learn_more(X, y, sample_weight, classes)
 
     def _targets(self, y: Array, classes: Any) -> Array:
         check_classification_targets(y)
@@ -97,7 +127,18 @@ class _Classifier(LocalClassifier, LocalLinear):
         return self._scorer.state.weights[0].copy()
 
 
-class LogisticRegression(_Classifier):
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Logistic(_Classifier, _ByGsa):
+    bounds: Any = None
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
+        """Go on with one pass over these rows. The first call needs `classes`: every label that will occur."""
+        if classes is None and not self.__sklearn_is_fitted__():
+            raise InputError("classes must be passed on the first call to partial_fit.")
+        return self._learn_more(X, y, sample_weight, classes)
+
+
+class LogisticRegression(_Logistic):
     """Logistic regression for two classes or many.
 
     Parameters
@@ -122,6 +163,10 @@ class LogisticRegression(_Classifier):
         The seed of every random choice.
     bounds
         The lower and upper bounds on `coef_`, and then on `intercept_`: four items, each of that shape or None.
+    features_cols
+        The columns of a pandas frame to learn from. None is all of them.
+    categorical_cols, curve_cols, text_cols, crosses, monotone, max_levels
+        As the Spark estimators' params, whose names they have in snake case.
 
     Examples
     --------
@@ -130,7 +175,7 @@ class LogisticRegression(_Classifier):
     """
 
 
-class SoftmaxRegression(_Classifier):
+class SoftmaxRegression(_Logistic):
     """Multinomial logistic regression, with a row of weights for each class even when there are two.
 
     The parameters are those of `LogisticRegression`.
@@ -144,7 +189,64 @@ class SoftmaxRegression(_Classifier):
     _multinomial = True
 
 
+class FMClassifier(_Classifier, _WithFactors):
+    """A factorization machine for two classes.
+
+    Parameters
+    ----------
+    factor_size
+        The length of each feature's vector.
+    fit_linear
+        Whether each feature has a weight of its own, beside its vector.
+    max_iter
+        The most passes of the factors. They stop sooner, when held-out rows gain no more.
+    fit_intercept, random_state, features_cols, categorical_cols, text_cols, crosses, monotone, max_levels
+        As in `LogisticRegression`.
+    curve_cols
+        The columns that get curves. None is all of a frame's numbers.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> rows = pd.DataFrame({"a": list("wxyz") * 500, "b": list("vwxyz") * 400})
+    >>> FMClassifier().fit(rows, rows["a"] == rows["b"]).predict({"a": "x", "b": "x"}).tolist()
+    [True]
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
+        """The rows of one of `groups`, such as a customer, are held out together."""
+        return self._fit(X, y, sample_weight, None, groups)
+
+    def _targets(self, y: Array, classes: Any) -> Array:
+        targets = super()._targets(y, classes)
+        if len(self.classes_) > 2:
+            raise InputError("Only binary classification is supported. Wrap FMClassifier in OneVsRestClassifier.")
+        return targets
+
+    def _more_tags(self) -> dict[str, Any]:
+        return {"binary_only": True}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Regressor(LocalRegressor, LocalLinear):
+    interval_level: float | None = None
+
+    def predict_interval(self, X: Any, offset: Any = None) -> Array:
+        """A row of the lower and the upper end for each. `interval_level` must have been set in the fit."""
+        predictions = self._predictions(X, offset)
+        if self._intervals is None or not self.interval_level:
+            raise InputError("Intervals are measured in the fit. Set interval_level, such as to 0.9, and fit again.")
+        return np.column_stack(self._intervals.at(self.interval_level).around(predictions))
+
+    def _predictions(self, x: Any, offset: Any) -> Array:
+        self._offsets(x, offset)
+        return self.predict(x)
+
     def _targets(self, y: Array, classes: Any) -> Array:
         y = y.astype(np.float64)
         if not (np.abs(y) <= LARGEST_LABEL).all():
@@ -162,7 +264,8 @@ class _Regressor(LocalRegressor, LocalLinear):
         return float(self._scorer.state.weights[0, 0])
 
 
-class LinearRegression(_Regressor):
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearRegression(_Regressor, _ByGsa):
     """Least squares, or Huber's loss.
 
     Parameters
@@ -173,6 +276,10 @@ class LinearRegression(_Regressor):
         'squared_error' or 'huber'.
     epsilon
         Huber's loss is linear past this many times the fitted `scale_`.
+    interval_level
+        The share of new labels that `predict_interval` covers. If it is set in the fit, it can be changed after.
+    features_cols, categorical_cols, curve_cols, text_cols, crosses, monotone, max_levels
+        As in `LogisticRegression`.
 
     Examples
     --------
@@ -180,27 +287,8 @@ class LinearRegression(_Regressor):
     [2.0]
     """
 
-    _scorer_class = NumberScorer
-
-    def __init__(
-        self,
-        *,
-        solver: str = "gsa",
-        max_iter: int | None = None,
-        tol: float | None = None,
-        reg_param: float | None = None,
-        elastic_net_param: float = 0.0,
-        standardization: bool = True,
-        fit_intercept: bool = True,
-        max_features: int | None = None,
-        random_state: Any = 0,
-        loss: str = "squared_error",
-        epsilon: float = 1.35,
-    ) -> None:
-        self.solver, self.max_iter, self.tol, self.reg_param = solver, max_iter, tol, reg_param
-        self.elastic_net_param, self.standardization = elastic_net_param, standardization
-        self.fit_intercept, self.max_features, self.random_state = fit_intercept, max_features, random_state
-        self.loss, self.epsilon = loss, epsilon
+    loss: str = "squared_error"
+    epsilon: float = 1.35
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Go on with one pass over these rows."""
@@ -218,64 +306,42 @@ class LinearRegression(_Regressor):
         return scaled, settings, earlier or blank
 
 
-class GeneralizedLinearRegression(_Regressor):
-    """A generalized linear model.
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Linked(_Regressor):
+    family: str = "gaussian"
+    link: str | None = None
+    variance_power: float = 0.0
+    link_power: float | None = None
+    overdispersion: float | None = None
 
-    Parameters
-    ----------
-    family
-        'gaussian', 'binomial', 'poisson', 'gamma' or 'tweedie'.
-    link
-        The link's name. None is the family's canonical one.
-    variance_power, link_power
-        For Tweedie: the variance and the link, as powers of the mean. The link's power 0 is the log.
-    max_iter, tol, reg_param, fit_intercept
-        As in `LogisticRegression`.
-
-    Examples
-    --------
-    >>> model = GeneralizedLinearRegression(family="poisson").fit([[x] for x in range(9)], [2**x for x in range(9)])
-    >>> model.predict([[10]]).round().tolist()
-    [1024.0]
-    """
-
-    def __init__(
-        self,
-        *,
-        family: str = "gaussian",
-        link: str | None = None,
-        variance_power: float = 0.0,
-        link_power: float | None = None,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        reg_param: float | None = None,
-        fit_intercept: bool = True,
-    ) -> None:
-        self.family, self.link, self.variance_power, self.link_power = family, link, variance_power, link_power
-        self.max_iter, self.tol, self.reg_param, self.fit_intercept = max_iter, tol, reg_param, fit_intercept
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Any:
-        """`offset` is added to each row's linear predictor."""
-        self._fit(X, y, sample_weight, offset)
+    def _fit(self, x: Any, y: Any, weights: Any, offset: Any, groups: Any = None) -> Any:
+        super()._fit(x, y, weights, offset, groups)
         self.needs_offset_, self.offset_column_ = offset is not None, ""
         return self
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Each row's mean. A model that was fitted with offsets needs them here too, or in a raw row's column."""
+        return self._predictions(X, offset)
+
+    def _predictions(self, x: Any, offset: Any) -> Array:
         scorer = self._scorer
-        if offset is None and self._encoder and self.needs_offset_:
-            (offset,) = records.columns_of(X, [self.offset_column_])
+        margins, offsets = self._apply(x, scorer.state.margins)[:, 0], self._offsets(x, offset)
+        return scorer.glm.mean(margins if offsets is None else margins + checked_offsets(offsets, margins))
+
+    @property
+    def overdispersion_(self) -> float:
+        """The negative binomial's, whether it was set or fitted. 0 for any other family."""
+        return self._scorer.glm.overdispersion
+
+    def _offsets(self, x: Any, offset: Any) -> Array | None:
+        if offset is None and self._encoder and self.offset_column_:
+            (offset,) = records.columns_of(x, [self.offset_column_])
         if offset is None and self.needs_offset_:
             raise InputError("The model was fitted with an offset. Pass one for each row, or zeros for none.")
-        margins = self._apply(X, scorer.state.margins)[:, 0]
-        return scorer.glm.mean(margins if offset is None else margins + checked_offsets(offset, margins))
-
-    def _settings(self) -> Settings:
-        self._check_numbers()
-        return Settings()
+        return None if offset is None else checked_offsets(offset, offset)
 
     def _family(self) -> Glm:
-        return Glm.named(self.family, self.link, self.variance_power, self.link_power)
+        return Glm.named(self.family, self.link, self.variance_power, self.link_power, self.overdispersion)
 
     def _new_scorer(self, state: State, outcome: Outcome) -> GlmScorer:
         return GlmScorer.fitted(state, self._family(), outcome)
@@ -286,5 +352,55 @@ class GeneralizedLinearRegression(_Regressor):
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         return {"glm": self._scorer.glm.facts()}, super()._stored()[1]
 
-    def _restored(self, facts: dict[str, Any], arrays: Arrays) -> Any:
-        return GlmScorer(State.checked(arrays), Glm.checked(facts["glm"]))
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GeneralizedLinearRegression(_Linked, _Penalised):
+    """A generalized linear model.
+
+    Parameters
+    ----------
+    family
+        'gaussian', 'binomial', 'poisson', 'quasipoisson', 'negativebinomial', 'gamma' or 'tweedie'.
+    link
+        The link's name. None is the family's canonical one.
+    variance_power, link_power
+        For Tweedie: the variance and the link, as powers of the mean. The link's power 0 is the log.
+    overdispersion
+        The negative binomial's variance is the mean plus this times its square. With None, it is fitted.
+    max_iter, tol, reg_param, fit_intercept, interval_level
+        As in `LinearRegression`.
+    features_cols, categorical_cols, curve_cols, text_cols, crosses, monotone, max_levels
+        As in `LogisticRegression`.
+
+    Examples
+    --------
+    >>> model = GeneralizedLinearRegression(family="poisson").fit([[x] for x in range(9)], [2**x for x in range(9)])
+    >>> model.predict([[10]]).round().tolist()
+    [1024.0]
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Any:
+        """`offset` is added to each row's linear predictor."""
+        return self._fit(X, y, sample_weight, offset)
+
+    def _settings(self) -> Settings:
+        self._check_numbers()
+        return Settings()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FMRegressor(_Linked, _WithFactors):
+    """A factorization machine for any family.
+
+    Its parameters are those of `FMClassifier`, with the family's and `interval_level` of `GeneralizedLinearRegression`.
+
+    Examples
+    --------
+    >>> rows = [[x % 7 - 3.5, x % 11 - 5.5] for x in range(2000)]
+    >>> FMRegressor().fit(rows, [a * b for a, b in rows]).predict([[2, -4]]).round().tolist()
+    [-8.0]
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None) -> Any:
+        """`offset` is added to each row's score. The rows of one of `groups` are held out together."""
+        return self._fit(X, y, sample_weight, offset, groups)

@@ -13,20 +13,25 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from fregata_py.arrow.labels import ColumnNames, LabelCounts, add_label_counts
-from fregata_py.audience import naming, people, report, selection, tasks
+from fregata_py.audience import events, naming, people, report, selection, tasks
+from fregata_py.audience.events import EventLog
 from fregata_py.audience.people import Ids, Seeds
 from fregata_py.audience.report import LookalikeSummary
 from fregata_py.audience.source import PopulationSource
 from fregata_py.audience.tasks import SeedIndex, ShortlistTask
+from fregata_py.columns.terms import MAP, VECTOR
 from fregata_py.core.errors import InputError
 from fregata_py.core.metrics import ClassMetrics
 from fregata_py.core.rows import Array, Arrays
+from fregata_py.factorization.training import MOST_FACTORS, FactorOptions
 from fregata_py.linear.classifier import LinearClassifier, LinearClassifierModel
 from fregata_py.linear.params import LogisticParams
 from fregata_py.ml.classifier import infer_classes
-from fregata_py.ml.display import SHOWN, Leading
+from fregata_py.ml.evaluation import Evaluation
 from fregata_py.ml.model import names_of
 from fregata_py.ml.params import Option, Self, between
+from fregata_py.ml.transform import check_free
+from fregata_py.reports.display import SHOWN, Leading
 from fregata_py.spark import columns
 from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.progress import Progress, labelled
@@ -38,6 +43,7 @@ __all__ = ["Lookalike", "LookalikeModel"]
 if TYPE_CHECKING:
     from fregata_py.spark.scheduled import ScheduledTasks
 
+_LOG_ROWS = 2  # A population is a log of events if its seeds have so many rows each, on average.
 _CHEAP_ROWS = 500_000  # Below this, the final model is fitted again on everyone.
 
 
@@ -47,6 +53,32 @@ class _LookalikeParams(LogisticParams):
     labelCol = Option(str, "label", "Used only when no seeds are given: rows with the larger label are the seeds.")
     scoreCol = Option(str, "score", "The column of scores that expand gives.")
     holdoutFraction = Option(float, 0.1, "The share of the people kept back, to measure AUC and lift.", between(0, 0.5))
+    factorSize = Option(
+        int, 0, "Over 0, the model is a factorization machine with vectors of this length.", between(0, MOST_FACTORS)
+    )
+    sumRows = Option(
+        bool, None, "Whether to sum each person's rows of featuresCols. Unset: if the seeds have several rows each."
+    )
+    _log: EventLog | None = None
+    """Set if the rows are summed."""
+
+    def _factor_options(self) -> FactorOptions | None:
+        return FactorOptions(self.getFactorSize(), self.getSeed()) if self.getFactorSize() else None
+
+    def _as_learnt(self, names: ColumnNames) -> ColumnNames:
+        return self._log.names(names) if self._log else names
+
+    def _has_curves_on_all(self) -> bool:
+        """Sums are skewed, so they get curves, unless a param rules those out."""
+        is_free = self._goal().strength is None and not self.getMaxFeatures() and self.getSolver().lower() == "gsa"
+        return is_free and bool(self._log or (self.getFactorSize() and self.getCurveCols() is None))
+
+    def _people(self, dataset: DataFrame) -> DataFrame:
+        if not self._log:
+            return dataset
+        return self._log.people(
+            dataset, Ids(dataset, self.getIdCol(), "idCol"), [self.getLabelCol(), self.getWeightCol()]
+        )
 
 
 class LookalikeModel(LinearClassifierModel, _LookalikeParams):
@@ -65,6 +97,7 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
             raise InputError(f"n is {n!r}, but must be a whole number of 1 or more.")
         if self.getScoreCol().lower() == self.getIdCol().lower():
             raise InputError(f"scoreCol and idCol are both {self.getIdCol()!r}. Set scoreCol to another name.")
+        population = self._people(population)
         scorer, ids = self._broadcast(population), Ids(population, self.getIdCol(), "idCol")
         key, keys = self._seeds.against(ids)
         names, carried = ColumnNames(names_of(self).features), {"id": ids.column, "person": key}
@@ -81,6 +114,33 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
             best = selection.best(source.flat(source.sizing(self._width)).mapInArrow(task, schema), int(n))
         return columns.select(best, {ids.name: F.col("id"), self.getScoreCol(): F.col("score")})
 
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        """Each row of a log gets its person's scores."""
+        if not self._log or self._log.is_summed(dataset):
+            return super()._transform(dataset)
+        people = self._people(dataset)
+        scored = super()._transform(people)
+        check_free(dataset, {param: T.StructField(name, T.NullType()) for param, name in self._output_names().items()})
+        outputs = scored.drop(*(name for name in people.columns if name != events.KEY))
+        keys = events.key_of(Ids(dataset, self.getIdCol(), "idCol"))
+        return dataset.withColumn(events.KEY, keys).join(outputs, events.KEY, "left").drop(events.KEY)
+
+    def evaluate(self, dataset: DataFrame) -> Evaluation:
+        """Score labelled rows in one scan. A log is first summed, so that each person counts once."""
+        return super().evaluate(self._people(dataset))
+
+    def effects(self, dataset: DataFrame | None = None, **options: Any) -> Any:
+        """As a logistic model's. A log is first summed."""
+        return super().effects(None if dataset is None else self._people(dataset), **options)
+
+    def toLocal(self) -> Any:
+        """A fitted estimator of `fregata_py.local`. For a log, it takes people whose rows are summed already."""
+        if not self.getFactorSize():
+            return super().toLocal()
+        from fregata_py import local
+
+        return self._filled(local.FMClassifier(factor_size=self.getFactorSize(), **self._table_params()))
+
     def _find_leading(self, summary: Any) -> Leading | None:
         top = getattr(summary, "topFeatures", [])[:SHOWN]  # The fit inside has a plain summary.
         names = [each.name or self._names_at(np.array([each.feature]))[0] for each in top]
@@ -88,10 +148,12 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         facts, arrays = super()._stored()
+        facts |= {"log": list(self._log.ways.items())} if self._log else {}
         return facts, arrays | {"seeds.numbers": self._seeds.numbers, "seeds.texts": self._seeds.texts}
 
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
         self._seeds = Seeds.checked(arrays)
+        self._log = EventLog.checked(facts["log"]) if "log" in facts else None
         super()._restore(facts, {name: array for name, array in arrays.items() if not name.startswith("seeds.")})
         self._single("LogisticRegression")
 
@@ -135,6 +197,8 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         return FrameSource(dataset, names_of(self), carried={"id": F.lit(0)})
 
     def _fit_once(self, progress: Progress, scheduled: ScheduledTasks | None, dataset: DataFrame) -> LookalikeModel:
+        if self.getSumRows() and not self._log:
+            return self._fit_summed(progress, scheduled, dataset)
         ids = Ids(dataset, self.getIdCol(), "idCol")
         source, data, classes, (seeds, seed_rows), seed_ids = self._loaded(dataset, ids, progress, scheduled)
         keys = seeds.against(ids)[1]
@@ -146,6 +210,9 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         data = replace(data, label_counts=add_label_counts([training, held_out], source.names))
         _check_matches(data.label_counts.classes, seed_ids, ids)
         met = np.unique(np.concatenate([each.met for each in matches]))
+        if self._finds_a_log(source, data.label_counts.counts[-1] / len(met)):
+            progress.held.close()
+            return self._fit_summed(progress, scheduled, dataset)
         can_hold_out = len(training.classes) == len(held_out.classes) == 2
         model, found, counts = self._learn(source, dataset, data, training if can_hold_out else None)
         plain = {each.name: getattr(model.summary, each.name) for each in fields(model.summary)}
@@ -160,6 +227,25 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         summary = report.with_curves(LookalikeSummary(**plain, **found, heldOutSeeds=held), counts)
         model._set_summary(summary, dataset if self._seed_frame is None else None)
         return model
+
+    def _finds_a_log(self, source: PopulationSource, rows_a_seed: float) -> bool:
+        if self._log or self.getSumRows() is not None or not source.design:
+            return False
+        if (initial := self.getInitialModel()) is not None:
+            return getattr(initial, "_log", None) is not None
+        return rows_a_seed >= _LOG_ROWS and not any(each.kind in (MAP, VECTOR) for each in source.design.columns)
+
+    def _fit_summed(self, progress: Progress, scheduled: ScheduledTasks | None, log: DataFrame) -> LookalikeModel:
+        if not (design := FrameSource(log, names_of(self), carried={"id": F.lit(0)}).design):
+            raise InputError("sumRows is set, but it is for a table's own columns. List them in featuresCols.")
+        summing = self.copy()
+        summing._log = EventLog.of(design)
+        return summing._fit_once(progress, scheduled, summing._people(log))
+
+    def _start(self, data: TrainingData) -> tuple[TrainingData, Any]:
+        data, model = super()._start(data)
+        model._log = self._log
+        return data, model
 
     def _loaded(
         self, dataset: DataFrame, ids: Ids, progress: Progress, scheduled: ScheduledTasks | None

@@ -24,7 +24,7 @@ class _OnRdd:
             )
         if self._given("offsetCol"):  # type: ignore[attr-defined]
             raise InputError("An RDD's rows have no offset. Use a DataFrame, with fregata_py.regression.")
-        if self._given("featuresCols"):  # type: ignore[attr-defined]
+        if self._table_columns():  # type: ignore[attr-defined]
             raise InputError("An RDD's rows have no named columns. For featuresCols, use a DataFrame.")
         return RddSource(dataset)
 

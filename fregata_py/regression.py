@@ -1,8 +1,7 @@
-"""Least squares, Huber's loss and generalized linear models for DataFrames, with MLlib's interface."""
+"""Least squares, Huber's loss, generalized linear models and factorization machines, with MLlib's interface."""
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,33 +13,34 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from fregata_py.columns import records
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Arrays
 from fregata_py.fitting import fit, units
 from fregata_py.fitting.trainer import Problem
+from fregata_py.fitting.whole import Fitted
 from fregata_py.linear import mllib
 from fregata_py.linear.estimator import LinearEstimator
+from fregata_py.linear.factors import FactorModel, FactorParams
 from fregata_py.linear.generalized import GlmEvaluation, GlmTask, add_sums
+from fregata_py.linear.glm import LinkedEstimator, LinkedModel, LinkParams
 from fregata_py.linear.model import LinearModel
-from fregata_py.linear.params import FitParams, LinearParams
+from fregata_py.linear.params import LinearParams
 from fregata_py.linear.summary import LinearEvaluation, LinearSummary
 from fregata_py.ml.estimator import Trained
-from fregata_py.ml.model import names_of
+from fregata_py.ml.intervals import IntervalModel, IntervalParams
 from fregata_py.ml.params import Option, between, one_of
 from fregata_py.ml.persistence import Stage
-from fregata_py.ml.regressor import RegressorModel, number_field
+from fregata_py.ml.regressor import number_field
 from fregata_py.ml.transform import with_outputs
 from fregata_py.optim import gram
 from fregata_py.optim.families import Family, Huber, Squares
-from fregata_py.optim.glm import LINKS, Glm
-from fregata_py.optim.outcome import Outcome
-from fregata_py.optim.scorers import GlmScorer, NumberScorer
-from fregata_py.optim.state import State
+from fregata_py.optim.scorers import NumberScorer
 from fregata_py.spark import columns
 from fregata_py.spark.training import TrainingData
 
 __all__ = [
+    "FMRegressionModel",
+    "FMRegressor",
     "GeneralizedLinearRegression",
     "GeneralizedLinearRegressionModel",
     "LinearRegression",
@@ -48,7 +48,7 @@ __all__ = [
 ]
 
 
-class _RegressionParams(LinearParams):
+class _RegressionParams(LinearParams, IntervalParams):
     solver = Option(
         str,
         "gsa",
@@ -67,7 +67,7 @@ class _RegressionParams(LinearParams):
         return Huber(self.getEpsilon()) if self.getLoss().lower() == "huber" else Squares()
 
 
-class LinearRegressionModel(LinearModel, RegressorModel, _RegressionParams):
+class LinearRegressionModel(LinearModel, IntervalModel, _RegressionParams):
     """The model that `LinearRegression` fits."""
 
     _scorer_class = NumberScorer
@@ -144,25 +144,12 @@ class LinearRegression(LinearEstimator, _RegressionParams):
         return Problem(recipe, scaled, start, scaled.inward(blank))
 
 
-class _GlmParams(FitParams):
-    family = Option(str, "gaussian", "'gaussian', 'binomial', 'poisson', 'gamma' or 'tweedie'.", one_of(*LINKS))
-    link = Option(str, None, "The link's name. Unset: the family's canonical one. Tweedie also takes linkPower.")
-    variancePower = Option(float, 0.0, "Tweedie's variance is the mean to this power: 0, or 1 or more.")
-    linkPower = Option(
-        float,
-        None,
-        "Tweedie's link is the mean to this power, and 0 is the log. Unset: 1 - variancePower.",
-        between(-99, 99),
-    )
-    offsetCol = Option(str, None, "The column that is added to the linear predictor, such as a log exposure.")
+class _GlmParams(LinkParams):
     linkPredictionCol = Option(str, None, "The output column of the linear predictor. Unset leaves it out.")
     solver = Option(
         str, "irls", "For MLlib code. Narrow models are fitted so, and wide ones by L-BFGS.", one_of("irls")
     )
     maxIter = Option(int, 25, "The most steps, if it is set. Unset, the fit goes on to the optimum.", between(0))
-
-    def _family(self) -> Glm:
-        return Glm.named(self.getFamily(), self.getLink(), self.getVariancePower(), self.getLinkPower())
 
 
 @dataclass
@@ -183,25 +170,10 @@ class GlmSummary(LinearSummary):
         return GlmEvaluation
 
 
-class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
+class GeneralizedLinearRegressionModel(LinkedModel, _GlmParams):
     """The model that `GeneralizedLinearRegression` fits."""
 
     _summary_class = _fit_summary_class = GlmSummary
-    _in_jvm = False
-
-    def _fitted_scorer(self, state: State, outcome: Outcome) -> GlmScorer:
-        return GlmScorer.fitted(state, self._family(), outcome)
-
-    def _restored_scorer(self, state: State, facts: dict[str, Any]) -> GlmScorer:
-        return GlmScorer(state, Glm.checked(facts["glm"]))
-
-    def predict(self, value: Any, offset: float | None = None) -> float:
-        """The prediction for one record or vector. Unless `offset` is given, it is the record's own, or 0."""
-        if offset is None and self._encoder and (name := self.getOffsetCol()):
-            ((offset,),) = records.columns_of([value], [name])
-            if offset is None or not math.isfinite(offset):
-                raise InputError(f"Column {name!r} has the value {offset}. Fill the value in.")
-        return float(self._scorer.scores(self._one_row(value), float(offset or 0))[1][0, 0])
 
     def _task(self, dataset: DataFrame, features: Any) -> GlmTask:
         return GlmTask(self._broadcast(dataset), self._layout(features))
@@ -232,6 +204,7 @@ class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
         numbers = {name: numbers[name] for name in ("label", "weight", "offset") if name in numbers}
         rows = columns.select(dataset, numbers | {"features": F.array(F.lit(0.0))})
         params = {name: self._value(name) for name in ("family", "link", "variancePower", "linkPower", "fitIntercept")}
+        params["overdispersion"] = self.fittedOverdispersion or None
         estimator = GeneralizedLinearRegression(regParam=0.0, **params, **{f"{name}Col": name for name in numbers})
         return estimator.fit(rows).summary.deviance
 
@@ -239,30 +212,14 @@ class GeneralizedLinearRegressionModel(LinearModel, RegressorModel, _GlmParams):
         """A fitted `fregata_py.local.GeneralizedLinearRegression` that predicts the same, with no Spark."""
         from fregata_py import local
 
-        twin = local.GeneralizedLinearRegression(
-            family=self.getFamily(),
-            link=self.getLink(),
-            variance_power=self.getVariancePower(),
-            link_power=self.getLinkPower(),
-            **self._local_params(),
-        )
-        twin.needs_offset_, twin.offset_column_ = bool(names_of(self).offset), names_of(self).offset
-        return self._filled(twin)
+        return self._linked_twin(local.GeneralizedLinearRegression)
 
     def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:
         """MLlib's `GeneralizedLinearRegressionModel`. With `path`, which Connect needs, it is saved there."""
         return mllib.generalized(self, path)
 
-    def _stored(self) -> tuple[dict[str, Any], Arrays]:
-        facts, arrays = super()._stored()
-        return facts | {"glm": self._scorer.glm.facts()}, arrays
 
-    def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
-        super()._restore(facts, arrays)
-        self._single("a classifier")
-
-
-class GeneralizedLinearRegression(LinearEstimator, _GlmParams):
+class GeneralizedLinearRegression(LinkedEstimator, _GlmParams):
     """A generalized linear model, in place of `pyspark.ml.regression.GeneralizedLinearRegression`, at any width.
 
     Examples
@@ -288,16 +245,40 @@ class GeneralizedLinearRegression(LinearEstimator, _GlmParams):
     def _check_params(self) -> None:
         super()._check_params()
         family, initial = self._family(), self.getInitialModel()
-        if initial is not None and initial._scorer.glm != family:
+        if initial is not None and initial._scorer.glm.kind != family.kind:
             raise InputError("initialModel has another family or link. Set them as it has them.")
 
-    def _trained(self, data: TrainingData, model: Any, units: units.Units, outcome: Outcome, **facts: Any) -> Trained:
-        trained, initial = super()._trained(data, model, units, outcome, **facts), self.getInitialModel()
+    def _trained(self, data: TrainingData, model: Any, units: units.Units, fitted: Fitted, **facts: Any) -> Trained:
+        trained, initial = super()._trained(data, model, units, fitted, **facts), self.getInitialModel()
         if initial is not None:
             trained.scorer.glm = trained.scorer.glm.at_least_as_high(initial._scorer.glm)
         return trained
 
-    def _problem(self, data: TrainingData, model: Any) -> Problem:
-        goal, blank = fit.in_units(self._goal(), units.Units(), data.label_counts.moments, True), State.zero()
-        start = blank if (initial := self.getInitialModel()) is None else initial._state
-        return Problem(self._recipe(goal, self._settings(), data), units.Units(), start, blank)
+
+class FMRegressionModel(FactorModel, LinkedModel):
+    """The model that `FMRegressor` fits."""
+
+    def toLocal(self) -> Any:
+        """A fitted `fregata_py.local.FMRegressor` that predicts the same, with no Spark."""
+        from fregata_py import local
+
+        return self._linked_twin(local.FMRegressor)
+
+    def toMLlib(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """MLlib's `FMRegressionModel`. With `path`, which Connect needs, it is saved there."""
+        return mllib.factorized(self, path)
+
+
+class FMRegressor(LinkedEstimator, FactorParams):
+    """A factorization machine for any family, in place of `pyspark.ml.regression.FMRegressor`.
+
+    It starts from the additive fit, and chooses its own penalty, steps and passes.
+
+    Examples
+    --------
+    >>> rows = spark.range(2000).selectExpr("id % 7 - 3 AS a", "id % 11 - 5 AS b", "a * b AS label")
+    >>> round(FMRegressor(featuresCols=["a", "b"]).fit(rows).predict({"a": 2, "b": -4}))
+    -8
+    """
+
+    _model_class = FMRegressionModel

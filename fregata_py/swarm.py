@@ -18,6 +18,7 @@ from fregata_py.arrow.labels import LabelCounts
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array, Arrays, Examples
 from fregata_py.engine.blocks import InputBlock
+from fregata_py.fitting import whole
 from fregata_py.gsa import passes, rounds
 from fregata_py.gsa.learners import Settings
 from fregata_py.gsa.passes import Pass
@@ -141,8 +142,11 @@ class _Member:
         learner._fetches = False
         self._data, self._model = estimator._start(learner._load(source, progress, None))
         recipe, self._units, self._state, _ = learner._problem(self._data, self._model)
-        if recipe.goal:
-            raise InputError("A swarm learns by GSA alone, so it has no L1, bounds, Huber loss, GLM or other solver.")
+        if recipe.goal or learner._wants_intervals():
+            raise InputError(
+                "A swarm learns by GSA alone, so it has no L1, bounds, Huber loss, GLM or other solver, "
+                "and no curves, monotone columns, factors or intervals."
+            )
         self._settings, self._error, self._pruned = recipe.settings, "", 0
         self._losses: list[float] = []
         self._learnt: dict[str, Array] = {}
@@ -181,11 +185,12 @@ class _Member:
             )
         runs = [run for run in all_runs if run.model == number]
         outcome = Outcome.of_passes(self._state, self._losses, self._pruned)
+        fitted = whole.of_passes(outcome, self._units, self._data.table)
         counts = np.sum(list(self._learnt.values()), axis=0)
         classes = np.zeros(1) if self._data.classes is None else self._data.classes
         data = replace(self._data, label_counts=LabelCounts(classes[counts > 0], counts[counts > 0]))
         facts = {"numPartitions": sum(int(own.any()) for own in self._learnt.values()), "runs": runs}
-        trained = self._estimator._trained(data, self._model, self._units, outcome, **facts)
+        trained = self._estimator._trained(data, self._model, self._units, fitted, **facts)
         return self._estimator._finish(self._model, trained, self._frame)
 
 

@@ -35,7 +35,9 @@ LAYERS = {
         "optim arrow",
         "gsa columns",
         "engine",
+        "factorization",
         "fitting",
+        "reports",
         "serving",
         "local spark",
         "storage readers",
@@ -67,7 +69,19 @@ RANKS = {
 SPARK_FREE = (
     *(
         f"fregata_py.{name}"
-        for name in ["core", "optim", "gsa", "engine", "fitting", "arrow", "serving", "columns", "local"]
+        for name in [
+            "core",
+            "optim",
+            "gsa",
+            "engine",
+            "fitting",
+            "arrow",
+            "serving",
+            "columns",
+            "local",
+            "factorization",
+            "reports",
+        ]
     ),
     *(f"deepforest_spark.{name}" for name in ("trees", "boosting", "local", "counting.trees", "scanning.windows")),
     *(f"nodesel.{name}" for line in LAYERS["nodesel"] for name in line.split() if name != "placement"),
@@ -193,7 +207,9 @@ def test_no_two_classes_share_a_name():
     for module, source in SOURCES.items():
         for node in ast.walk(ast.parse(source)):
             repeated = module in ("fregata_py.local", "fregata_py.rdd")
-            if isinstance(node, ast.ClassDef) and not (repeated and node.name.endswith("Regression")):
+            if isinstance(node, ast.ClassDef) and not (
+                repeated and node.name.endswith(("Regression", "FMClassifier", "FMRegressor"))
+            ):
                 homes.setdefault(node.name.lstrip("_"), []).append(module)
     assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 

@@ -18,10 +18,10 @@ from scipy.special import softmax
 from deepforest_spark.trees.cells import Cells, find_entry
 from deepforest_spark.trees.flat import SHARE_STEPS, WHOLE_VOTE, Forest, goes_right
 from deepforest_spark.trees.stack import LayerStack, Members
-from fregata_py.columns.contributions import BASELINE
 from fregata_py.columns.encoder import Encoder
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Csr, offsets
+from fregata_py.reports.contributions import BASELINE
 
 ABSENT = "(absent features)"
 _SHARES = 2.0 ** (-np.arange(256) / SHARE_STEPS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -34,6 +34,12 @@ class ColumnNames:
     crosses: Sequence[Sequence[str]] = ()
     group: str = ""
     validation: str = ""
+    curves: Sequence[str] = ()
+    texts: Sequence[str] = ()
+    """With `curves`, some of `columns`."""
+    monotone: Mapping[str, int] = field(default_factory=dict)
+    curves_on_all: bool = False
+    """Whether each of `columns` that is a number gets a curve."""
 
 
 def read(batch: pa.RecordBatch, names: ColumnNames) -> tuple[Array, Array]:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fregata_py.audience.tasks import Assessment, AssessTask, add_assessments
-from fregata_py.core.metrics import ClassMetrics, area_under, roc_curve
+from fregata_py.core.metrics import ClassMetrics, area_under, gains_curve, roc_curve
 from fregata_py.core.rows import Array
 from fregata_py.engine.partitions import Partitions, Traffic
 from fregata_py.gsa import pruning
 from fregata_py.linear.summary import LinearSummary
-from fregata_py.ml import plots
 from fregata_py.optim.state import State
+from fregata_py.reports import plots
 
 LIFT_SHARES = 0.01, 0.05, 0.1, 0.2
 _CANDIDATES, _REPORTED = 10_000, 50
@@ -68,7 +68,7 @@ class LookalikeSummary(LinearSummary):
         return {share: round(share * lift * self.heldOutSeeds) for share, lift in self.heldOutLift.items()}
 
     def plot(self, path: plots.Path = None) -> Any:
-        """A matplotlib figure of ROC, precision-recall and calibration on the people kept back, and the top features.
+        """A matplotlib figure of the curves that `evaluate` draws, on the people kept back, and the top features.
 
         The curves are not saved.
         """
@@ -118,9 +118,8 @@ def quality(counts: ClassMetrics) -> tuple[float | None, dict[float, float]]:
     others, seeds = counts.actual
     if not (others and seeds):
         return None, {}
-    false, true = roc_curve(counts)
-    reached = np.interp(LIFT_SHARES, (false * others + true * seeds) / (others + seeds), true)
-    return area_under(false, true), dict(zip(LIFT_SHARES, (reached / LIFT_SHARES).tolist(), strict=True))
+    reached = np.interp(LIFT_SHARES, *gains_curve(counts))
+    return area_under(*roc_curve(counts)), dict(zip(LIFT_SHARES, (reached / LIFT_SHARES).tolist(), strict=True))
 
 
 def top_features(namer: Callable[[Array], list[str]], state: State, features: Array, sums: Array) -> list[TopFeature]:

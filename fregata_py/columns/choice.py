@@ -5,23 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import reduce
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fregata_py.columns import terms
+from fregata_py.columns import knots, terms
 from fregata_py.columns.design import Design
 from fregata_py.columns.encoder import Encoder
 from fregata_py.columns.levels import TableCounts, TermCounts, commonest
-from fregata_py.columns.terms import CALENDAR, CODE, GAP, LEVEL, POSITION, VALUE, VECTOR, InputColumn
+from fregata_py.columns.terms import CALENDAR, CODE, GAP, KNOT, LEVEL, PAIR, POSITION, VALUE, VECTOR, WORD, InputColumn
 from fregata_py.columns.times import TimeCounts
+from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.optim.layout import Group
 
 MOST_LEVELS = 1_000_000
 """The default limit on a term of a linear model, and the limit on a vector's positions and on a forest's ranks."""
+_FEWEST_TEXTS = 2  # That must have a pair of words, for it to be a feature.
 
 
 class Style(NamedTuple):
@@ -32,6 +36,8 @@ class Style(NamedTuple):
     share one, which holds their rank: from the rarest up, or if no level is flagged, from the commonest down."""
     since: Mapping[str, float] | None = None
     """Where a fit goes on from a model, whose periods then stand: the day on which each time column's rows began."""
+    earlier: Design | None = None
+    """That model's, whose knots stand too."""
 
     @property
     def for_trees(self) -> bool:
@@ -51,67 +57,153 @@ class ChosenFeatures(NamedTuple):
     """The positions that hold the rank of any of a category's levels, or 0 for a new one, and how many values."""
     middles: dict[str, Array]
     """Of each time column's periods, in days."""
+    pairs: Array
+    """The positions of pairs of words."""
 
 
-def chosen(design: Design, counts: TableCounts, style: Style, weight: float) -> ChosenFeatures:
+def chosen(design: Design, counts: TableCounts, style: Style, rows: int, weight: float) -> ChosenFeatures:
     """`weight` is that of all the rows."""
-    columns, parts, groups, width = list(design.columns), list[tuple[Any, ...]](), [], 0
-    gap_flag, categories, middles, periods = np.zeros(0, np.int64), {}, {}, {}
-    for at, times in counts.times.items():
-        if not columns[at].is_level:
-            columns[at] = replace(columns[at], repeated=times.repeated((style.since or {}).get(columns[at].name)))
-    for number, term in enumerate(counts.terms):
-        at, before, is_whole = design.inputs[term.owner][0], counts.terms[number - 1], True
-        if term.role == VALUE:
-            mean = _mean(term, counts.terms[number + 1], weight)
-            columns[at] = replace(columns[at], fill=np.nan if style.for_trees else mean)
-            term = replace(term, totals=np.array([mean * weight]))
-            if at in counts.times and len(counts.times[at].firsts) and style.since is None:
-                if style.for_trees:
-                    columns[at] = replace(columns[at], periods=counts.times[at].inner_range())
-                else:
-                    columns[at], middles[columns[at].name], periods[term.owner] = _periods(
-                        columns[at], counts.times[at], term
-                    )
+    chooser = _Chooser(design, counts, style, rows, weight)
+    for _, own in groupby(counts.terms, lambda term: term.owner):
+        chooser.add_input(list(own))
+    return chooser.result()
+
+
+class _Positions(NamedTuple):
+    """Some of an encoder's arrays."""
+
+    ids: Array
+    positions: Array
+    scales: Array
+    owners: Array
+    means: Array
+    names: pa.Array
+
+
+class _Chooser:
+    """Gives out the positions, one input after another."""
+
+    def __init__(self, design: Design, counts: TableCounts, style: Style, rows: int, weight: float) -> None:
+        self._design = Design(list(design.columns), design.inputs)
+        self._times, self._style, self._rows, self._weight = counts.times, style, rows, weight
+        self._parts: list[_Positions] = []
+        self._width = 0
+        self._groups: list[Group] = []
+        self._categories: dict[int, int] = {}
+        self._middles: dict[str, Array] = {}
+        self._pairs = [np.zeros(0, np.int64)]
+        columns = self._design.columns
+        for at, times in counts.times.items():
+            if not columns[at].is_level:
+                columns[at] = replace(columns[at], repeated=times.repeated((style.since or {}).get(columns[at].name)))
+        earlier = {each.name: each.knots for each in style.earlier.columns if each.is_curve} if style.earlier else {}
+        for at, ticks in counts.curves.items():
+            places, shares = earlier.get(columns[at].name) or knots.placed(ticks, rows, columns[at].direction != 0)
+            columns[at] = replace(columns[at], knot_places=places.tolist(), knot_shares=shares.tolist())
+
+    def result(self) -> ChosenFeatures:
+        *arrays, names = zip(*self._parts, strict=True)
+        if not self._width:
+            raise InputError("featuresCols give no feature: they are empty, or no level recurs. Add other columns.")
+        encoder = Encoder(self._design, *map(np.concatenate, arrays), pa.concat_arrays(names))  # type: ignore[call-arg]
+        return ChosenFeatures(encoder, self._groups, self._categories, self._middles, np.concatenate(self._pairs))
+
+    def add_input(self, own: list[TermCounts]) -> None:
+        """`own` are the terms of one input."""
+        owner = own[0].owner
+        at = self._design.inputs[owner][0]
+        is_number, periods = own[0].role == VALUE, None
+        if self._design.curves_of(owner):
+            self._add_curves(own.pop(0))
+        elif is_number:
+            own[0], periods = self._fitted_number(at, own[0], own[1])
+        gap_flag = np.zeros(0, np.int64)
+        for term in own:
+            usable = self._usable(term, at, is_number)
+            kept, rare = _split(usable, self._style, self._design.columns[at].kind == CODE)
+            positions = self._add(kept)
+            if term.role == GAP:
+                gap_flag = positions
+            elif term.role == PAIR:
+                self._pairs.append(positions)
+            elif term.role in (LEVEL, CALENDAR) and 1 < len(kept.ids) == len(term.ids):
+                self._groups.append(Group(positions, gap_flag[: term.role == CALENDAR]))
+            if len(rare.ids):
+                self._add_ranks(rare, at)
+        if periods:
+            self._add(periods)
+
+    def _fitted_number(self, at: int, values: TermCounts, gaps: TermCounts) -> tuple[TermCounts, TermCounts | None]:
+        """Give the column its fill, and a time its periods. Gives the number's counts, and the periods'."""
+        columns, style, times = self._design.columns, self._style, self._times.get(at)
+        mean = _mean(values, gaps, self._weight)
+        columns[at] = replace(columns[at], fill=np.nan if style.for_trees else mean)
+        values = replace(values, totals=np.array([mean * self._weight]))
+        if not (times and len(times.ticks.firsts) and style.since is None):
+            return values, None
+        if style.for_trees:
+            columns[at] = replace(columns[at], periods=times.inner_range())
+            return values, None
+        columns[at], self._middles[columns[at].name], periods = _periods(columns[at], times, values)
+        return values, periods
+
+    def _usable(self, term: TermCounts, at: int, is_number: bool) -> TermCounts:
+        """Without the features that could teach nothing."""
         if term.role == CALENDAR:
-            is_kept = _are_repeated(columns[at], term) & (len(term.ids) > 1 or style.since is not None)
-            term, is_whole = term.take(np.flatnonzero(is_kept)), bool(is_kept.all())
-        if term.role == GAP and (not term.rows[0] or (style.for_trees and before.role == VALUE)):
-            term = term.take(np.zeros(0, np.int64))
-        own, rare = _split(term, style, columns[at].kind == CODE)
-        positions = width + np.arange(len(own.ids))
-        if term.role == GAP:
-            gap_flag = positions
-        elif term.role in (LEVEL, CALENDAR) and is_whole and 1 < len(own.ids) == len(term.ids):
-            groups.append(Group(positions, gap_flag[: term.role == CALENDAR]))
-        parts.append((own.ids, positions, np.ones(len(positions)), term.owner, own.totals / weight, own.names))
-        width += len(positions)
-        if len(rare.ids):
-            ranks, name = np.arange(len(rare.ids)) + 1.0, f"{design.input_names[term.owner]} (rank of a rare level)"
-            if not style.flagged:
-                ranks, name, categories[width] = ranks[::-1], design.input_names[term.owner], len(ranks) + 1
-                if columns[at].kind == VECTOR:
-                    name = rare.names[0].as_py().partition("=")[0]
-            means, names = np.array([ranks @ rare.totals / weight]), pa.array([name], pa.large_string())
-            parts.append((rare.ids, np.full(len(ranks), width), ranks, term.owner, means, names))
-            width += 1
-        if term.owner in periods and (number + 1 == len(counts.terms) or counts.terms[number + 1].owner != term.owner):
-            own = periods[term.owner]
-            parts.append(
-                (
-                    own.ids,
-                    width + np.arange(len(own.ids)),
-                    np.ones(len(own.ids)),
-                    term.owner,
-                    own.totals / weight,
-                    own.names,
-                )
-            )
-            width += len(own.ids)
-    ids, places, scales, owners, averages, texts = zip(*parts, strict=True)
-    arrays = *map(np.concatenate, (ids, places, scales)), np.repeat(owners, list(map(len, texts)))
-    encoder = Encoder(Design(columns, design.inputs), *arrays, np.concatenate(averages), pa.concat_arrays(texts))  # type: ignore[call-arg]
-    return ChosenFeatures(encoder, groups, categories, middles)
+            can_differ = len(term.ids) > 1 or self._style.since is not None
+            return term.take(np.flatnonzero(_are_repeated(self._design.columns[at], term) & can_differ))
+        if term.role == GAP and (not term.rows[0] or (self._style.for_trees and is_number)):
+            return term.take(np.zeros(0, np.int64))
+        if term.role == PAIR:
+            return term.take(np.flatnonzero(term.rows >= _FEWEST_TEXTS))
+        return term
+
+    def _add(self, term: TermCounts) -> Array:
+        """A position for each feature. Gives those."""
+        count = len(term.ids)
+        positions = self._width + np.arange(count)
+        scales, means = np.ones(count), term.totals / self._weight
+        if term.role in (WORD, PAIR):
+            # The inverse document frequency, smoothed as if one more text had every word.
+            scales += np.log((1 + self._rows) / (1 + term.rows))
+            means = means * scales / np.sqrt(means @ scales**2)  # Roughly, until a fit has surveyed the rows.
+        owners = np.full(count, term.owner)
+        self._parts.append(_Positions(term.ids, positions, scales, owners, means, term.names))
+        self._width += count
+        return positions
+
+    def _add_curves(self, term: TermCounts) -> None:
+        """Every knot gets a position for every level, since a curve goes on between the rows of its level.
+
+        `term` has the levels of a cross, or is a number alone.
+        """
+        design, owner = self._design, term.owner
+        shares = reduce(np.kron, [each.shares for each in design.curves_of(owner).values()])
+        if term.role == VALUE:
+            level_ids, level_names, totals = np.zeros(1, np.int64), [""], np.array([self._weight])
+        else:
+            levels, _ = _split(term, Style(max(self._style.most_levels // len(shares), 1)), False)
+            level_ids, level_names, totals = levels.ids, levels.names.to_pylist(), levels.totals
+        ids, names = design.knot_features(owner, level_ids, level_names)
+        self._add(
+            TermCounts(owner, KNOT, ids, totals=np.kron(totals, shares), names=pa.array(names, pa.large_string()))
+        )
+
+    def _add_ranks(self, rare: TermCounts, at: int) -> None:
+        """One position, which holds a level's rank."""
+        ranks = np.arange(len(rare.ids)) + 1.0
+        name = self._design.input_names[rare.owner]
+        if self._style.flagged:
+            name = f"{name} (rank of a rare level)"
+        else:
+            ranks = ranks[::-1]
+            self._categories[self._width] = len(ranks) + 1
+            if self._design.columns[at].kind == VECTOR:
+                name = rare.names[0].as_py().partition("=")[0]
+        means, names = np.array([ranks @ rare.totals / self._weight]), pa.array([name], pa.large_string())
+        positions = np.full(len(ranks), self._width)
+        self._parts.append(_Positions(rare.ids, positions, ranks, np.array([rare.owner]), means, names))
+        self._width += 1
 
 
 def _mean(values: TermCounts, gaps: TermCounts, weight: float) -> float:

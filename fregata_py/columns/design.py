@@ -6,14 +6,17 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fregata_py.arrow import batches
 from fregata_py.arrow.vectors import sparse_vectors
-from fregata_py.columns import terms
+from fregata_py.columns import cells, terms
+from fregata_py.columns.knots import Knots
 from fregata_py.columns.terms import ITEM, LEVEL, InputColumn, Term
 from fregata_py.columns.times import CALENDAR_PARTS
 from fregata_py.core.errors import InputError
@@ -23,6 +26,7 @@ from fregata_py.core.rows import Array, Csr, offsets, side_by_side
 MAX_FEATURES = 1 << 14
 """That crosses give one row."""
 CROSS_MARK = " & "
+_BYTES_A_WORD = 6
 
 
 class PreparedTable(NamedTuple):
@@ -50,17 +54,28 @@ class Design:
         has_lists = any(each.kind in terms.LISTS for each in self.columns)
         return not has_lists and all(len(each) == 1 for each in self.inputs)
 
-    def crossed_sizes(self, batch: pa.RecordBatch) -> Array:
-        """About how many values the crosses give each row: a cross has the product of its lists' lengths."""
+    def curves_of(self, number: int) -> dict[int, Knots]:
+        """For each curve in an input: its column's number, and its knots there."""
+        used = self.inputs[number]
+        curves = {at: self.columns[at].knots for at in used if self.columns[at].is_curve}
+        return curves if len(used) == 1 else {at: knots.for_cross(len(curves)) for at, knots in curves.items()}
+
+    def pieces(self, batch: pa.RecordBatch, most: int) -> Iterator[pa.RecordBatch]:
+        """Runs of rows whose crosses and sentences give about `most` values."""
 
         def lengths(at: int) -> Any:
-            if (kind := self.columns[at].kind) not in terms.LISTS:
-                return 1.0
-            cells = batch[f"values{at}" if kind == terms.VECTOR else f"cells{at}"]
-            return np.diff(cells.offsets.to_numpy()).clip(1.0) if hasattr(cells, "offsets") else 1.0
+            column = self.columns[at]
+            if column.kind not in terms.LISTS:
+                return 2.0 if column.is_curve else 1.0
+            given = batch[f"values{at}" if column.kind == terms.VECTOR else f"cells{at}"]
+            if cells.is_text(given.type):
+                return 1 + pc.binary_length(given).fill_null(0).to_numpy() / _BYTES_A_WORD
+            return np.diff(given.offsets.to_numpy()).clip(1.0) if hasattr(given, "offsets") else 1.0
 
-        crosses: Iterator[Any] = (math.prod(map(lengths, each)) for each in self.inputs if len(each) > 1)
-        return sum(crosses, np.zeros(len(batch)))
+        costly = (each for each in self.inputs if len(each) > 1 or self.columns[each[0]].kind == terms.PROSE)
+        sizes: Array = sum((math.prod(map(lengths, each)) for each in costly), np.zeros(len(batch)))
+        starts = np.flatnonzero(np.diff(np.cumsum(sizes) // most, prepend=-1)).tolist()
+        return (batch[start:stop] for start, stop in pairwise([*starts, len(batch)]))
 
     def prepared(self, batch: pa.RecordBatch) -> PreparedTable:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -78,16 +93,40 @@ class Design:
 
         factor = cache(lambda at: _as_one([each.spread() for each in found(at, True)]))
         room = np.full(table.length, float(MAX_FEATURES))
-        for number, each in enumerate(self.inputs):
-            if len(each) > 1:
-                room -= np.prod([np.diff(factor(at).rows().indptr) * 1.0 for at in each], axis=0)
-                if room.min(initial=0) < 0:
-                    raise InputError(
-                        f"Crosses would give a row {MAX_FEATURES - room.min():,.0f} features, and the limit is "
-                        f"{MAX_FEATURES:,}. List fewer crosses."
-                    )
-            for term in found(each[0], False) if len(each) == 1 else [_crossed(list(map(factor, each)))]:
-                yield number, replace(term, ids=terms.finished(term.ids))
+        for number, used in enumerate(self.inputs):
+            if len(used) == 1:
+                yield from ((number, _finished(term)) for term in found(used[0], False))
+                continue
+            factors = [factor(at) for at in used if not self.columns[at].is_curve]
+            curves = len(used) - len(factors)
+            room -= 2**curves * np.prod([np.diff(each.rows().indptr) * 1.0 for each in factors], axis=0)
+            if room.min(initial=0) < 0:
+                raise InputError(
+                    f"Crosses would give a row {MAX_FEATURES - room.min():,.0f} features, and the limit is "
+                    f"{MAX_FEATURES:,}. List fewer crosses."
+                )
+            levels = _finished(_crossed(factors)) if factors else _one_level(table.length)
+            yield number, self._with_curves(levels, number, table)
+
+    def _with_curves(self, levels: Term, number: int, table: PreparedTable) -> Term:
+        """A cross's levels, each with the knots of its curves. Before there are knots, the levels alone are counted."""
+        if not any(self.columns[at].knot_places for at in self.inputs[number]):
+            return levels
+        factors = [levels]
+        for at, knots in self.curves_of(number).items():
+            sides = terms.curve_terms(self.columns[at].name, knots, np.asarray(table.columns[at]))
+            factors.append(_as_one([side.spread() for side in sides]))
+        return _finished(_crossed(factors))
+
+    def knot_features(self, number: int, level_ids: Array, level_names: list[str]) -> tuple[Array, list[str]]:
+        """The ids and names of an input that has curves: for each of its levels, every combination of its knots."""
+        ids, names = level_ids, level_names
+        for at, knots in self.curves_of(number).items():
+            own = terms.knot_term(self.columns[at].name, knots)
+            own_names = own.names(np.arange(len(own.ids)))
+            ids = np.add.outer(ids, own.ids).ravel()
+            names = [before + CROSS_MARK + name if before else name for before in names for name in own_names]
+        return terms.finished(ids), names
 
     def by_id(self, width: int | None, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         """`FeatureCrosser`'s output: maps from ids to values, or with a `width`, hashed vectors."""
@@ -131,6 +170,9 @@ class Design:
         readers: dict[str, Any] = {
             "name": str, "kind": str, "is_level": bool, "has_ids": bool, "zone": str, "fill": float, "width": int,
             "stated_zone": str, "collation": str, "periods": lambda days: sorted(map(float, days)),
+            "as_words": bool, "is_curve": bool, "direction": int,
+            "knot_places": lambda places: list(map(float, places)),
+            "knot_shares": lambda shares: list(map(float, shares)),
             "repeated": lambda parts: {part: list(map(int, parts[part])) for part in CALENDAR_PARTS},
             "labels": lambda pairs: {int(at): str(name) for at, name in pairs},
             "levels": lambda pairs: {int(at): list(map(str, names)) for at, names in pairs},
@@ -139,9 +181,25 @@ class Design:
         columns = [replace(InputColumn("", ""), **each) for each in given]
         inputs = [tuple(map(int, each)) for each in saved["inputs"]]
         is_sound = all(each and min(each) >= 0 and max(each) < len(columns) for each in inputs)
-        if not (inputs and is_sound and all(each.kind in terms.COLUMN_KINDS for each in columns)):
+        if not (inputs and is_sound and all(map(_is_sound, columns))):
             raise ValueError("the columns are not a table's")
         return Design(columns, inputs)
+
+
+def _is_sound(column: InputColumn) -> bool:
+    places, shares = column.knots
+    has_knots = column.kind == terms.NUMBER and not column.levels and len(places) == len(shares) > 0
+    are_ascending = np.isfinite(places).all() and (np.diff(places) > 0).all()
+    return column.kind in terms.COLUMN_KINDS and has_knots == column.is_curve and bool(are_ascending)
+
+
+def _finished(term: Term) -> Term:
+    return replace(term, ids=terms.finished(term.ids))
+
+
+def _one_level(rows: int) -> Term:
+    """What a cross of curves alone has for its levels."""
+    return Term(LEVEL, np.zeros(rows, np.int64), np.ones(rows), lambda at: [""] * len(at))
 
 
 def _present(term: Term) -> tuple[Csr, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fregata_py.columns.design import Design, PreparedTable
-from fregata_py.columns.terms import GAP, TIMES, VALUE
+from fregata_py.columns.terms import GAP, PAIR, TIMES, VALUE, WORD
 from fregata_py.core import table_rows
 from fregata_py.core.rows import Array, Arrays, Csr, Matrix, offsets, side_by_side
 from fregata_py.core.table_rows import TableRows
@@ -82,9 +82,10 @@ class Encoder:
             positions = self._places.take(slots)
             values = term.values if self._scales is None else term.values * self._scales.take(slots)
             if term.indptr is not None:
-                lists.append(Csr(term.indptr, positions, values).where((values != 0) & (positions >= 0)))
+                known = Csr(term.indptr, positions, values).where((values != 0) & (positions >= 0))
+                lists.append(_of_unit_length(known) if term.role in (WORD, PAIR) else known)
             elif term.role != VALUE:
-                levels.append(_Levels(np.where(values != 0, positions, np.int32(-1)), values, term.codes))
+                levels.append(_Levels(np.where(values != 0, positions, np.int32(-1)), values, term.codes, term.shares))
             elif slots[0] >= 0:
                 numbers[positions[0]] = values
         matrix = table_rows.of_columns(list(numbers.values()), table.length)
@@ -142,6 +143,24 @@ class _Levels(NamedTuple):
     positions: Array
     values: Array
     codes: Array | None
+    shares: Array | None
+
+    @property
+    def are_flags(self) -> bool:
+        return self.shares is None and bool(((self.values == 1) | (self.positions < 0)).all())
+
+    @property
+    def by_row(self) -> Array:
+        """The values. A knot's is 1, so its rows have their shares."""
+        if self.shares is not None:
+            return self.shares
+        return self.values if self.codes is None else self.values.take(self.codes)
+
+
+def _of_unit_length(rows: Csr) -> Csr:
+    owners = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
+    lengths = np.sqrt(np.bincount(owners, np.square(rows.values), len(rows)))
+    return replace(rows, values=rows.values / lengths[owners])
 
 
 def _one_each(levels: list[_Levels], rows: int) -> Csr:
@@ -151,7 +170,5 @@ def _one_each(levels: list[_Levels], rows: int) -> Csr:
             own[:] = each.positions
         else:
             each.positions.take(each.codes, out=own, mode="clip")  # With `out`, the usual mode makes a copy.
-    if all(((each.values == 1) | (each.positions < 0)).all() for each in levels):
-        return table_rows.of_levels(positions, None)
-    values = [each.values if each.codes is None else each.values.take(each.codes) for each in levels]
-    return table_rows.of_levels(positions, np.array(values))
+    values = {at: each.by_row for at, each in enumerate(levels) if not each.are_flags}
+    return table_rows.of_levels(positions, values)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fregata_py.columns.design import PreparedTable
+from fregata_py.columns.design import Design, PreparedTable
+from fregata_py.columns.histograms import Ticks, keys_of
 from fregata_py.columns.terms import GAP, VALUE, Term, Times
 from fregata_py.columns.times import TimeCounts
 from fregata_py.core.rows import Array, are_all_ones, grown
@@ -133,24 +135,28 @@ class TableCounts:
     terms: list[TermCounts]
     times: dict[int, TimeCounts]
     """For each column of times."""
+    curves: dict[int, Ticks]
+    """For each column that is to have a curve."""
 
     @staticmethod
     def summed(parts: Sequence[TableCounts]) -> TableCounts:
         terms = [TermCounts.summed(own) for own in zip(*(part.terms for part in parts), strict=True)]
         times: dict[int, TimeCounts] = {}
+        curves: dict[int, Ticks] = {}
         for part in parts:
-            _add_times(times, part.times)
-        return TableCounts(terms, times)
+            _add_by_column(times, part.times)
+            _add_by_column(curves, part.curves)
+        return TableCounts(terms, times, curves)
 
     def split(self, shards: int) -> Iterator[tuple[int, TableCounts]]:
-        """By feature id. The times go with shard 0."""
+        """By feature id. The times and curves go with shard 0."""
         homes = [term.ids % shards for term in self.terms]
         for shard in range(shards):
             terms = [term.take(np.flatnonzero(own == shard)) for term, own in zip(self.terms, homes, strict=True)]
-            yield shard, TableCounts(terms, {} if shard else self.times)
+            yield shard, TableCounts(terms, {}, {}) if shard else replace(self, terms=terms)
 
 
-def _add_times(totals: dict[int, TimeCounts], more: dict[int, TimeCounts]) -> None:
+def _add_by_column(totals: dict[int, Any], more: dict[int, Any]) -> None:
     for at, counts in more.items():
         totals[at] = totals[at] + counts if at in totals else counts
 
@@ -158,8 +164,10 @@ def _add_times(totals: dict[int, TimeCounts], more: dict[int, TimeCounts]) -> No
 class TableCounter:
     """Counts some of a partition's rows. Rows of weight 0 do not count."""
 
-    def __init__(self) -> None:
+    def __init__(self, design: Design) -> None:
+        self._design = design
         self._counters: list[_TermCounter] = []
+        self._curves: dict[int, Ticks] = {}
         self._times: dict[int, TimeCounts] = {}
 
     def add(self, table: PreparedTable, terms: Iterable[tuple[int, Term]], weights: Array) -> None:
@@ -172,14 +180,18 @@ class TableCounter:
             if isinstance(column, Times):
                 own = weights if column.codes is None else np.bincount(column.codes, weights, len(column.micros))
                 is_counted = ~column.missing & (own > 0)
-                _add_times(self._times, {at: TimeCounts.of(column.micros[is_counted], own[is_counted])})
+                _add_by_column(self._times, {at: TimeCounts.of(column.micros[is_counted], own[is_counted])})
+            elif isinstance(column, np.ndarray) and self._design.columns[at].is_curve:
+                is_counted = ~np.isnan(column) & (weights > 0)
+                kept = slice(None) if is_counted.all() else is_counted
+                _add_by_column(self._curves, {at: Ticks.of(keys_of(column[kept]), weights[kept])})
 
     @property
     def held_bytes(self) -> int:
         return sum(each.held_bytes for each in self._counters)
 
     def counts(self) -> TableCounts:
-        return TableCounts([each.counts() for each in self._counters], self._times)
+        return TableCounts([each.counts() for each in self._counters], self._times, self._curves)
 
 
 def last_count(rows: Array, features: Array, most: int) -> tuple[float, int]:

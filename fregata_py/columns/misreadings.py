@@ -57,7 +57,7 @@ def check_strings(name: str, names: pa.Array, rows: Array, ids: Array) -> None:
         if (is_time := matching(_TIME)).mean() > 0.9:
             raise refusal("times", is_time, "Cast it to a date or a timestamp")
         if (is_sentence := matching(_SENTENCE)).mean() > 0.5:
-            raise refusal("sentences", is_sentence, "Cut it into words, as with split(lower(text), '\\\\W+')")
+            raise refusal("sentences", is_sentence, "Name it in textCols")
 
 
 def may_be_values(rows: Sequence[Sequence[int | None]]) -> bool:

@@ -33,14 +33,66 @@ def matched(wanted: Sequence[str], given: Sequence[Any], otherwise: str = "") ->
 
 def columns_of(rows: Any, names: Sequence[str]) -> list[Any]:
     """From a frame, a record or a list of records. A record is a dict, a Spark `Row` or a row of a frame."""
-    if hasattr(rows, "column_names") or (hasattr(rows, "columns") and hasattr(rows, "iloc")):
-        return [rows[name] for name in matched(names, list(getattr(rows, "column_names", rows.columns)))]
+    if is_frame(rows):
+        return _frame_columns(rows, names)
     records = [_record(each) for each in (rows if isinstance(rows, list | np.ndarray) else [rows])]
     found = [
-        [record[name] for name in (names if record.keys() >= {*names} else matched(names, [*record]))]
+        [record[name] for name in names] if record.keys() >= {*names} else _record_cells(record, names)
         for record in records
     ]
     return [[record[at] for record in found] for at in range(len(names))]
+
+
+def is_frame(rows: Any) -> bool:
+    """Whether it is pandas's or Arrow's."""
+    return hasattr(rows, "column_names") or (hasattr(rows, "columns") and hasattr(rows, "iloc"))
+
+
+def frame_names(frame: Any) -> list[Any]:
+    return list(getattr(frame, "column_names", frame.columns))
+
+
+def _split(names: Sequence[str], given: Sequence[Any]) -> list[tuple[Any, str]]:
+    """For each name: the given column that has it, and what is left of a name such as `a.b` that goes into a struct."""
+    known = {str(each).lower() for each in given}
+    heads = []
+    for name in names:
+        ends = [len(name), *(at for at in range(len(name) - 1, 0, -1) if name[at] == ".")]
+        heads.append(next((name[:end] for end in ends if name[:end].lower() in known), name))
+    found = zip(names, heads, matched(heads, given), strict=True)
+    return [(column, name[len(head) + 1 :]) for name, head, column in found]
+
+
+def _frame_columns(frame: Any, names: Sequence[str]) -> list[Any]:
+    found = []
+    for name, (column, rest) in zip(names, _split(names, frame_names(frame)), strict=True):
+        cells = frame[column]
+        if rest and isinstance(cells, pa.Array | pa.ChunkedArray) and pa.types.is_struct(cells.type):
+            (cells,) = _frame_columns(pa.table({column: cells}).flatten(), [name])
+        elif rest:
+            cells = [_field(cell, name, rest) for cell in (cells.to_pylist() if hasattr(cells, "type") else cells)]
+        found.append(cells)
+    return found
+
+
+def _record_cells(record: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
+    places = zip(names, _split(names, [*record]), strict=True)
+    return [_field(record[column], name, rest) if rest else record[column] for name, (column, rest) in places]
+
+
+def _field(cell: Any, name: str, rest: str) -> Any:
+    """Of a struct, or of each in a list. JSON leaves out a field that is null, so one that is absent is a gap."""
+    if is_gap(cell):
+        return None
+    if not hasattr(cell, "asDict") and isinstance(cell, list | np.ndarray):
+        return [_field(each, name, rest) for each in cell]
+    if not (hasattr(cell, "asDict") or isinstance(cell, Mapping)):
+        raise InputError(f"The model was trained on the field {name!r}, but a row has {cell!r:.60} for its struct.")
+    record = _record(cell)
+    if not any(f"{rest}.".lower().startswith(f"{key}.".lower()) for key in record):
+        return None
+    ((column, left),) = _split([rest], [*record])
+    return _field(record[column], name, left) if left else record[column]
 
 
 def _record(row: Any) -> Mapping[str, Any]:
@@ -66,14 +118,14 @@ def as_batch(design: Design, rows: Any) -> pa.RecordBatch:
     return pa.RecordBatch.from_pydict(arrays)
 
 
-def _is_gap(cell: Any) -> bool:
+def is_gap(cell: Any) -> bool:
     import pandas as pd
 
     return pd.isna(cell) is True or pd.isna(cell) is np.True_
 
 
 def _each(convert: Callable[[Any], Any], cells: Any) -> list[Any]:
-    return [None if _is_gap(cell) else convert(cell) for cell in cells]
+    return [None if is_gap(cell) else convert(cell) for cell in cells]
 
 
 def _cells(column: InputColumn, cells: Any) -> pa.Array:
@@ -125,7 +177,7 @@ def _items(cell: Any) -> list[Any]:
 def _pairs(column: InputColumn, cell: Any) -> list[tuple[Any, Any]]:
     """JSON's keys are always text."""
     key, value = int if column.has_ids else lambda same: same, (lambda same: same) if column.is_level else float
-    return [(key(name), None if _is_gap(given) else value(given)) for name, given in dict(cell).items()]
+    return [(key(name), None if is_gap(given) else value(given)) for name, given in dict(cell).items()]
 
 
 def _vector(cell: Any) -> python_rows.PythonVector:

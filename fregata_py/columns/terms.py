@@ -18,19 +18,30 @@ import pyarrow.compute as pc
 from fregata_py.arrow import batches
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import cells, times
+from fregata_py.columns import cells, times, words
 from fregata_py.columns.cells import DAY
+from fregata_py.columns.knots import Knots, located
 from fregata_py.columns.times import CALENDAR_PARTS
-from fregata_py.core.hashing import gathered, hashed, mixed, read_only
+from fregata_py.core.hashing import NO_VALUES, gathered, hashed, mixed, read_only
 from fregata_py.core.rows import Array, Csr, offsets
+from fregata_py.core.vocabulary import Vocabulary
 
-NUMBER, BOOLEAN, TEXT, CODE, DATE, CLOCK, INSTANT, TOKEN_LIST, MAP, VECTOR = COLUMN_KINDS = (
-    "number", "boolean", "text", "code", "date", "clock", "instant", "tokens", "map", "vector",
+NUMBER, BOOLEAN, TEXT, CODE, DATE, CLOCK, INSTANT, TOKEN_LIST, MAP, VECTOR, PROSE = COLUMN_KINDS = (
+    "number", "boolean", "text", "code", "date", "clock", "instant", "tokens", "map", "vector", "prose",
 )  # fmt: skip
 TIMES = DATE, CLOCK, INSTANT
-LISTS = TOKEN_LIST, MAP, VECTOR
-VALUE, GAP, LEVEL, CALENDAR, ITEM, POSITION = range(6)
-"""A term is a number, a flag for gaps, a level in each row, a date's part, tokens or keys, or a vector's positions."""
+LISTS = TOKEN_LIST, MAP, VECTOR, PROSE
+
+# A term's role.
+VALUE = 0  # A number.
+GAP = 1  # A flag for the rows that have none.
+LEVEL = 2  # One level in each row.
+CALENDAR = 3  # A part of a date.
+ITEM = 4  # Tokens, or a map's keys.
+POSITION = 5  # A vector's positions.
+KNOT = 6  # One of the two knots of a curve between which each row lies.
+WORD = 7  # Words, which are weighed by tf-idf.
+PAIR = 8  # The same, for pairs of neighbouring words.
 
 MISSING = "(missing)"
 _MISSING_KEY, _NUMBER_KEY, _OVERSHOOT_KEY = -1, -2, -3
@@ -69,9 +80,22 @@ class InputColumn:
     levels: dict[int, list[str]] = field(default_factory=dict)
     """For each position that holds a category's index, or 0 for a single number, the names of the categories."""
 
+    as_words: bool = False
+    """Whether a list's items are weighed as words are."""
+    is_curve: bool = False
+    direction: int = 0
+    """1 if the score may only rise with this number, and -1 if it may only fall."""
+    knot_places: list[float] = field(default_factory=list)
+    knot_shares: list[float] = field(default_factory=list)
+    """With `knot_places`, a fitted curve's `knots`."""
+
+    @property
+    def knots(self) -> Knots:
+        return Knots(np.array(self.knot_places), np.array(self.knot_shares))
+
     def unfitted(self) -> InputColumn:
         """Without what the training rows and their session gave it."""
-        return replace(self, fill=None, zone="", periods=[], repeated={})
+        return replace(self, fill=None, zone="", periods=[], repeated={}, knot_places=[], knot_shares=[])
 
 
 @dataclass(frozen=True)
@@ -90,6 +114,8 @@ class Term:
     """For each entry, where its feature stands in its term. None leaves that to the names."""
     codes: Array | None = None
     """If set, the entries are the batch's different levels, and this has each row's place among them."""
+    shares: Array | None = None
+    """With `codes`, a factor on each row's value."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Names are needed only while levels are counted, so a block travels without them."""
@@ -105,7 +131,8 @@ class Term:
         """With no `codes`."""
         if (codes := self.codes) is None:
             return self
-        return Term(self.role, self.ids.take(codes), self.values.take(codes), lambda at: self.names(codes[at]))
+        values = self.values.take(codes) if self.shares is None else self.values.take(codes) * self.shares
+        return Term(self.role, self.ids.take(codes), values, lambda at: self.names(codes[at]))
 
     def rows(self) -> Csr:
         indptr = np.arange(len(self.values) + 1) if self.indptr is None else self.indptr
@@ -160,6 +187,8 @@ def prepared(column: InputColumn, parts: dict[str, pa.Array]) -> Prepared:
     found = parts["cells"]
     if kind in (TOKEN_LIST, MAP):
         return _items(column, found)
+    if kind == PROSE:
+        return _prose(name, found)
     if kind in TIMES:
         found, codes = cells.distinct(found)
         micros, missing = cells.moments(found, name, kind == INSTANT, column.zone, column.stated_zone)
@@ -176,13 +205,33 @@ def terms_of(column: InputColumn, found: Prepared, crossed: bool = False) -> lis
     """`crossed` asks for what the column brings to a cross."""
     name = column.name
     if isinstance(found, list):
-        return found
+        return [term for term in found if term.role != PAIR] if crossed else found
     if isinstance(found, Times):
         return [_by_row(term, found.codes) for term in _time(column, found, crossed)]
     if column.kind == BOOLEAN and (crossed or column.is_level):
         codes = np.nan_to_num(found, nan=2).astype(np.uint8)
         return [replace(_levels(name, name, pa.array(["false", "true", None])), codes=codes)]
+    if column.knot_places:
+        return [*curve_terms(name, column.knots, found), _gap_flag(name, np.isnan(found))]
     return [_ranges(name, found)] if crossed else _number(column, found)
+
+
+def knot_term(name: str, knots: Knots) -> Term:
+    """An entry for each knot."""
+    count = len(knots.places)
+    return Term(KNOT, _knot_ids(name, count), np.ones(count), lambda at: [f"{name}={x:.12g}" for x in knots.places[at]])
+
+
+@lru_cache(1 << 12)
+def _knot_ids(name: str, count: int) -> Array:
+    return salted(np.arange(count), f"{name}\0knot")
+
+
+def curve_terms(name: str, knots: Knots, values: Array) -> list[Term]:
+    """For each row's lower knot, and for its upper."""
+    every = knot_term(name, knots)
+    codes, shares = located(knots.places, values)
+    return [replace(every, codes=codes[side], shares=shares[side]) for side in (0, 1)]
 
 
 def _by_row(term: Term, codes: Array | None) -> Term:
@@ -216,10 +265,11 @@ def _spelt(texts: pa.Array, at: Array) -> list[str]:
 def _number(column: InputColumn, values: Array) -> list[Term]:
     name, missing = column.name, np.isnan(values)
     filled = np.where(missing, column.fill or 0.0, values) if missing.any() else values
-    return [
-        Term(VALUE, _only_id(name, _NUMBER_KEY), filled, _named(name)),
-        Term(GAP, _only_id(name, _MISSING_KEY), missing.astype(np.float64), _named(f"{name}={MISSING}")),
-    ]
+    return [Term(VALUE, _only_id(name, _NUMBER_KEY), filled, _named(name)), _gap_flag(name, missing)]
+
+
+def _gap_flag(name: str, missing: Array) -> Term:
+    return Term(GAP, _only_id(name, _MISSING_KEY), missing.astype(np.float64), _named(f"{name}={MISSING}"))
 
 
 def _ranges(name: str, values: Array) -> Term:
@@ -326,14 +376,39 @@ def _items(column: InputColumn, found: pa.Array) -> list[Term]:
     indptr = offsets(lengths)
     items = found.values.take(np.repeat(ends[:-1] - indptr[:-1], lengths) + np.arange(indptr[-1]))
     keys, values, spell = _pairs(column, *items.flatten()) if is_map else _tokens(column, items)
-    ids = read_only(salted(keys, name))
-    rows = gathered(indptr[:-1], lengths, ids, indptr[:-1], read_only(values))
+    items = _summed(WORD if column.as_words else ITEM, salted(keys, name), values, indptr, spell)
+    return [items, _null_rows(name, found)]
+
+
+def _summed(role: int, ids: Array, values: Array, indptr: Array, spell: Namer) -> Term:
+    """From lists that may repeat an id. `spell` names the items at some places in them."""
+    rows = gathered(indptr[:-1], np.diff(indptr), read_only(ids), indptr[:-1], read_only(values))
 
     def names(at: Array) -> list[str]:
-        distinct, firsts = np.unique(ids, return_index=True)
-        return spell(firsts[np.searchsorted(distinct, rows.indices[at])])
+        wanted = Vocabulary(rows.indices[at])
+        places = np.empty(len(wanted) + 1, np.int64)
+        places[wanted.find(ids)] = np.arange(len(ids))
+        return spell(places[wanted.find(rows.indices[at])])
 
-    return [Term(ITEM, rows.indices, rows.values, names, rows.indptr), _null_rows(name, found)]
+    return Term(role, rows.indices, rows.values if role == ITEM else 1 + np.log(rows.values), names, rows.indptr)
+
+
+def _prose(name: str, found: pa.Array) -> list[Term]:
+    indptr, spelt = words.split(cells.texts(found, name))
+    keys = hashed(spelt)
+    pair_indptr, firsts = words.pairs(indptr)
+    pair_keys = mixed(keys[firsts].view(np.uint64)).view(np.int64) + keys[firsts + 1]
+
+    def spell_pairs(at: Array) -> list[str]:
+        space = pa.scalar(" ", spelt.type)
+        joined = pc.binary_join_element_wise(spelt.take(firsts[at]), spelt.take(firsts[at] + 1), space)
+        return _LevelNamer(name, joined)(np.arange(len(at)))
+
+    return [
+        _summed(WORD, salted(keys, name), NO_VALUES, indptr, _LevelNamer(name, spelt)),
+        _summed(PAIR, salted(pair_keys, f"{name}\0pair"), NO_VALUES, pair_indptr, spell_pairs),
+        _null_rows(name, found),
+    ]
 
 
 def _tokens(column: InputColumn, items: pa.Array) -> tuple[Array, Array, Namer]:

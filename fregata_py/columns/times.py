@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fregata_py.columns.cells import DAY
+from fregata_py.columns.histograms import Ticks
 from fregata_py.core.rows import Array
 
 _HOUR = DAY // 24
-_MOST_TICKS = 4096
 _MOST_PERIODS = 48
 _ROWS_A_PERIOD = 8
 _FEWEST_PERIODS = 8  # Where there are so many different times.
@@ -45,43 +45,24 @@ def calendar(micros: Array) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class TimeCounts:
-    """A bounded summary that does not depend on the rows' order or partitions. Times are microseconds since 1970.
+    """A bounded summary that does not depend on the rows' order or partitions."""
 
-    A tick is a time less its last `shift` bits, and the shift is the least that leaves few enough ticks.
-    """
-
-    shift: int
-    firsts: Array
-    """The earliest time in each tick, ascending."""
-    lasts: Array
-    weights: Array
+    ticks: Ticks
+    """Of microseconds since 1970."""
     hours: dict[str, Array]
     """For each calendar part, a row for each level: the first hour that has it, and minus the last."""
 
     @staticmethod
     def of(micros: Array, weights: Array) -> TimeCounts:
-        times, at = np.unique(micros, return_inverse=True)
-        distinct, hours = np.unique(times // _HOUR), {}
+        distinct, hours = np.unique(micros // _HOUR), {}
         for part, levels in calendar(distinct * _HOUR).items():
             hours[part] = np.full((len(CALENDAR_PARTS[part].levels), 2), 1 << 40)
             np.minimum.at(hours[part], levels, np.column_stack([distinct, -distinct]))
-        return TimeCounts(0, times, times, np.bincount(at, weights, len(times)), hours)._bounded()
+        return TimeCounts(Ticks.of(micros, weights), hours)
 
     def __add__(self, other: TimeCounts) -> TimeCounts:
-        order = np.argsort(np.append(self.firsts, other.firsts), kind="stable")
-        ticks = (np.append(getattr(self, name), getattr(other, name))[order] for name in ("firsts", "lasts", "weights"))
         hours = {part: np.minimum(own, other.hours[part]) for part, own in self.hours.items()}
-        return TimeCounts(max(self.shift, other.shift), *ticks, hours)._bounded()  # type: ignore[call-arg, arg-type]
-
-    def _bounded(self) -> TimeCounts:
-        if not len(self.firsts):
-            return self
-        shift = self.shift
-        while np.count_nonzero(changes := np.diff(self.firsts >> shift)) >= _MOST_TICKS:
-            shift += 1
-        starts = np.append(0, 1 + np.flatnonzero(changes))
-        lasts, weights = np.maximum.reduceat(self.lasts, starts), np.add.reduceat(self.weights, starts)
-        return TimeCounts(shift, self.firsts[starts], lasts, weights, self.hours)
+        return TimeCounts(self.ticks + other.ticks, hours)
 
     def repeated(self, since: float | None = None) -> dict[str, list[int]]:
         """For each calendar part, the levels that count.
@@ -104,19 +85,21 @@ class TimeCounts:
         They hold whole levels of the longest calendar part that counts. A period that straddled two months would
         measure their difference at the boundary alone, where a smooth season has none.
         """
-        count = int(min(np.clip(rows // _ROWS_A_PERIOD, _FEWEST_PERIODS, _MOST_PERIODS), len(self.firsts)))
-        edges = self.firsts[np.arange(count) * len(self.firsts) // count]
+        ticks = self.ticks
+        count = int(min(np.clip(rows // _ROWS_A_PERIOD, _FEWEST_PERIODS, _MOST_PERIODS), len(ticks.firsts)))
+        edges = ticks.firsts[np.arange(count) * len(ticks.firsts) // count]
         unit = next((CALENDAR_PARTS[name].unit for name, levels in self.repeated().items() if len(levels) > 1), "us")
-        if unit == "D" and len(np.unique(self.firsts // DAY)) > count:
+        if unit == "D" and len(np.unique(ticks.firsts // DAY)) > count:
             unit = "W"  # Over a few days each, weekdays would be compared only with their neighbours.
         edges = edges.view("datetime64[us]").astype(f"datetime64[{unit}]").astype("datetime64[us]").view(np.int64)
-        edges = np.unique(np.maximum(edges, self.firsts[0]))
-        starts = np.searchsorted(self.firsts, edges)
-        weights = np.add.reduceat(self.weights, starts)
-        middles = np.add.reduceat((self.firsts / DAY + self.lasts / DAY) / 2 * self.weights, starts) / weights
-        return (np.append(edges, self.lasts[-1]) / DAY).tolist(), middles, weights
+        edges = np.unique(np.maximum(edges, ticks.firsts[0]))
+        starts = np.searchsorted(ticks.firsts, edges)
+        weights = np.add.reduceat(ticks.weights, starts)
+        middles = np.add.reduceat((ticks.firsts / DAY + ticks.lasts / DAY) / 2 * ticks.weights, starts) / weights
+        return (np.append(edges, ticks.lasts[-1]) / DAY).tolist(), middles, weights
 
     def inner_range(self) -> list[float]:
         """In days. A tree gives later rows the level of its last leaf, which must not be that of a few odd days."""
-        margin = int(_END_SHARE * len(self.firsts))
-        return [int(self.firsts[margin]) / DAY, int(self.lasts[-1 - margin]) / DAY]
+        ticks = self.ticks
+        margin = int(_END_SHARE * len(ticks.firsts))
+        return [int(ticks.firsts[margin]) / DAY, int(ticks.lasts[-1 - margin]) / DAY]

@@ -112,6 +112,23 @@ def by_threshold(counts: ClassMetrics) -> tuple[Array, Array, Array]:
     return probabilities / (others + wanted), hits / np.cumsum(others + wanted), hits / (hits[-1] or 1)
 
 
+def area_under_precision(counts: ClassMetrics) -> float:
+    """Average precision: each threshold's precision, weighed by the recall that it adds."""
+    _, precision, recall = by_threshold(counts)
+    return float(precision @ np.diff(recall, prepend=0)) if counts.actual[1] else np.nan
+
+
+def kolmogorov_smirnov(counts: ClassMetrics) -> float:
+    false, true = roc_curve(counts)
+    return float(np.abs(true - false).max())
+
+
+def gains_curve(counts: ClassMetrics) -> tuple[Array, Array]:
+    """From the highest score down: the share of all the rows, and the share of the larger class that they hold."""
+    above = np.vstack([[0, 0], np.cumsum(counts.by_rank[::-1, :2], axis=0)])
+    return above.sum(axis=1) / above[-1].sum(), roc_curve(counts)[1]
+
+
 def area_under(false: Array, true: Array) -> float:
     return float((np.diff(false) * (true[1:] + true[:-1])).sum() / 2)
 

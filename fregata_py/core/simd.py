@@ -93,6 +93,50 @@ def scatter(
     return _of_entries(False, row, table, slots, values)
 
 
+def _spread(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+
+
+@intrinsic
+def blend(typing: Any, into: Any, at: Any, kept: Any, other: Any, other_at: Any, added: Any, count: Any) -> Any:
+    """`into.flat[at:at + count] = kept * itself + added * other.flat[other_at:other_at + count]`, in float32.
+
+    `count` is a multiple of 8.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        whole = ir.IntType(64)
+        with cgutils.for_range_slice(builder, whole(0), args[6], whole(LANES)) as (lane, _):
+            target = _lanes(context, builder, into, args[0], builder.add(args[1], lane))
+            source = _lanes(context, builder, other, args[3], builder.add(args[4], lane))
+            old = builder.fmul(_spread(builder, args[2]), builder.load(target, align=4))
+            new = builder.fmul(_spread(builder, args[5]), builder.load(source, align=4))
+            builder.store(builder.fadd(old, new), target, align=4)
+
+    return types.void(into, types.int64, types.float32, other, types.int64, types.float32, types.int64), emit
+
+
+@intrinsic
+def short_dot(typing: Any, left: Any, at: Any, right: Any, right_at: Any, count: Any) -> Any:
+    """Of `count` places from `at` and from `right_at`, all in float32. `count` is a multiple of 8."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = ir.IntType(64)
+        total = cgutils.alloca_once_value(builder, ir.Constant(_VECTOR, [0.0] * LANES))
+        with cgutils.for_range_slice(builder, whole(0), args[4], whole(LANES)) as (lane, _):
+            x = builder.load(_lanes(context, builder, left, args[0], builder.add(args[1], lane)), align=4)
+            y = builder.load(_lanes(context, builder, right, args[2], builder.add(args[3], lane)), align=4)
+            builder.store(builder.fadd(builder.load(total), builder.fmul(x, y)), total)
+        sums = builder.load(total)
+        for distance in 4, 2, 1:
+            partners = ir.Constant(ir.VectorType(ir.IntType(32), LANES), [each ^ distance for each in range(LANES)])
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
+        return builder.extract_element(sums, ir.IntType(32)(0))
+
+    return types.float32(left, types.int64, right, types.int64, types.int64), emit
+
+
 @intrinsic
 def divide_by_roots(typing: Any, values: Any, squared_gradients: Any, count: Any) -> Any:
     """Overwrite `count` squared gradients g with `values / sqrt(1 + g)`, and give their dot product with the values.

@@ -78,13 +78,37 @@ def of_columns(columns: Sequence[Array], rows: int) -> Array:
     return matrix
 
 
-def of_levels(positions: Array, values: Array | None) -> Csr:
-    """Rows from int32 `positions` of shape (columns, rows), where -1 is no entry. With no `values`, all are 1."""
+def of_levels(positions: Array, values: dict[int, Array]) -> Csr:
+    """Rows from int32 `positions` of shape (columns, rows), where -1 is no entry.
+
+    `values` has those of some columns, where 0 is no entry. The other columns' are 1.
+    """
     indptr = offsets(np.zeros(positions.shape[1], np.int64))
     indices = np.empty(positions.size + 1, np.int32)
-    _transpose(positions, indptr, indices)
-    size = indptr[-1]
-    return Csr(indptr, indices[:size], ones(size) if values is None else values.T[positions.T >= 0])
+    if not values:
+        _transpose(positions, indptr, indices)
+        return Csr(indptr, indices[: indptr[-1]], ones(indptr[-1]))
+    sources = np.zeros(len(positions), np.int64)
+    sources[list(values)] = 1 + np.arange(len(values))
+    given = np.array([np.ones(positions.shape[1]), *values.values()])
+    kept = np.empty(positions.size + 1)
+    _transpose_with_values(positions, sources, given, indptr, indices, kept)
+    return Csr(indptr, indices[: indptr[-1]], kept[: indptr[-1]])
+
+
+@lean
+def _transpose_with_values(
+    positions: Array, sources: Array, given: Array, indptr: Array, indices: Array, values: Array
+) -> None:
+    """Column c has its values in `given[sources[c]]`."""
+    size = np.uint64(0)
+    for row in range(positions.shape[1]):
+        for column in range(positions.shape[0]):
+            position, value = positions[column, row], given[np.uint64(sources[column]), row]
+            indices[size] = position
+            values[size] = value
+            size += np.uint64((position >= 0) & (value != 0))
+        indptr[row + 1] = size
 
 
 @lean

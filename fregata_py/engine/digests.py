@@ -9,7 +9,7 @@ import numpy as np
 from fregata_py.columns.terms import Term
 from fregata_py.core.hashing import mix, mixed
 from fregata_py.core.jit import lean
-from fregata_py.core.rows import Array, Csr, Examples, Matrix, grown
+from fregata_py.core.rows import NO_GROUP, Array, Csr, Examples, Matrix, grown
 from fregata_py.core.vocabulary import Vocabulary
 
 _NOISY_BITS = 32  # The end of a double, in which a column that Spark sums can differ from run to run.
@@ -64,6 +64,14 @@ def with_keys(partition: Iterable[Examples], index: int, seed: int) -> Iterator[
         copies = grown(copies, len(met))
         _add_copy_numbers(slots, copies, hashes)
         yield examples, (mixed(mixed(hashes) + salt) >> np.uint64(1)).view(np.int64)
+
+
+def fractions(keys: Array, groups: Array | None, seed: int) -> Array:
+    """From `with_keys`'s keys to random numbers from 0 to 1, which say nothing of their order. A group shares one."""
+    words = keys.view(np.uint64)
+    if groups is not None:
+        words = np.where(groups == NO_GROUP, words, mixed(groups) + np.uint64(seed % 2**64))
+    return (mixed(words) >> np.uint64(11)) / 2.0**53
 
 
 @lean

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,7 +99,7 @@ class _PartitionLoad:
         most = self._loader.block_values
         if design := self._loader.design:
             partition = batches.joined(partition, most * _BYTES_A_VALUE // 2)
-            partition = (piece for batch in partition for piece in _cut_by_crosses(design, batch, most))
+            partition = (piece for batch in partition for piece in design.pieces(batch, most))
         for batch in batches.sliced(partition, most=most):
             yield self._packed(BLOCKS, self._block(_with_plain_labels(batch)))
             if self._levels and self._levels.held_bytes > levels.MOST_HELD_BYTES:
@@ -120,7 +120,8 @@ class _PartitionLoad:
         if design:
             features = design.prepared(batch)
             hashes = np.zeros(len(batch), np.uint64)
-            self._levels = self._levels or levels.TableCounter()
+            self.count += len(batch) * sum(each.is_curve for each in design.columns)  # A row has two knots of each.
+            self._levels = self._levels or levels.TableCounter(design)
             self._levels.add(features, self._noting(design.terms(features), hashes), columns["weight"])
         else:
             features = batches.read_rows(batch, layout)
@@ -136,13 +137,6 @@ class _PartitionLoad:
                 hashes += digests.of_term(term)
                 self.count += entries if term.codes is None else len(term.codes)
             yield owner, term
-
-
-def _cut_by_crosses(design: Design, batch: pa.RecordBatch, most: int) -> Iterator[pa.RecordBatch]:
-    """Cut the batch into runs of rows, so that the crosses of each run give about `most` values."""
-    runs = np.cumsum(design.crossed_sizes(batch)) // most
-    starts = np.flatnonzero(np.diff(runs, prepend=-1)).tolist()
-    return (batch[start:stop] for start, stop in pairwise([*starts, len(batch)]))
 
 
 def _with_plain_labels(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -33,6 +33,12 @@ class Shared(Protocol):
     def get(self) -> Any: ...
 
 
+class Steps(Protocol):
+    """Where a fit says what it is doing."""
+
+    def step(self, purpose: str, scans: int = 1, shuffles: int = 0, reduces: int = 0) -> AbstractContextManager: ...
+
+
 class Traffic(NamedTuple):
     """Bounds on a scan's bytes, from which Spark's partitions choose how its values travel."""
 
@@ -81,6 +87,10 @@ class Partitions(ABC):
 
     def kept(self, threads: int) -> Partitions:
         """Ready for many scans, which may use so many threads. The items must have a length and a `slice`."""
+        return self
+
+    def remembered(self) -> Partitions:
+        """The same partitions. In this process, their items are made only once."""
         return self
 
     def shuffles(self, traffic: Traffic) -> bool:
@@ -145,6 +155,9 @@ class LocalPartitions(Partitions):
         order = np.lexsort((keys, keys % count))
         hands = np.split(order, np.searchsorted(keys[order] % count, np.arange(1, count)))
         return replace(self, readers=[partial(_taken, examples, hand) for hand in hands])
+
+    def remembered(self) -> LocalPartitions:
+        return LocalPartitions.of(self.scan(lambda _, items: [(0, list(items))]), self.threads)
 
     def kept(self, threads: int) -> LocalPartitions:
         """The items are made once, and shared out evenly. A few large ones are cut up for that."""

@@ -15,13 +15,13 @@ from fregata_py.core.rows import Examples
 from fregata_py.engine.partitions import LocalPartitions
 from fregata_py.fitting.plan import FitPlan
 from fregata_py.fitting.sweeps import Unreported
-from fregata_py.fitting.trainer import FitRows, Problem, Trainer
+from fregata_py.fitting.trainer import FitRows, Problem
 from fregata_py.fitting.units import Units
+from fregata_py.fitting.whole import WholeFit
 from fregata_py.gsa import merge
 from fregata_py.gsa.learners import Learner, PublishedLearner, Settings
 from fregata_py.gsa.windows import WINDOW_ENTRIES, windows
 from fregata_py.optim.glm import labels_and_offsets
-from fregata_py.optim.outcome import Outcome
 from fregata_py.optim.state import State
 
 Begin = Callable[[Examples], tuple[Units, Settings, State]]
@@ -38,20 +38,21 @@ def label_moments(examples: Examples) -> Moments:
     return Moments.of(labels_and_offsets(examples.targets)[0], examples.weights)
 
 
-def train(examples: Examples, problem: Problem) -> Outcome:
-    """The examples are in the user's units, and the outcome is in the solver's."""
+def whole_fit(examples: Examples, problem: Problem) -> WholeFit:
+    """The examples are in the user's units."""
     unit, recipe = _unit(examples), problem.recipe
     examples = replace(examples, weights=examples.weights / unit)
 
     def mixed() -> Iterator[Examples]:
         order = np.random.default_rng(recipe.settings.seed % 2**64).permutation(len(examples))
-        return map(examples.take, np.array_split(order, 1 + len(examples.rows.values) // WINDOW_ENTRIES))
+        return map(examples.take, np.array_split(order, 1 + examples.rows.indptr[-1] // WINDOW_ENTRIES))
 
     in_order = LocalPartitions.of([[examples]])
     for_passes = LocalPartitions([mixed]) if recipe.passes and not recipe.settings.published else in_order
     reopen: Any = partial(nullcontext, (in_order, Unreported()))
-    rows = FitRows(for_passes, in_order, reopen, len(examples.rows.values), unit, label_moments(examples), "y")
-    return Trainer(rows, problem, FitPlan(1), Unreported()).train([recipe.goal] if recipe.goal else [])[0]
+    most_features, labels = int(examples.rows.indptr[-1]), label_moments(examples)
+    rows = FitRows(for_passes, in_order, reopen, most_features, unit, labels, "y", len(examples))
+    return WholeFit(rows, problem, FitPlan(1), Unreported())
 
 
 class Stream:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 from fregata_py.core.rows import Array
-from fregata_py.engine.partitions import Partitions, Traffic
+from fregata_py.engine.partitions import Partitions, Steps, Traffic
 from fregata_py.fitting import tasks
 from fregata_py.fitting.units import Units
 from fregata_py.optim import objective
@@ -19,12 +18,6 @@ from fregata_py.optim.survey import ROWS, FeatureSurvey
 _SHARD_BYTES = 16 << 20
 _ENTRIES_A_THREAD = 1 << 18
 _REMOTE_ENTRY_COST = 12.0  # As `TrainingRows.entry_cost`.
-
-
-class Steps(Protocol):
-    """Where a fit says what it is doing."""
-
-    def step(self, purpose: str, scans: int = 1, shuffles: int = 0, reduces: int = 0) -> AbstractContextManager: ...
 
 
 class Unreported:

@@ -9,10 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 from fregata_py.core.moments import Moments
-from fregata_py.engine.partitions import Partitions, Traffic
+from fregata_py.engine.partitions import Partitions, Steps, Traffic, Transform
 from fregata_py.fitting import fit, sweeps
 from fregata_py.fitting.plan import FitPlan
-from fregata_py.fitting.sweeps import LaterSweeps, Reopen, Steps
+from fregata_py.fitting.sweeps import LaterSweeps, Reopen
 from fregata_py.fitting.tasks import DRIFT, GRAM, SURVEY, UPDATE, PassTask, ScanPart, add_parts, values_of
 from fregata_py.fitting.units import Units
 from fregata_py.gsa import drift, merge, passes, pruning
@@ -22,6 +22,7 @@ from fregata_py.optim.goal import Goal
 from fregata_py.optim.gram import GramRows
 from fregata_py.optim.outcome import Outcome
 from fregata_py.optim.state import State
+from fregata_py.optim.survey import FeatureSurvey
 
 _SHARD_BYTES = 256 << 20  # The most that a merging task should hold.
 _BUSY_SHARD_BYTES = 16 << 20  # Merging this many bytes is worth a task of its own.
@@ -52,6 +53,13 @@ class FitRows:
     labels: Moments
     label_name: str
     """For messages."""
+    count: int
+
+    def mapped(self, transform: Transform) -> FitRows:
+        """With some of the rows. Its other facts stay those of them all."""
+        for_finish = self.for_finish.mapped(transform)
+        for_passes = for_finish if self.for_passes is self.for_finish else self.for_passes.mapped(transform)
+        return replace(self, for_passes=for_passes, for_finish=for_finish)
 
 
 def feature_bytes(recipe: fit.Recipe, outputs: int, surveys: bool) -> int:
@@ -68,6 +76,8 @@ class Trainer:
         """The results of the last scan."""
         self.models = plan.models
         """How many partitions' models were averaged."""
+        self.survey: FeatureSurvey | None = None
+        """Set once there has been a finish."""
 
     def train(self, goals: Sequence[Goal]) -> list[Outcome]:
         """One outcome for each goal, or with none, GSA's."""
@@ -77,7 +87,7 @@ class Trainer:
             return [passed]
         if not values_of(self._parts, SURVEY):
             self._scan("sum the Gram matrix" if recipe.gram_width else "survey the features", passed.state, None)
-        survey = fit.surveyed(values_of(self._parts, SURVEY), goals[0], rows.weight_unit)
+        self.survey = survey = fit.surveyed(values_of(self._parts, SURVEY), goals[0], rows.weight_unit)
         check_size(len(survey.ids), start.outputs)
         scatters, self._parts = values_of(self._parts, GRAM), []
         rest = LaterSweeps(rows.reopen, units, survey), survey, goals, blank, passed, rows.labels

@@ -33,7 +33,9 @@ class Units:
     def outward(self, state: State) -> State:
         weights = state.weights * self.scale
         weights[0] += self.centre
-        return replace(state, weights=weights, precisions=_rescaled(state.precisions, 1 / self.scale))
+        precisions = _rescaled(state.precisions, 1 / self.scale)
+        interactions = state.interactions and state.interactions.times(self.scale)
+        return replace(state, weights=weights, precisions=precisions, interactions=interactions)
 
 
 def _rescaled(precisions: Array | None, factor: float) -> Array | None:

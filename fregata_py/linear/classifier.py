@@ -69,7 +69,24 @@ class LinearClassifierModel(LinearModel, ClassifierModel, LogisticParams):
             raise ValueError("the weights do not match the classes")
 
 
-class LinearClassifier(LinearEstimator, LogisticParams):
+class ClassEstimator(LinearEstimator):
+    """What the logistic models and the factorization machine share."""
+
+    def _outputs(self, classes: int) -> int:
+        """The columns of weights: one for a logistic model."""
+        return classes
+
+    def _problem(self, data: TrainingData, model: Any) -> Problem:
+        initial, settings, outputs = self._given("initialModel"), self._settings(), self._outputs(model.numClasses)
+        prior = prior_margins(data.label_counts.shares, outputs) if initial is None else np.zeros(outputs)
+        blank = State.blank(prior if settings.fit_intercept and not settings.published else np.zeros_like(prior))
+        if (start := blank if initial is None else initial._state).outputs != outputs:
+            raise InputError("initialModel is of the other family, binomial or multinomial. Use its estimator.")
+        goal = replace(self._goal(), bounds=bounds.of(self, model._width * (not model._keys), outputs))
+        return Problem(self._recipe(goal, settings, data, outputs), Units(), start, blank)
+
+
+class LinearClassifier(ClassEstimator, LogisticParams):
     initialModel = Option(
         object,
         None,
@@ -81,21 +98,8 @@ class LinearClassifier(LinearEstimator, LogisticParams):
     def _nested_classes(cls) -> Sequence[type[Stage]]:
         return LinearClassifierModel.__subclasses__()
 
-    def _outputs(self, classes: int) -> int:
-        """The columns of weights: one for a logistic model."""
-        return classes
-
     def _classes_of(self, data: TrainingData) -> Array:
         if (initial := self.getInitialModel()) is None:
             return super()._classes_of(data)
         labels.positions(data.label_counts.classes, initial._classes, data.source.names)
         return initial._classes
-
-    def _problem(self, data: TrainingData, model: LinearClassifierModel) -> Problem:
-        initial, settings, outputs = self.getInitialModel(), self._settings(), self._outputs(model.numClasses)
-        prior = prior_margins(data.label_counts.shares, outputs) if initial is None else np.zeros(outputs)
-        blank = State.blank(prior if settings.fit_intercept and not settings.published else np.zeros_like(prior))
-        if (start := blank if initial is None else initial._state).outputs != outputs:
-            raise InputError("initialModel is of the other family, binomial or multinomial. Use its estimator.")
-        goal = replace(self._goal(), bounds=bounds.of(self, model._width * (not model._keys), outputs))
-        return Problem(self._recipe(goal, settings, data), Units(), start, blank)

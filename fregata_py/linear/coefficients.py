@@ -9,8 +9,8 @@ import numpy as np
 from fregata_py.core.rows import Array
 from fregata_py.core.vocabulary import Vocabulary
 from fregata_py.gsa import pruning
-from fregata_py.ml.display import SHOWN, Leading
 from fregata_py.optim.state import INTERCEPT, State
+from fregata_py.reports.display import SHOWN, Leading
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,17 +5,19 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fregata_py.columns.choice import ChosenFeatures, Style
-from fregata_py.columns.layout import layout_of, timelines
+from fregata_py.columns.layout import layout_of
 from fregata_py.core.errors import InputError
+from fregata_py.fitting import tables
 from fregata_py.fitting.fit import Recipe
-from fregata_py.fitting.trainer import Problem, Trainer
+from fregata_py.fitting.trainer import Problem
 from fregata_py.fitting.units import Units
+from fregata_py.fitting.whole import Fitted, WholeFit
 from fregata_py.gsa.learners import Settings, check_size
 from fregata_py.linear import coefficients
 from fregata_py.linear.model import DENSE_WEIGHTS, LinearModel
@@ -24,11 +26,10 @@ from fregata_py.linear.rows import planned
 from fregata_py.linear.summary import Inference
 from fregata_py.ml.estimator import Schedulable, SparkEstimator, Trained
 from fregata_py.ml.summary import summarize
-from fregata_py.optim import forecast
 from fregata_py.optim.goal import Goal
 from fregata_py.optim.layout import FeatureLayout
-from fregata_py.optim.outcome import Outcome
 from fregata_py.optim.state import Earlier
+from fregata_py.reports.effects import Support
 from fregata_py.spark.progress import Progress
 from fregata_py.spark.source import Source
 from fregata_py.spark.training import TrainingData
@@ -47,26 +48,34 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
         """The loss and its settings, and the weights to start from."""
         raise NotImplementedError
 
-    def _recipe(self, goal: Goal, settings: Settings, data: TrainingData) -> Recipe:
-        most, resumes = self._given("maxIter"), self._given("initialModel") is not None
-        return Recipe.of(goal, settings, self.getSolver().lower(), most, data.width, resumes)
+    def _recipe(self, goal: Goal, settings: Settings, data: TrainingData, outputs: int = 1) -> Recipe:
+        if data.table:
+            goal = tables.checked_goal(goal, data.table.encoder.design, outputs, settings.budget)
+        goal = replace(goal, is_shaped=goal.is_shaped or self._factor_options() is not None)
+        resumes = self._given("initialModel") is not None
+        return Recipe.of(goal, settings, self.getSolver().lower(), self._most_steps(), data.width, resumes)
 
     def _style(self) -> Style:
         if (initial := self._given("initialModel")) is None:
             return Style(self.getMaxLevels())
-        columns = initial._encoder.design.columns if initial._encoder else []
-        return Style(self.getMaxLevels(), since={each.name: each.periods[0] for each in columns if each.periods})
+        design = initial._encoder.design if initial._encoder else None
+        since = {each.name: each.periods[0] for each in design.columns if each.periods} if design else {}
+        return Style(self.getMaxLevels(), since=since, earlier=design)
 
     def _check_params(self) -> None:
         super()._check_params()
         self._settings()
-        if self.getForgetting() is not None and self._given("initialModel") is None:
+        initial = self._given("initialModel")
+        if initial is not None and (self._factor_options() or initial._state.interactions):
+            raise InputError("A fit with factors cannot go on from a model, nor can one go on from it. Fit afresh.")
+        if self.getForgetting() is not None and initial is None:
             raise InputError("forgetting is set, but there is no initialModel to forget. Set one, or leave it unset.")
 
     def _start(self, data: TrainingData) -> tuple[TrainingData, Any]:
         data, model = super()._start(data)
         if data.table:
             model._repeated = max(len(data.table.groups) - (not self.getFitIntercept()), 0)
+            model._repeated += sum(each.is_curve for each in data.table.encoder.design.columns)
             model._repeated += sum(len(each) + 3 for each in data.table.middles.values())  # With the forecast's three.
         if (initial := self._given("initialModel")) is None:
             return data, model
@@ -84,17 +93,21 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
         problems = [estimator._problem(data, model) for estimator, model in members]
         if data.table and not problems[0].recipe.settings.budget:  # Every feature of a table occurs.
             check_size(data.width, problems[0].start.outputs)
-        layout = layout_of(data.table.encoder, data.table.groups) if data.table else FeatureLayout()
+        layout = layout_of(data.table, self._family().rises) if data.table else FeatureLayout()
         goals = {at: self._in_full(each, layout) for at, each in enumerate(problems) if each.recipe.goal}
         shared, trained = [at for at, goal in goals.items() if not goal.earlier], {}
         for group in filter(None, [shared, *([at] for at in range(len(members)) if at not in shared)]):
             problem = problems[group[0]]
             rows, plan = planned(data, problem, self.getNumPartitions())
-            trainer = Trainer(rows, problem, plan, data.progress)
+            whole = WholeFit(
+                rows, problem, plan, data.progress, data.table, self._factor_options(), self._wants_intervals()
+            )
+            trainer = whole.trainer()
             data.progress.expect(max(problem.recipe.passes, 1))
             for at, outcome in zip(group, trainer.train([goals[at] for at in group if at in goals]), strict=True):
                 estimator, model = members[at]
-                trained[at] = estimator._trained(data, model, problem.units, outcome, numPartitions=trainer.models)
+                fitted = whole.completed(goals.get(at), outcome, trainer.survey)
+                trained[at] = estimator._trained(data, model, problem.units, fitted, numPartitions=trainer.models)
         return [trained[at] for at in range(len(members))]
 
     def _in_full(self, problem: Problem, layout: FeatureLayout) -> Goal:
@@ -124,11 +137,12 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
 
         return map(fitted, range(len(copies)))  # Unlike a generator, it can be advanced by several threads at once.
 
-    def _trained(self, data: TrainingData, model: Any, units: Units, outcome: Outcome, **facts: Any) -> Trained:
+    def _trained(self, data: TrainingData, model: Any, units: Units, fitted: Fitted, **facts: Any) -> Trained:
         """From the solver's units to the user's. `facts` are for the summary."""
+        outcome = fitted.outcome
         state, loss_unit = units.outward(outcome.state), units.scale ** (1 if outcome.scale else 2)
-        if not np.isfinite(state.weights).all():
-            raise InputError("Training diverged to weights that are not finite. Scale the features to a usual range.")
+        if callable(outcome.uncertainty):
+            outcome = replace(outcome, uncertainty=cache(outcome.uncertainty))
         model._scale = outcome.scale * units.scale if outcome.scale else 1.0
         inference = None
         if (found := outcome.uncertainty) is not None:
@@ -149,13 +163,18 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
             priors={name: deviation * units.scale for name, deviation in outcome.priors.items()},
             forgetting=outcome.forgetting,
             progressiveLoss=outcome.progressive_loss and outcome.progressive_loss * units.scale**2,
+            heldOutLosses=[loss * loss_unit for loss in fitted.factor_losses],
+            hasFactors=fitted.state.interactions is not None,
             _inference=inference,
             _effects=coefficients.effects(state, outcome.deviations),
             **facts,
         )
-        if data.table and data.table.middles:
-            state = units.outward(forecast.extended(outcome, timelines(data.table.encoder, data.table.middles)))
-        return Trained(model._fitted_scorer(state, outcome), summary)
+        if data.table:
+            model._encoder = tables.final_encoder(data.table.encoder, outcome)
+            model._support = Support.of(outcome, data.width, data.label_counts.weights.sum(), units.scale)
+        if fitted.intervals:
+            model._intervals = fitted.intervals
+        return Trained(model._fitted_scorer(fitted.state, outcome), summary)
 
     def _go_on_from(self, initial: LinearModel, model: LinearModel, source: Source) -> None:
         initial._check_keys(source.keys, source.open_width, source.names.features)
@@ -178,9 +197,11 @@ def _with_encoder_of(initial: LinearModel, data: TrainingData) -> TrainingData:
     if not (initial._encoder and data.table) or shapes[0] != shapes[1]:
         raise InputError(
             "initialModel was trained on other columns, or on columns of other types. "
-            "Give featuresCols, categoricalCols and crosses as it has them."
+            "Give featuresCols, categoricalCols, curveCols, textCols, monotone and crosses as it has them."
         )
-    return data.encoded(ChosenFeatures(initial._encoder.extended(data.table.encoder), [], {}, {}))
+    encoder = initial._encoder.extended(data.table.encoder)
+    pairs = encoder.find(data.table.encoder.ids[data.table.pairs])
+    return data.encoded(ChosenFeatures(encoder, [], {}, {}, pairs))
 
 
 def _fit_together(

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fregata_py.arrow import labels
 from fregata_py.arrow.batches import RowLayout
-from fregata_py.columns import contributions
+from fregata_py.reports import contributions
 from fregata_py.spark.broadcast import Broadcast
 
 

@@ -15,6 +15,7 @@ from fregata_py.arrow import batches, labels
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
+from fregata_py.optim import counts
 from fregata_py.optim.glm import Glm
 from fregata_py.optim.scorers import GlmScorer
 from fregata_py.spark.broadcast import Broadcast
@@ -85,6 +86,8 @@ def _likelihood(glm: Glm, found: Array, means: Array, weights: Array) -> Array:
         trials, hits = np.floor(weights + 0.5), np.floor(found * weights + 0.5)
         ways = gammaln(trials + 1) - gammaln(hits + 1) - gammaln(trials - hits + 1)
         return ways + xlogy(hits, means) + xlog1py(trials - hits, -means)
+    if glm.overdispersion:
+        return weights * counts.log_likelihoods(found, means, glm.overdispersion)
     if glm.power == 1:
         return weights * (xlogy(np.floor(found), means) - means - gammaln(np.floor(found) + 1))
     return weights * np.log(found) if glm.power else np.log(weights)
@@ -110,8 +113,9 @@ class GlmEvaluation:
         return self._params["predictionCol"]
 
     def plot(self, path: Any = None) -> Any:
-        """A matplotlib figure of a sample's residuals, and of the leading features."""
-        from fregata_py.ml import evaluation, plots  # Workers import this module, and need neither.
+        """A matplotlib figure of actual against expected, a sample's residuals, and the leading features."""
+        from fregata_py.ml import evaluation  # Workers import this module, and need neither.
+        from fregata_py.reports import plots
 
         title = f"GeneralizedLinearRegressionModel: deviance {self.deviance:.6g} on {self.numInstances:,} rows"
         panels = evaluation.residual_panels(self.predictions, self._params, self.numInstances)
@@ -166,7 +170,7 @@ class GlmEvaluation:
 
     @property
     def dispersion(self) -> float:
-        """1 for the binomial and Poisson families, and otherwise Pearson's chi-squared for each degree of freedom."""
+        """Pearson's chi-squared for each degree of freedom, but 1 where the family fixes the variance, as Poisson's."""
         return self._sums.pearson / (self.degreesOfFreedom or math.nan) if self._glm.dispersed else 1.0
 
     @property
@@ -174,7 +178,10 @@ class GlmEvaluation:
         """Akaike's information criterion. Tweedie has one only for the variance powers 0, 1 and 2."""
         sums, power = self._sums, self._glm.power
         if power in (None, 1):
-            return 2 * self.rank - 2 * sums.likelihood
+            if self._params["family"].lower() == "quasipoisson":
+                raise InputError("The quasi-Poisson family has no likelihood, and so no AIC. Compare deviances.")
+            fits_overdispersion = self._glm.overdispersion > 0 and "overdispersion" not in self._params
+            return 2 * (self.rank + int(fits_overdispersion)) - 2 * sums.likelihood
         if power not in (0, 2):
             raise InputError(f"The Tweedie family has no AIC for the variance power {power:g}. Compare deviances.")
         if sums.deviance <= 0:

@@ -30,12 +30,16 @@ Path = str | os.PathLike[str] | None
 
 
 def classifier(model: Any, path: Path) -> Any:
+    _check_classes(model)
+    return by_position(model, path)
+
+
+def _check_classes(model: Any) -> None:
     if model.classes != list(range(model.numClasses)) and not model._encoder:
         raise InputError(
             f"MLlib predicts the labels 0 to {model.numClasses - 1}, but this has {labels.listed(model.classes)}. "
             "Renumber them with StringIndexer and fit again, or use toLocal()."
         )
-    return by_position(model, path)
 
 
 def by_position(model: Any, path: Path = None) -> Any:
@@ -67,26 +71,49 @@ def regressor(model: Any, path: Path) -> Any:
 
 
 def generalized(model: Any, path: Path) -> Any:
+    """MLlib has no negative binomial or quasi-Poisson family. Its Poisson model predicts the same."""
     fields = {
         "intercept": (T.DoubleType(), model.intercept),
         "coefficients": (VectorUDT(), DenseVector(_weights(model)[0])),
     }
     params = _params(model) | {name: value for name in _GLM if (value := model._given(name)) is not None}
+    if model.getFamily().lower() in ("negativebinomial", "quasipoisson"):
+        params["family"] = "poisson"
     if model.getFamily().lower() == "tweedie":  # MLlib ignores its link's name.
         params.pop("link", None)
         params["linkPower"] = float(model._scorer.glm.link)
     return _model(regression.GeneralizedLinearRegressionModel, fields, ("coefficients", "intercept"), params, path)
 
 
+def factorized(model: Any, path: Path) -> Any:
+    """MLlib's factorization machines have no family or offset."""
+    is_classifier = hasattr(model, "classes")
+    if is_classifier:
+        _check_classes(model)
+    elif model._scorer.glm.link != 1 or model.getOffsetCol():
+        raise InputError(f"MLlib's FMRegressionModel has no link or offset. {_INSTEAD}")
+    fields = {
+        "intercept": (T.DoubleType(), model.intercept),
+        "linear": (VectorUDT(), DenseVector(_weights(model, True)[0])),
+        "factors": (MatrixUDT(), model.factors),
+    }
+    params = _params(model) | {"factorSize": model.getFactorSize(), "fitLinear": True, "fitIntercept": True}
+    params |= {"thresholds": model._checked_thresholds(2).tolist()} if is_classifier else {}
+    kind = classification.FMClassificationModel if is_classifier else regression.FMRegressionModel
+    return _model(kind, fields, list(fields), params, path)
+
+
 def _params(model: Any) -> dict[str, Any]:
     return {name: model.getOrDefault(name) for name in _SHARED if model.hasParam(name) and model.isDefined(name)}
 
 
-def _weights(model: Any) -> Array:
+def _weights(model: Any, takes_factors: bool = False) -> Array:
     """Dense, since MLlib walks the whole of a sparse model for every row."""
     if model._keys or model._encoder:
         kind = "featuresCols" if model._encoder else KINDS[model._keys]
         raise InputError(f"MLlib takes only vectors, but this model was trained on {kind}. {_INSTEAD}")
+    if model._state.interactions and not takes_factors:
+        raise InputError(f"This model has factors, which MLlib's logistic model lacks. {_INSTEAD}")
     count = np.int64(model.numFeatures) * model._state.outputs
     most = _MOST_ON_CONNECT if session.is_connect(SparkSession.active()) else _MOST_WEIGHTS
     if count > most:

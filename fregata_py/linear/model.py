@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +14,18 @@ from pyspark.sql import types as T
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS
 from fregata_py.core.rows import Array, Arrays
-from fregata_py.linear import coefficients, jvm_scoring
+from fregata_py.linear import coefficients, effects, jvm_scoring
 from fregata_py.linear.explaining import contributing
 from fregata_py.linear.params import FitParams
 from fregata_py.linear.summary import LinearSummary
-from fregata_py.ml.display import Leading
-from fregata_py.ml.model import FittedModel
+from fregata_py.ml.model import FittedModel, names_of
 from fregata_py.ml.transform import Compute
 from fregata_py.optim.outcome import Outcome
 from fregata_py.optim.state import State
+from fregata_py.reports import effect_plots
+from fregata_py.reports.display import Leading
+from fregata_py.reports.effects import Support
+from fregata_py.reports.plots import Path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +44,7 @@ class LinearModel(FittedModel, FitParams):
     """Whether MLlib's model can score for it."""
     _repeated = 0
     """How many of the features use no degree of freedom: one of each column's levels, and a time's periods."""
+    _support = Support()
 
     @property
     def _state(self) -> State:
@@ -79,6 +83,21 @@ class LinearModel(FittedModel, FitParams):
         """
         return coefficients.table(self)
 
+    def effects(
+        self, dataset: DataFrame | None = None, *, columns: Sequence[str] | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """A pandas frame of each column's levels or curve: `effect`, `relativity`, their intervals, and `exposure`.
+
+        With labelled rows it takes one scan, and adds their `actual` and `expected` rates.
+        """
+        return effects.table(self, dataset, columns, level)
+
+    def plot(self, path: Path = None, *, dataset: DataFrame | None = None, columns: Sequence[str] | None = None) -> Any:
+        """A matplotlib figure of `effects`, with actual against expected: on `dataset`, or else the training rows."""
+        rows = self.summary._dataset if dataset is None else dataset
+        title = type(self).__name__ + (" on its training rows" if rows is not dataset else "")
+        return effect_plots.draw(title, self.effects(rows, columns=columns), path)
+
     @property
     def _free_features(self) -> int:
         return self._width - self._repeated
@@ -107,7 +126,7 @@ class LinearModel(FittedModel, FitParams):
         self, dataset: DataFrame, task: Callable[[Any], Compute], outputs: dict[str, T.StructField], row_cost: int
     ) -> DataFrame:
         self._check_params()
-        if self._in_jvm and not self._encoder:
+        if self._in_jvm and not (self._encoder or self._state.interactions or self._wants_intervals()):
             scored = jvm_scoring.scored(self, dataset, self._features(dataset), outputs)  # type: ignore[arg-type]
             if scored is not None:
                 return scored
@@ -126,7 +145,20 @@ class LinearModel(FittedModel, FitParams):
 
     def _local_params(self) -> dict[str, Any]:
         given = {"max_iter": self._given("maxIter"), "tol": self._given("tol"), "reg_param": self._given("regParam")}
-        return given | {"fit_intercept": self.getFitIntercept()}
+        return self._table_params() | given | {"fit_intercept": self.getFitIntercept()}
+
+    def _table_params(self) -> dict[str, Any]:
+        names = names_of(self)
+        found = {
+            "features_cols": names.columns,
+            "categorical_cols": names.categorical,
+            "curve_cols": names.curves,
+            "text_cols": names.texts,
+            "crosses": names.crosses,
+            "monotone": names.monotone,
+        }
+        found |= {"interval_level": self.getIntervalLevel()} if self._wants_intervals() else {}
+        return {name: value for name, value in found.items() if value} | {"max_levels": self.getMaxLevels()}
 
     def _local_twin(self, kind: Any, **more: Any) -> Any:
         local = kind(
@@ -140,15 +172,19 @@ class LinearModel(FittedModel, FitParams):
         return self._filled(local)
 
     def _filled(self, local: Any) -> Any:
+        from fregata_py.serving.linear import with_extras  # scikit-learn is slow to import.
+
         summary = self._summary
         local.n_iter_, local.converged_, local.prior_ = summary.passes, summary.converged, summary.prior
-        return self._as_local(local)
+        return with_extras(self._as_local(local), self._support, getattr(self, "_intervals", None))
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
-        arrays = self._state.arrays()
+        arrays = self._state.arrays() | (self._support.arrays() if self._encoder else {})
         return {"numFeatures": self._width, "keys": self._keys, "repeated": self._repeated}, arrays
 
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
+        arrays = dict(arrays)
+        self._support = Support.taken_from(arrays, self._encoder)
         state = State.checked(arrays)
         self._width, self._keys, ids = int(facts["numFeatures"]), facts.get("keys", ""), state.ids[1:]
         self._repeated = int(facts.get("repeated", 0))

@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from pyspark.ml.param import TypeConverters
 
+from fregata_py.columns import declared
 from fregata_py.columns.choice import MOST_LEVELS
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
+from fregata_py.factorization.training import FactorOptions
 from fregata_py.gsa.learners import Settings
 from fregata_py.ml.classifier import ClassifierParams
 from fregata_py.ml.params import CROSSES, Option, PredictorParams, Self, between, lists_of_names, one_of
@@ -16,6 +19,12 @@ from fregata_py.optim.families import Classes, Family
 from fregata_py.optim.goal import Goal
 
 PENALTY = "regParam", "elasticNetParam"
+
+
+def _directions(value: Any) -> dict[str, int]:
+    if not declared.are_directions(value):
+        raise TypeError(f"It must be {declared.DIRECTIONS}")
+    return {name: int(sign) for name, sign in value.items()}
 
 
 class FitParams(PredictorParams):
@@ -35,6 +44,14 @@ class FitParams(PredictorParams):
         int, None, "How many models GSA averages. Unset: what the slots and the rows justify.", between(1, 65_536)
     )
     crosses = Option(lists_of_names, None, "Lists of columns whose combinations are features too.", CROSSES)
+    curveCols = Option(
+        TypeConverters.toListString, None, "Columns of numbers that each get a smooth curve. They join featuresCols."
+    )
+    monotone = Option(
+        _directions,
+        None,
+        "For some of featuresCols: 1 if the prediction may only rise with it, and -1 if it may only fall.",
+    )
     maxLevels = Option(
         int, MOST_LEVELS, "The most levels of one of featuresCols to keep. The rarest go.", between(1, 100_000_000)
     )
@@ -62,6 +79,16 @@ class FitParams(PredictorParams):
         )
         return Goal(self._family(), self.getFitIntercept(), *penalty, tolerance=self._given("tol"))
 
+    def _most_steps(self) -> int | None:
+        """The user's cap on the additive fit's passes and steps."""
+        return self._given("maxIter")
+
+    def _factor_options(self) -> FactorOptions | None:
+        return None
+
+    def _wants_intervals(self) -> bool:
+        return bool(self._given("predictionIntervalCol"))
+
     def _settings(self) -> Settings:
         goal, published = self._goal(), self.getSolver().lower() == "gsa-paper"
         penalty, budget = goal.strength or 0.0, self._given("maxFeatures") or 0
@@ -83,7 +110,7 @@ class LinearParams(FitParams):
     maxBlockSizeInMB = Option(float, 0.0, "For MLlib code. Rows are always read in bounded windows.", between(0))
 
 
-class LogisticParams(LinearParams, ClassifierParams):
+class ThresholdParams(ClassifierParams, FitParams):
     threshold = Option(float, 0.5, "With two classes, predict the larger label above this probability.", between(0, 1))
 
     def _family(self) -> Family:
@@ -114,3 +141,7 @@ class LogisticParams(LinearParams, ClassifierParams):
         if self.isSet("threshold") and abs(self.getThreshold() - threshold) > 1e-5:
             raise InputError(f"threshold {threshold} and thresholds {self.getThresholds()} disagree. Set only one.")
         return np.array([1 - threshold, threshold]) if cuts is None and classes == 2 else cuts
+
+
+class LogisticParams(LinearParams, ThresholdParams):
+    pass

@@ -40,7 +40,7 @@ def planned(data: TrainingData, problem: Problem, models: int | None) -> tuple[F
 
     reopen = partial(_reopened, replace(data, on_driver=None, scheduled=None))
     name = f"Column {data.source.names.label!r}"
-    rows = FitRows(for_passes, for_finish, reopen, most_features, labels.weight_unit, labels.moments, name)
+    rows = FitRows(for_passes, for_finish, reopen, most_features, labels.weight_unit, labels.moments, name, labels.rows)
     return rows, plan_on(for_passes, models)
 
 

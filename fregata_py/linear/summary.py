@@ -73,7 +73,7 @@ class Inference:
         reasons = np.array(values.get("reasons", np.where(errors < 0, ALIASED, SHOWN)), int)  # From format 5.
         if reasons.shape != errors.shape or not np.isin(reasons, list(REASONS)).all():
             raise ValueError("the reasons do not match the errors")
-        found = Uncertainty(np.where(errors < 0, np.nan, errors), reasons)
+        found = Uncertainty(np.where(errors < 0, np.nan, errors), reasons, np.full(errors.shape, np.nan))
         facts = values["width"], values["has_intercept"], values["freedom"]
         return Inference(weights, found, np.array(values["places"], int), *facts)
 
@@ -123,6 +123,10 @@ class LinearSummary(Summary):
     """After going on from a model: for each column, how far its weights had drifted, as the param measures it."""
     progressiveLoss: float | None = field(default=None, kw_only=True)
     """The first GSA pass's loss, each row measured before it was learnt from. None if there was no such pass."""
+    heldOutLosses: list[float] = field(default_factory=list, kw_only=True)
+    """With factors: the mean loss of the held-out rows under the additive fit, and then after each pass."""
+    hasFactors: bool = field(default=False, kw_only=True)
+    """Whether the model has any. They are kept only if they clearly lowered that loss."""
     _inference: Inference | None = field(default=None, kw_only=True, repr=False, compare=False)
     _effects: dict[str, Any] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
     """As `coefficients.effects` gives them."""
@@ -160,7 +164,7 @@ class LinearSummary(Summary):
     def __getattr__(self, name: str) -> Any:
         if name in ("coefficientStandardErrors", "tValues", "pValues", "withheld"):
             raise AttributeError(
-                f"This fit has no {name}. They need a finish, with no L1, bounds or initialModel, and at most "
+                f"This fit has no {name}. They need a finish, with no L1, bounds, factors or initialModel, and at most "
                 "4,200 weights. If the finish took no Newton step, read them before the model is saved."
             )
         return super().__getattr__(name)

@@ -10,6 +10,7 @@ from pyspark.ml import Estimator
 from pyspark.sql import DataFrame, SparkSession
 
 from fregata_py.columns.choice import MOST_LEVELS, Style
+from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.ml.classifier import ClassifierModel, infer_classes
 from fregata_py.ml.model import FittedModel, names_of
@@ -69,6 +70,11 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
 
     def _fitting(self, dataset: Any, fit: Callable[[Progress, ScheduledTasks | None, Any], Any]) -> Any:
         self._check_params()
+        if self._table_columns() and not self.getFeaturesCols() and "features" in getattr(dataset, "columns", ()):
+            raise InputError(
+                "The DataFrame has a column 'features', which curveCols or textCols alone would leave out. "
+                "Set featuresCols to all the columns to learn from."
+            )
         spark = getattr(dataset, "sparkSession", None) or self._source(dataset).spark
         scheduled = self._scheduled(spark)
         with Progress(spark, type(self).__name__, self._expected_steps) as bar:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from pyspark.sql import DataFrame
 
+from fregata_py.core import metrics
 from fregata_py.core.errors import InputError
 from fregata_py.core.metrics import ClassMetrics, ResidualSums, area_under, by_threshold, roc_curve
 from fregata_py.core.rows import Array
-from fregata_py.ml import plots
+from fregata_py.reports import plots
 from fregata_py.spark import columns
 
 _POINTS = 1002  # MLlib keeps every point of a curve of up to 1,000 scores.
@@ -75,7 +76,7 @@ class Evaluation(_Scored):
         return f"Evaluation(numInstances={self.numInstances}, accuracy={self.accuracy:.4f}, logLoss={self.logLoss:.4f})"
 
     def plot(self, path: plots.Path = None) -> Any:
-        """A matplotlib figure of ROC, precision-recall and calibration, or of each class, and the leading features."""
+        """A matplotlib figure of ROC, precision-recall, calibration, gains and lift, or of each class."""
         title = f"{self._title} on {self.numInstances:,} {self._rows_are}"
         return plots.draw(title, plots.of_classes(self._counts, self.labels), self._leading, path)
 
@@ -112,6 +113,30 @@ class Evaluation(_Scored):
         return area_under(*roc_curve(self._binary()))
 
     @property
+    def areaUnderPR(self) -> float:
+        """The area under the precision-recall curve, as average precision. NaN if no row has the larger label."""
+        return metrics.area_under_precision(self._binary())
+
+    @property
+    def ks(self) -> float:
+        """The Kolmogorov-Smirnov statistic: the largest gap between the two classes' distributions of scores."""
+        return metrics.kolmogorov_smirnov(self._binary())
+
+    @property
+    def gains(self) -> DataFrame:
+        """For the highest-scoring 1%, 2%... of the rows: columns share, gain (of the larger label's rows) and lift."""
+        shares = np.arange(1, 101) / 100
+        gains = np.interp(shares, *metrics.gains_curve(self._binary()))
+        rows = np.column_stack([shares, gains, gains / shares]).tolist()
+        return self._predictions.sparkSession.createDataFrame(rows, "share double, gain double, lift double")
+
+    def lift(self, share: float = 0.1) -> float:
+        """How many times its usual rate the larger label has, in this share of the rows with the highest scores."""
+        if not 0 < share <= 1:
+            raise InputError(f"share is {share!r}, but must be over 0 and at most 1.")
+        return float(np.interp(share, *metrics.gains_curve(self._binary())) / share)
+
+    @property
     def roc(self) -> DataFrame:
         """About 1,000 points of the ROC curve, as columns FPR and TPR."""
         return self._curve("FPR", "TPR", *(np.append(each, 1) for each in roc_curve(self._binary())))
@@ -146,7 +171,7 @@ class Evaluation(_Scored):
 
     def _binary(self) -> ClassMetrics:
         if len(self._classes) != 2:
-            raise InputError(f"A ROC curve needs two classes, not {len(self._classes)}. Use accuracy or logLoss.")
+            raise InputError(f"This measure needs two classes, not {len(self._classes)}. Use accuracy or logLoss.")
         return self._counts
 
     @property
@@ -198,7 +223,7 @@ class RegressionEvaluation(_Scored):
         return f"RegressionEvaluation(numInstances={self.numInstances}, RMSE={self.rootMeanSquaredError:.6g})"
 
     def plot(self, path: plots.Path = None) -> Any:
-        """A matplotlib figure of a sample's residuals, and of the leading features."""
+        """A matplotlib figure of actual against expected, a sample's residuals, and the leading features."""
         title = f"{self._title}: RMSE {self.rootMeanSquaredError:,.6g} on {self.numInstances:,} {self._rows_are}"
         return plots.draw(
             title, residual_panels(self._predictions, self._params, self.numInstances), self._leading, path

@@ -16,26 +16,29 @@ from pyspark.sql.types import StructField
 from fregata_py.arrow import batches, python_rows
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import records
+from fregata_py.columns import declared, records
 from fregata_py.columns.encoder import Encoder
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import IDS, KINDS, TOKENS, keyed_rows
 from fregata_py.core.rows import Array, Csr
 from fregata_py.engine.partitions import Mapper, Merger
-from fregata_py.ml import display
-from fregata_py.ml.display import Leading
 from fregata_py.ml.params import LearnerParams
 from fregata_py.ml.persistence import Description, Stage
 from fregata_py.ml.scoring import checked_columns, checked_sums
 from fregata_py.ml.summary import Summary
 from fregata_py.ml.transform import Compute, with_outputs
+from fregata_py.reports import display
+from fregata_py.reports.display import Leading
 from fregata_py.spark import columns, reduce
 from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.columns import Features
 from fregata_py.spark.progress import labelled
 from fregata_py.spark.table import TableColumns
 
-_OUTPUTS = "rawPredictionCol", "probabilityCol", "predictionCol", "linkPredictionCol", "contributionsCol"
+_OUTPUTS = (
+    "rawPredictionCol", "probabilityCol", "predictionCol", "linkPredictionCol", "contributionsCol",
+    "predictionIntervalCol",
+)  # fmt: skip
 # By scorer or encoder, so that a model's copies share what was sent.
 _broadcasts: WeakKeyDictionary[Any, tuple[SparkSession, Broadcast[Any]]] = WeakKeyDictionary()
 
@@ -47,12 +50,22 @@ def _sent(spark: SparkSession, value: Any, trimmed: Callable[[Any], Any]) -> Bro
 
 
 def names_of(stage: LearnerParams) -> ColumnNames:
-    offset, crosses = (stage._value(name) if stage.hasParam(name) else None for name in ("offsetCol", "crosses"))
-    table = stage.getFeaturesCols() or (), stage.getCategoricalCols() or (), crosses or ()
-    features = "featuresCols" if table[0] else stage.getFeaturesCol()
-    names = ColumnNames(features, stage.getLabelCol(), stage.getWeightCol() or "", offset or "", *table)
+    own_columns = stage._table_columns()
+    names = ColumnNames(
+        features="featuresCols" if own_columns else stage.getFeaturesCol(),
+        label=stage.getLabelCol(),
+        weight=stage.getWeightCol() or "",
+        offset=(stage._value("offsetCol") or "") if stage.hasParam("offsetCol") else "",
+        columns=own_columns,
+        categorical=stage._listed("categoricalCols"),
+        crosses=stage._listed("crosses"),
+        curves=stage._listed("curveCols"),
+        texts=stage._listed("textCols"),
+        monotone=dict(stage._listed("monotone")),
+        curves_on_all=stage._has_curves_on_all(),
+    )
     if not stage.hasParam("groupCol"):
-        return names
+        return stage._as_learnt(names)
     return replace(names, group=stage._value("groupCol") or "", validation=stage._value("validationIndicatorCol") or "")
 
 
@@ -138,7 +151,7 @@ class FittedModel(Stage, LearnerParams, Model):
         """The summary measures the training rows, if they are a DataFrame, when it is first asked to."""
         self._leading = summary._leading = self._find_leading(summary)
         if hasattr(dataset, "mapInArrow") and hasattr(self, "evaluate"):
-            summary._evaluate = self._evaluator(dataset)
+            summary._evaluate, summary._dataset = self._evaluator(dataset), dataset
         self._summary = summary
 
     def _evaluator(self, dataset: DataFrame) -> Callable[[], Any]:
@@ -183,7 +196,7 @@ class FittedModel(Stage, LearnerParams, Model):
     def _features(self, dataset: DataFrame) -> Features | TableColumns:
         names, design = names_of(self), self._encoder and self._encoder.design
         trained = {design.columns[each[0]].name for each in design.inputs if len(each) == 1} if design else set()
-        if set(names.columns) != trained:
+        if not declared.are_the_same(names.columns, trained):
             raise InputError(
                 f"featuresCols is {list(names.columns)!s:.100}, but the model was trained on "
                 f"{sorted(trained) or 'featuresCol'!s:.100}. Set it back, and give the columns their names in training."
@@ -238,8 +251,11 @@ class FittedModel(Stage, LearnerParams, Model):
 
     def _unscored(self, dataset: DataFrame) -> DataFrame:
         """Without any output columns that it already has."""
-        names = [self._value(name) for name in _OUTPUTS if self.hasParam(name)]
-        return dataset.drop(*filter(None, names))
+        return dataset.drop(*self._output_names().values())
+
+    def _output_names(self) -> dict[str, str]:
+        """By the params that set them."""
+        return {param: name for param in _OUTPUTS if self.hasParam(param) and (name := self._value(param))}
 
     def _inputs(
         self, dataset: DataFrame, features: Features | TableColumns, labelled: bool = False

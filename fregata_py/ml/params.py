@@ -12,6 +12,7 @@ from pyspark import keyword_only
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasWeightCol
 
+from fregata_py.arrow.labels import ColumnNames
 from fregata_py.core.errors import InputError
 
 Rule = tuple[Callable[[Any], bool], str]
@@ -41,6 +42,9 @@ def lists_of_names(value: Any) -> list[list[str]]:
 
 
 CROSSES: Rule = (lambda crosses: all(len(each) > 1 for each in crosses), "a list of lists of two or more columns")
+
+TABLE_PARAMS = "featuresCols", "curveCols", "textCols"
+"""Each names some of a table's own columns to learn from."""
 
 
 class Option(Param):
@@ -138,16 +142,34 @@ class LearnerParams(Configurable, HasWeightCol):
         (bool, "one or more names"),
     )
     categoricalCols = Option(TypeConverters.toListString, None, "Those of featuresCols whose numbers are codes.")
+    textCols = Option(
+        TypeConverters.toListString, None, "Columns of sentences, read as words and word pairs. They join featuresCols."
+    )
     labelCol = Option(str, "label", "The column of labels.")
     weightCol = Option(str, None, "The column of row weights. Unset, every row weighs 1.")
     seed = Option(int, 0, "The seed of every random choice.")
-    _for_tables: tuple[str, ...] = "categoricalCols", "crosses", "contributionsCol"
+    _for_tables: tuple[str, ...] = "categoricalCols", "crosses", "monotone", "contributionsCol"
+
+    def _listed(self, name: str) -> list[Any]:
+        """A param that is a list, and that not every stage has."""
+        return (self._value(name) if self.hasParam(name) else None) or []
+
+    def _table_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for param in TABLE_PARAMS for name in self._listed(param)))
+
+    def _as_learnt(self, names: ColumnNames) -> ColumnNames:
+        """The names of the columns that the model takes, if it makes them from the user's."""
+        return names
+
+    def _has_curves_on_all(self) -> bool:
+        """Whether every number of featuresCols gets a curve, with no need to name it."""
+        return False
 
     def _check_params(self) -> None:
         super()._check_params()
-        if self._value("featuresCols"):
+        if given := [param for param in TABLE_PARAMS if self._listed(param)]:
             if self._value("featuresCol") != "features":
-                raise InputError("featuresCol and featuresCols are both set. List that column in featuresCols.")
+                raise InputError(f"featuresCol and {given[0]} are both set. List that column in featuresCols.")
             return
         for name in self._for_tables:
             if self.hasParam(name) and self._value(name):

@@ -13,6 +13,7 @@ from fregata_py.arrow import batches, labels
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.arrow.vectors import dense_vectors
 from fregata_py.core import utf8
+from fregata_py.core.intervals import Band
 from fregata_py.core.metrics import ClassMetrics, ResidualSums, add_class_metrics, add_residuals, choose
 from fregata_py.core.rows import Array, Csr
 from fregata_py.spark.broadcast import Broadcast
@@ -28,6 +29,13 @@ class Scorer(Protocol):
 def checked_columns(compute: Callable[..., Any], names: dict[str, str], batch: pa.RecordBatch) -> dict[str, pa.Array]:
     """A task's `columns`, of a batch whose strings are valid."""
     return compute(utf8.checked(batch, names))
+
+
+def with_interval(compute: Callable[..., Any], band: Band, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    """A regressor's columns, and the interval around each prediction."""
+    found = compute(batch)
+    ends = band.around(found["predictionCol"].to_numpy())
+    return found | {"predictionIntervalCol": pa.StructArray.from_arrays(ends, ["lower", "upper"])}
 
 
 def checked_sums(
@@ -74,7 +82,8 @@ class RegressTask:
         return [(0, add_residuals(map(self._measure, batches.sliced(partition))))]
 
     def _predict(self, batch: pa.RecordBatch) -> Array:
-        return self.scorer.get().scores(batches.read_rows(batch, self.layout))[1][:, 0]
+        offsets = [labels.offsets(batch, self.layout.names)] if self.layout.names.offset else []
+        return self.scorer.get().scores(batches.read_rows(batch, self.layout), *offsets)[1][:, 0]
 
     def _measure(self, batch: pa.RecordBatch) -> ResidualSums:
         found, weights = labels.read(batch, self.layout.names)

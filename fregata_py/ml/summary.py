@@ -8,8 +8,8 @@ from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from fregata_py.arrow import labels
-from fregata_py.ml import display
 from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
+from fregata_py.reports import display
 from fregata_py.spark.progress import Step
 from fregata_py.spark.training import TrainingData
 
@@ -52,6 +52,7 @@ class Summary:
 
     def __post_init__(self) -> None:
         self._evaluate: Callable[[], Any] | None = None
+        self._dataset: Any = None
         self._leading: display.Leading | None = None
 
     def _facts(self) -> dict[str, Any]:
@@ -99,7 +100,7 @@ class Summary:
         return getattr(evaluation, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_evaluate": None}
+        return self.__dict__ | {"_evaluate": None, "_dataset": None}
 
     def _to_json(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}

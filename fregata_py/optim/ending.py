@@ -12,7 +12,9 @@ import numpy as np
 from fregata_py.core.errors import ConvergenceWarning, SeparationWarning
 from fregata_py.core.rows import Array
 from fregata_py.optim import finish, inference
+from fregata_py.optim.curves import ModeSpace
 from fregata_py.optim.forgetting import Forgetting
+from fregata_py.optim.glm import Glm
 from fregata_py.optim.layout import TRENDS
 from fregata_py.optim.objective import TrainingRows
 from fregata_py.optim.outcome import Outcome, Residuals, Trend
@@ -22,9 +24,12 @@ from fregata_py.optim.state import CLOCK, State
 from fregata_py.optim.survey import WEIGHT
 
 _ALIKE = 0.8  # The squared correlation with a time past which a number is taken to go on growing with it.
+_PROMPT_WEIGHTS = 1500  # Curves get their intervals in the fit up to here, so that a saved model has them.
 
 
-def outcome(solution: Solution, passed: Outcome, later_rows: TrainingRows, order: Array) -> Outcome:
+def outcome(
+    solution: Solution, passed: Outcome, rows: TrainingRows, later_rows: TrainingRows, order: Array, space: ModeSpace
+) -> Outcome:
     """`passed` is what GSA found, and `order` sorts the slots by id. `later_rows` give standard errors on request."""
     goal, survey, prior = solution.coordinates.goal, solution.coordinates.survey, solution.prior
     if solution.is_separated:
@@ -33,34 +38,43 @@ def outcome(solution: Solution, passed: Outcome, later_rows: TrainingRows, order
         warnings.warn(ConvergenceWarning(len(solution.history)), stacklevel=2)
     found = replace(
         passed,
-        state=_state(solution, passed, order),
+        state=_state(solution, passed, order, space),
         losses=passed.losses + solution.history,
         converged=solution.converged,
         scale=float(solution.shifted[0, -1]) if goal.family.extra else None,
         freedom=inference.freedom_of(solution),
         label_range=survey.label_range,
+        noise=solution.noise.gradient,
+        overdispersion=goal.family.overdispersion if isinstance(goal.family, Glm) else 0.0,
     )
     if isinstance(prior, Forgetting):
         return replace(found, state=prior.carried(found.state, goal.layout), forgetting=prior.rates)
     uncertainty: Any = None
-    if solution.penalty.is_smooth and solution.shifted.size <= finish.MOST_NEWTON_WEIGHTS:
-        uncertainty = partial(inference.uncertainty, later_rows, solution, order)
+    if solution.newton is None and goal.layout.curves and solution.shifted.size <= _PROMPT_WEIGHTS:
+        later_rows, is_prompt = rows, True
+    else:
+        is_prompt = solution.newton is not None
+    if solution.penalty.l1 is None and not goal.bounds and solution.shifted.size <= finish.MOST_NEWTON_WEIGHTS:
+        uncertainty = partial(inference.uncertainty, later_rows, solution, order, space)
     return replace(
         _with_priors(found, solution, prior) if prior else found,
-        uncertainty=uncertainty() if uncertainty and solution.newton else uncertainty,
-        deviations=survey.variances[order] ** 0.5,
+        uncertainty=uncertainty() if uncertainty and is_prompt else uncertainty,
+        deviations=space.by_knot.variances[order] ** 0.5,
+        means=space.by_knot.means[order],
         residuals=_residuals(solution, order) if len(goal.layout.forecast) else None,
     )
 
 
-def _state(solution: Solution, passed: Outcome, order: Array) -> State:
-    survey, start = solution.coordinates.survey, passed.state
+def _state(solution: Solution, passed: Outcome, order: Array, space: ModeSpace) -> State:
+    """A curve's weights go by knot, but its precisions by mode, in which a fit that goes on from it works too."""
+    survey, start = space.by_knot, passed.state
     ids, steps = survey.ids[order], start.steps.copy()
     squared_gradients = start.lookup(ids)[1]
     if not passed.losses:  # What a pass would have left, so that more rows refine this model and do not replace it.
         squared_gradients = squared_gradients + survey.moments[order, WEIGHT].astype(np.float32)
         steps[CLOCK] += survey.rows
-    return State(ids, solution.weights[order, : start.outputs], squared_gradients, steps, solution.precisions[order])
+    weights = space.to_knots(solution.weights)[order, : start.outputs]
+    return State(ids, weights, squared_gradients, steps, solution.precisions[order])
 
 
 def _with_priors(found: Outcome, solution: Solution, prior: Prior) -> Outcome:
@@ -85,7 +99,7 @@ def _trends(solution: Solution) -> dict[int, Trend]:
     slots, products = solution.numbers
     ids, variances = coordinates.survey.ids[slots], np.maximum(products.diagonal(), 1e-300)
     is_time, trends = coordinates.goal.layout.kinds_of(ids) == TRENDS, {}
-    covariance = model.covariance(solution.penalty) if model and solution.penalty.is_smooth else None
+    covariance = model.covariance(solution.penalty) if model and solution.penalty.l1 is None else None
     for at in np.flatnonzero(is_time):
         is_alike = products[at] ** 2 > _ALIKE * variances * variances[at]
         rates, own = (products[at] / variances[at])[is_alike], slots[is_alike]

@@ -30,6 +30,8 @@ class Family:
     """Whether the loss can fall for ever as weights grow, so that there may be no optimum."""
     dispersed = True
     """Whether the noise has a scale of its own, to be estimated."""
+    rises = True
+    """Whether the prediction rises with the margin."""
     coupling_sign = 1
     extra = 0
     """How many margins, at the end, are parameters of the loss. They have only an intercept."""

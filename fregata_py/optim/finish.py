@@ -19,7 +19,7 @@ from fregata_py.optim import factors, joint
 from fregata_py.optim.blocks import BLAS_GAIN
 from fregata_py.optim.forgetting import Forgetting
 from fregata_py.optim.goal import Goal
-from fregata_py.optim.layout import Blocks
+from fregata_py.optim.layout import MODES, Blocks
 from fregata_py.optim.lbfgs import Lbfgs
 from fregata_py.optim.newton import Move, Newton
 from fregata_py.optim.noise import Noise
@@ -105,7 +105,7 @@ class _Minimiser:
         self._damping, self._metric = 0.0, np.maximum(self._sizes, survey.variances[:, None])
         self._metric[0] = 1
         self._is_up_to_date = not (self._prior or (goal.by_curvature and goal.strength))
-        self._is_number = (blocks.sizes > 0) & ~survey.is_flag
+        self._is_number = (blocks.sizes > 0) & ~survey.is_flag & (goal.layout.kinds_of(survey.ids) != MODES)
         is_joint = (self._prior is not None or len(goal.layout.forecast) > 0) and self._penalty.is_smooth
         self._joint = joint.chosen(self._is_number, start.shape[1]) if is_joint else None
 

@@ -17,11 +17,13 @@ LINKS = {
     "gaussian": ("identity", "log", "inverse"),
     "binomial": ("logit", "probit", "cloglog"),
     "poisson": ("log", "identity", "sqrt"),
+    "quasipoisson": ("log", "identity", "sqrt"),
+    "negativebinomial": ("log", "identity", "sqrt"),
     "gamma": ("inverse", "identity", "log"),
     "tweedie": (),
 }
 """For each family, with its default first. Tweedie's link is a power, which may go by its name."""
-_VARIANCE_POWERS = {"gaussian": 0.0, "poisson": 1.0, "gamma": 2.0}
+_VARIANCE_POWERS = {"gaussian": 0.0, "poisson": 1.0, "quasipoisson": 1.0, "negativebinomial": 1.0, "gamma": 2.0}
 _LINK_POWERS = {"identity": 1.0, "log": 0.0, "inverse": -1.0, "sqrt": 0.5}
 _HEADROOM = 2.0  # Under a link that has a pole, a prediction is at most this many times the largest label.
 _EDGE = 1e-16  # A prediction stays this far inside its family's range, as in MLlib.
@@ -41,12 +43,23 @@ class Glm(Family):
     dispersed: bool = True
     ceiling: float | None = field(default=None, compare=False)
     """Set once it is fitted, if its link is a power and no label is negative: see `mean`."""
+    overdispersion: float = 0.0
+    """Over 0 for the negative binomial, whose variance is the mean plus this times its square."""
 
     @staticmethod
-    def named(family: str, link: str | None, variance_power: float, link_power: float | None) -> Glm:
+    def named(
+        family: str,
+        link: str | None,
+        variance_power: float,
+        link_power: float | None,
+        overdispersion: float | None = None,
+    ) -> Glm:
+        """With no `overdispersion`, a negative binomial has 1, from which a fit starts."""
         family = family.lower()
         if family not in LINKS:
             raise InputError(f"family is {family!r}, but must be one of {', '.join(LINKS)}.")
+        if overdispersion is not None and not (family == "negativebinomial" and 0 < overdispersion < math.inf):
+            raise InputError(f"overdispersion is {overdispersion}, but must be over 0, and is for 'negativebinomial'.")
         if family == "tweedie":
             if not (variance_power == 0 or 1 <= variance_power < math.inf):
                 raise InputError(f"The variance power is {variance_power}, but must be 0, or 1 or more.")
@@ -55,18 +68,25 @@ class Glm(Family):
         if name not in LINKS[family]:
             raise InputError(f"The {family} family has no link {link!r}. Use one of {', '.join(LINKS[family])}.")
         power = _VARIANCE_POWERS.get(family)
+        if family == "negativebinomial":
+            return Glm(power, _LINK_POWERS[name], False, overdispersion=overdispersion or 1.0)
         return Glm(power, _LINK_POWERS.get(name, name), family not in ("binomial", "poisson"))
 
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """Its family and link, without what a fit has found."""
+        return self.power, self.link, self.dispersed, self.overdispersion > 0
+
     def facts(self) -> list[Any]:
-        return [self.power, self.link, self.dispersed, self.ceiling]
+        return [self.power, self.link, self.dispersed, self.ceiling, self.overdispersion]
 
     @staticmethod
     def checked(facts: list[Any]) -> Glm:
         """From stored `facts`."""
-        power, link, dispersed, *more = facts  # Formats before 5 have no ceiling.
-        ceiling = more[0] if more else None
+        power, link, dispersed, *more = facts
+        ceiling, overdispersion = more or (None, 0)  # Formats before 5 have neither.
         link = link if link in LINKS["binomial"] else float(link)
-        return Glm(power and float(power), link, bool(dispersed), ceiling and float(ceiling))
+        return Glm(power and float(power), link, bool(dispersed), ceiling and float(ceiling), float(overdispersion))
 
     def fitted_to(self, least_label: float, largest_label: float) -> Glm:
         if isinstance(self.link, str) or self.link in (0, 1) or least_label < 0:
@@ -87,6 +107,10 @@ class Glm(Family):
     @property
     def separable(self) -> bool:  # type: ignore[override]
         return self.power is None or (1 <= self.power < 2 and float(self.link) <= 0)
+
+    @property
+    def rises(self) -> bool:  # type: ignore[override]
+        return isinstance(self.link, str) or self.link >= 0
 
     @property
     def is_least_squares(self) -> bool:
@@ -151,6 +175,8 @@ class Glm(Family):
         return self._inverse(margins)[1]
 
     def variance(self, mean: Array) -> Array:
+        if self.overdispersion:
+            return mean * (1 + self.overdispersion * mean)
         return mean * (1 - mean) if self.power is None else mean**self.power
 
     def loss(self, labels: Array, mean: Array, rest: Array | None = None) -> Array:
@@ -160,6 +186,9 @@ class Glm(Family):
         if p == 0:
             return (labels - mean) ** 2 / 2
         mean = np.where(mean > 0, mean, np.nan)
+        if self.overdispersion:
+            size = 1 / self.overdispersion
+            return _log_ratio(labels, mean) - (labels + size) * np.log1p((labels - mean) / (mean + size))
         if p == 1:
             return _log_ratio(labels, mean) - labels + mean
         if p == 2:

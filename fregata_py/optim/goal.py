@@ -41,11 +41,16 @@ class Goal:
     layout: FeatureLayout = FeatureLayout()
     earlier: Earlier | None = None
     """A model to go on from, which then takes the place of the prior."""
+    is_shaped: bool = False
+    """Whether the model has curves, monotone columns or factors, which GSA alone cannot give."""
+    fits_overdispersion: bool = False
+    """Whether the negative binomial's is to be found. The family's is then only a start."""
 
     @property
     def suits_gsa(self) -> bool:
         """Whether GSA alone can aim at it."""
-        return self.family in (Squares(), Classes()) and not (self.bounds or (self.strength and self.l1_share))
+        is_constrained = self.bounds or self.is_shaped
+        return self.family in (Squares(), Classes()) and not (is_constrained or (self.strength and self.l1_share))
 
     @property
     def has_free_intercept(self) -> bool:
@@ -74,6 +79,13 @@ class Goal:
         if self.bounds:
             at = np.append(0, survey.ids[1:] + 1)
             bounds = self.bounds[0][at], self.bounds[1][at]
+        if len(self.layout.signs):
+            signs = np.append(0, self.layout.signs[survey.ids[1:]])[:, None] * movable
+            lower, upper = bounds or (-np.inf, np.inf)
+            bounds = (
+                np.maximum(lower, np.where(signs > 0, 0, -np.inf)),
+                np.minimum(upper, np.where(signs < 0, 0, np.inf)),
+            )
         return Penalty(
             l2 * self.l2_unit * variances, movable, l1 * self.l1_unit * variances**0.5 if l1 else None, bounds
         )

@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from fregata_py.core.rows import Array
+from fregata_py.core.vocabulary import Vocabulary
+from fregata_py.optim.curves import ModeSpace
 from fregata_py.optim.families import Huber
 from fregata_py.optim.newton import Newton
-from fregata_py.optim.objective import HESSIAN, Query, Totals, TrainingRows
+from fregata_py.optim.objective import HESSIAN, Penalty, Query, Totals, TrainingRows
 from fregata_py.optim.outcome import ALIASED, CONSTANT, MOVED, PENALISED, SEPARATED, SHOWN, SHRUNK, THIN, Uncertainty
-from fregata_py.optim.solution import Solution
+from fregata_py.optim.solution import ALIASED_INFLATION, Solution
 
 _MOST_BIAS = 1.0  # In standard errors. Up to this, an error that includes the bias keeps its level.
 _MOST_IGNORED_BIAS = 1 / 3  # Up to this, a test at 5% rejects in at most 6.3% of samples.
@@ -19,13 +21,14 @@ _RUNNING_AWAY = 10.0  # Only a weight that has no finite value has so large an e
 _MOST_INFLATION = 4.0  # Of a variance, by taking the prior away. Past this, it is the prior that places the weight.
 
 
-def uncertainty(rows: TrainingRows, solution: Solution, order: Array) -> Uncertainty:
+def uncertainty(rows: TrainingRows, solution: Solution, order: Array, space: ModeSpace) -> Uncertainty:
     """For the slots in `order`. The rows are read only if the finish had no Hessian.
 
     An error is that of the fit with no prior, widened by how far the estimate is from that fit's. Under a set penalty
     it is MLlib's, from the Hessian with the penalty.
     """
-    coordinates, penalty, model, totals = solution.coordinates, solution.penalty, solution.newton, solution.totals
+    coordinates, model, totals = solution.coordinates, solution.newton, solution.totals
+    penalty = replace(solution.penalty, bounds=None)  # A monotone column's errors are those that it would have if free.
     goal, centring = coordinates.goal, solution.centring
     if model is None:
         (sums,) = rows.answer([Query(goal.family, solution.shifted, HESSIAN)], coordinates.shifts)
@@ -55,10 +58,30 @@ def uncertainty(rows: TrainingRows, solution: Solution, order: Array) -> Uncerta
         reasons[variances * sizes[:, None] > _RUNNING_AWAY**2] = SEPARATED
     reasons[solution.is_shrunk] = SHRUNK
     reasons[~penalty.movable] = CONSTANT
+    reasons[space.slots] = SHRUNK
     if not goal.strength:
         variances = np.where(reasons == SHOWN, variances, np.nan)
     fitted = slice(variances.shape[1] - goal.family.extra)
-    return Uncertainty(np.sqrt(variances[order, fitted]), reasons[order, fitted])
+    contrasts = dispersion * _contrast_variances(solution, model, penalty, space)
+    return Uncertainty(np.sqrt(variances[order, fitted]), reasons[order, fitted], np.sqrt(contrasts[order, fitted]))
+
+
+def _contrast_variances(solution: Solution, model: Newton, penalty: Penalty, space: ModeSpace) -> Array:
+    """Of each weight less its base's, by slot and for a unit of noise. NaN where other features can stand in for it."""
+    goal, ids = solution.coordinates.goal, solution.coordinates.survey.ids
+    if not len(goal.layout.bases):
+        return np.full(penalty.movable.shape, np.nan)
+    covariance = space.covariance(model.covariance(penalty)).reshape(penalty.movable.shape * 2)
+    by_output = np.einsum("ikjk->ijk", covariance)
+    if by_output.shape[2] > 1 and not goal.family.extra:  # Each feature's weights are reported less their mean.
+        by_output = by_output - 2 * covariance.mean(axis=3).transpose(0, 2, 1) + covariance.mean(axis=(1, 3))[..., None]
+    own = np.arange(len(ids))
+    bases = np.append(-1, Vocabulary(ids).find(goal.layout.bases[ids[1:]]))
+    with_base = by_output[bases, bases] - by_output[own, bases] - by_output[bases, own]
+    variances = np.maximum(by_output[own, own] + with_base * (bases >= 0)[:, None], 0)
+    is_known = penalty.movable & (variances * model.diagonal < ALIASED_INFLATION)
+    is_known[space.slots] = True
+    return np.where(is_known, variances, np.nan)
 
 
 def _dispersion(solution: Solution, totals: Totals) -> float:

@@ -11,10 +11,15 @@ import numpy as np
 
 from fregata_py.core.rows import Array
 from fregata_py.core.vocabulary import Vocabulary
+from fregata_py.optim.curves import Curve
 from fregata_py.optim.survey import FeatureSurvey
 
-MIXED, ITEMS, LEVELS, PERIODS, TRENDS = range(5)
-"""A column holds numbers and flags, which are told apart; items; one level in each row; a time's periods; or times."""
+MIXED = 0  # A column of the layout holds numbers and flags, which are told apart.
+ITEMS = 1
+LEVELS = 2  # One level in each row.
+PERIODS = 3  # A time's periods.
+TRENDS = 4  # Times.
+MODES = 5  # Shapes of a curve: see `curves.py`.
 _ALIKE = 4  # Features within this factor of their block's median size all get that size.
 
 
@@ -38,6 +43,11 @@ class FeatureLayout:
     groups: Sequence[Group] = ()
     forecast: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     """The positions whose weights no row sets: they carry a time's trend past the training rows."""
+    curves: Sequence[Curve] = ()
+    signs: Array = field(default_factory=lambda: np.zeros(0))
+    """For each position, 1 if its weight may not be negative, and -1 if it may not be positive. It may be empty."""
+    bases: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """For each position, that of the level or knot with which it is compared in a table of effects, or -1."""
 
     def columns_of(self, ids: Array) -> Array:
         """The intercept is given the first."""

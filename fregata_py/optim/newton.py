@@ -27,14 +27,28 @@ class Move(NamedTuple):
 
 def solve(matrix: Array, right: Array) -> Array:
     """For a symmetric matrix that is positive, or singular, in any units. Where its diagonal is 0, so is the result."""
+    factor, units = _factored(matrix)
+    return linalg.cho_solve((factor, True), right * units, check_finite=False) * units
+
+
+def inverse(matrix: Array) -> Array:
+    """As `solve`."""
+    factor, units = _factored(matrix)
+    lower = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    whole = lower + lower.T
+    whole.flat[:: len(whole) + 1] /= 2
+    return whole * units * units[:, None]
+
+
+def _factored(matrix: Array) -> tuple[Array, Array]:
+    """Cholesky's lower factor of the matrix scaled to a unit diagonal, and the scales."""
     diagonal = matrix.diagonal()
     units = (diagonal > 0) / np.sqrt(np.where(diagonal > 0, diagonal, 1))
     scaled, ridge = matrix * units * units[:, None], _RIDGE
     while True:
         np.fill_diagonal(scaled, 1 + ridge)
         try:
-            factor = linalg.cho_factor(scaled, lower=True, check_finite=False)
-            return (linalg.cho_solve(factor, (right.T * units).T, check_finite=False).T * units).T
+            return linalg.cholesky(scaled.T, lower=True, check_finite=False), units
         except linalg.LinAlgError:
             ridge *= 100
 
@@ -50,19 +64,26 @@ class Newton:
         self.diagonal = sums.hessian.diagonal().reshape(weights.shape)
         self.firsts = np.einsum("kjk->jk", sums.hessian[: weights.shape[1]].reshape(-1, *weights.shape))
         """The Hessian's entries for each weight with its intercept."""
+        self._covariances: list[tuple[Penalty, Array]] = []
 
     def _matrix(self, penalty: Penalty) -> Array:
         movable = _flat(penalty.movable, self._weights)
         return (self._hessian + np.diag(_flat(penalty.l2, self._weights))) * movable * movable[:, None]
 
     def covariance(self, penalty: Penalty) -> Array:
-        return solve(self._matrix(penalty), np.eye(self._weights.size))
+        """It must not be changed: the last two are kept, since a prior's revision and the errors ask again."""
+        for other, covariance in self._covariances:
+            if np.array_equal(other.l2, penalty.l2) and np.array_equal(other.movable, penalty.movable):
+                return covariance
+        covariance = inverse(self._matrix(penalty))
+        self._covariances = [*self._covariances[-1:], (penalty, covariance)]
+        return covariance
 
     def least(self, penalty: Penalty) -> Array:
         return self._weights + self.move(penalty).change
 
     def posterior(self, penalty: Penalty, least: Array) -> FullPosterior:
-        return FullPosterior(self.covariance(penalty), least, penalty.l2 * penalty.movable)
+        return FullPosterior(self.covariance(penalty).copy(), least, penalty.l2 * penalty.movable)
 
     def gradient_at(self, weights: Array) -> Array:
         """Of the loss."""

@@ -24,13 +24,15 @@ REASONS = {
 
 
 class Uncertainty(NamedTuple):
-    """Both are like the state's weights."""
+    """All are like the state's weights."""
 
     errors: Array
     reasons: Array
+    contrasts: Array
+    """The posterior's deviation for a weight less that of its column's base, or if there is none, for the weight."""
 
     def scaled(self, factor: float) -> Uncertainty:
-        return Uncertainty(self.errors * factor, self.reasons)
+        return Uncertainty(self.errors * factor, self.reasons, self.contrasts * factor)
 
 
 class Trend(NamedTuple):
@@ -81,6 +83,14 @@ class Outcome:
     """Where a time's forecast will need them."""
     label_range: tuple[float, float] | None = None
     """Where the rows were surveyed."""
+    means: Array | None = None
+    """As `deviations`."""
+    noise: float = 1.0
+    """The gradient's variance over the curvature."""
+    overdispersion: float = 0.0
+    """The negative binomial's."""
+    exposures: Array | None = None
+    """For each of the state's features, Σ weight · exp(offset) · value. Only for a table under a log link."""
 
     @staticmethod
     def of_passes(state: State, losses: list[float], pruned: int) -> Outcome:

@@ -9,7 +9,7 @@ import numpy as np
 from fregata_py.core.rows import Array
 from fregata_py.optim.evidence import FullPosterior, Spectrum, on_grid
 from fregata_py.optim.families import Family
-from fregata_py.optim.layout import LEVELS, PERIODS, TRENDS, Blocks
+from fregata_py.optim.layout import LEVELS, MODES, PERIODS, TRENDS, Blocks
 from fregata_py.optim.lbfgs import DiagonalPosterior, Lbfgs
 from fregata_py.optim.newton import Newton
 from fregata_py.optim.noise import Noise
@@ -43,9 +43,10 @@ class Prior:
         self._weak = WeakPrior(family, survey, blocks, unit, variances)
         self._likeliest = np.zeros(len(blocks))
         """The strengths that maximise the marginal likelihood."""
-        self._is_needed = np.isin(blocks.kinds, (PERIODS, TRENDS))
+        self._is_needed = np.isin(blocks.kinds, (PERIODS, TRENDS, MODES))
         """For each block, whether its prior must stay. A time must not take the place of what moves with it."""
         entries = np.array([survey.moments[slots, ROWS].sum() / self._rows for slots in blocks.slots])
+        entries[blocks.kinds == MODES] = 1  # They are uncorrelated.
         self._overlaps = _OVERLAP * (1 - 1 / np.maximum(entries, 1))
         """For each block. One that gives a row a single feature has none."""
         self._tried: list[bytes] = []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from fregata_py.core.rows import Array, Csr
@@ -12,6 +14,9 @@ from fregata_py.optim.state import State
 
 
 class ClassScorer:
+    multiplies = True
+    """Whether a weight's exponential is a factor: on the odds, or on the prediction."""
+
     def __init__(self, state: State) -> None:
         self.state = state
 
@@ -22,6 +27,8 @@ class ClassScorer:
 
 
 class NumberScorer:
+    multiplies = False
+
     def __init__(self, state: State) -> None:
         self.state = state
 
@@ -34,8 +41,13 @@ class GlmScorer:
     def __init__(self, state: State, glm: Glm) -> None:
         self.state, self.glm = state, glm
 
+    @property
+    def multiplies(self) -> bool:
+        return self.glm.link in (0, "logit")
+
     @staticmethod
     def fitted(state: State, glm: Glm, outcome: Outcome) -> GlmScorer:
+        glm = replace(glm, overdispersion=outcome.overdispersion)
         return GlmScorer(state, glm.fitted_to(*outcome.label_range) if outcome.label_range else glm)
 
     def scores(self, rows: Csr, offsets: Array | float = 0.0) -> tuple[Array, Array]:

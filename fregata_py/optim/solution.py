@@ -18,7 +18,7 @@ from fregata_py.optim.objective import Penalty, Totals
 from fregata_py.optim.prior import Prior
 from fregata_py.optim.survey import WEIGHT, FeatureSurvey
 
-_ALIASED = 1e9  # A variance inflation that only the damping of `newton.solve` has kept finite.
+ALIASED_INFLATION = 1e9  # A variance inflation that only the damping of `newton.solve` has kept finite.
 _FEW_ROWS = 0.2  # A share of the weight of a column's levels.
 _FEWEST_EVENTS = 4.5  # The nats of information on a rare feature, below which its estimate is far from normal.
 
@@ -62,12 +62,12 @@ class Coordinates:
         slots, outputs = penalty.movable.shape
         covariance, to_intercept = model.covariance(penalty).reshape(slots, outputs, slots, outputs), -self.shifts
         if outputs > 1 and not self.goal.family.extra:  # Each feature's weights sum to 0 over the classes.
-            covariance -= covariance.mean(axis=1, keepdims=True)
+            covariance = covariance - covariance.mean(axis=1, keepdims=True)
             covariance -= covariance.mean(axis=3, keepdims=True)
         if centring:
             covariance = centring.applied(centring.applied(covariance).transpose(2, 3, 0, 1))
         found, to_intercept[0] = np.einsum("jkjk->jk", covariance).copy(), 1
-        is_known = penalty.movable & (found * model.diagonal < _ALIASED)
+        is_known = penalty.movable & (found * model.diagonal < ALIASED_INFLATION)
         found[0] = np.einsum("i,ikjk,j->k", to_intercept, covariance, to_intercept)
         return np.where(is_known, np.maximum(found, 0), np.nan)
 

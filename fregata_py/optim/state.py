@@ -13,6 +13,7 @@ from fregata_py.core.hashing import RESERVED
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Arrays, Csr
 from fregata_py.core.vocabulary import Vocabulary
+from fregata_py.optim.interactions import Interactions
 
 INTERCEPT = RESERVED
 """The id under which the intercept is kept, as a feature that is 1 in every row. It sorts first."""
@@ -34,6 +35,8 @@ class State:
     """The step rule's running values, at `GREEDY_SUM`, `GREEDY_COUNT`, `CLOCK` (rows seen) and `BOOST`."""
     precisions: Array | None = None
     """For each id, 1 over its weights' variance. Only a finish gives them, and formats before 5 have none."""
+    interactions: Interactions | None = None
+    """A factorization machine's. They add to its one margin."""
 
     @staticmethod
     def blank(intercept: Array) -> State:
@@ -46,10 +49,14 @@ class State:
     @staticmethod
     def checked(arrays: Arrays) -> State:
         """Build from stored arrays, refusing any that a kernel could not safely read."""
+        arrays = dict(arrays)
+        interactions = Interactions.taken_from(arrays)
         kinds = {"ids": np.int64, "weights": np.float64, "evidence": np.float32, "steps": np.float64}
         kinds |= {"precisions": np.float64} if "precisions" in arrays else {}
         if {name: array.dtype for name, array in arrays.items()} == kinds:
-            state = State(*(arrays[name] for name in kinds))
+            state = State(
+                arrays["ids"], arrays["weights"], arrays["evidence"], arrays["steps"], arrays.get("precisions")
+            )
             if (
                 state.weights.ndim == 2
                 and state.weights.size
@@ -58,17 +65,19 @@ class State:
                 and state.ids[0] == INTERCEPT
                 and (state.ids[1:] > state.ids[:-1]).all()
                 and all(np.isfinite(array).all() for array in arrays.values())
+                and (interactions is None or np.isin(interactions.features.ids, state.ids[1:]).all())
                 and min(state.squared_gradients.min(), state.steps.min()) >= 0
                 and (
                     state.precisions is None
                     or (state.precisions.shape == state.ids.shape and state.precisions.min() >= 0)
                 )
             ):
-                return state
+                return replace(state, interactions=interactions)
         raise InputError("The model's arrays are damaged: they do not describe a linear model. Restore a good copy.")
 
     def arrays(self) -> Arrays:
         arrays = {"ids": self.ids, "weights": self.weights, "evidence": self.squared_gradients, "steps": self.steps}
+        arrays |= self.interactions.arrays() if self.interactions else {}
         return arrays if self.precisions is None else arrays | {"precisions": self.precisions}
 
     def __getstate__(self) -> Arrays:
@@ -112,6 +121,13 @@ class State:
         result[:, self.ids[1:]] = self.weights[1:].T
         return result
 
+    def factors(self, size: int) -> Array:
+        """A factorization machine's vector for each id, or zeros."""
+        result = np.zeros((len(self.ids), size))
+        if self.interactions:
+            result[self.find(self.interactions.features.ids)] = self.interactions.by_feature
+        return result
+
     @cached_property
     def _index(self) -> Vocabulary:
         return Vocabulary(self.ids)
@@ -124,6 +140,8 @@ class State:
         result = np.tile(self.weights[0], (len(rows), 1))
         values = np.require(rows.values, np.float64, ["C", "W"])
         _add_products(rows.indptr, self.find(rows.indices), values, self.weights, result)
+        if self.interactions:
+            result[:, 0] += self.interactions.scores(rows)
         return result
 
 

@@ -107,7 +107,7 @@ class FileSchema:
     def of_model(label: Field, encoder: Encoder) -> FileSchema:
         """For one that was fitted in Python, on a table's own columns."""
         roles = {terms.NUMBER: NUMBER, terms.BOOLEAN: BOOLEAN, terms.TEXT: CATEGORY, terms.CODE: CATEGORY}
-        roles |= dict.fromkeys(terms.TIMES, DATE)
+        roles |= dict.fromkeys(terms.TIMES, DATE) | {terms.PROSE: CATEGORY}
         fields = []
         for at, column in enumerate(encoder.design.columns):
             if column.kind not in roles:

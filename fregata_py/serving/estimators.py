@@ -10,8 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, validation
 
-from fregata_py.arrow import batches
-from fregata_py.columns import records
+from fregata_py.columns import frames, records
 from fregata_py.columns.encoder import Encoder
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import keyed_rows
@@ -81,9 +80,9 @@ class LocalEstimator(BaseEstimator):
 
     def _apply(self, x: Any, score: Callable[[Csr], Array]) -> Array:
         if self._encoder:
-            batch = records.as_batch(self._encoder.design, x)
+            pieces = frames.pieces(self._encoder.design, x)
             none = Csr(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
-            return np.concatenate([*map(score, map(self._encoder.rows, batches.sliced([batch])))] or [score(none)])
+            return np.concatenate([*map(score, map(self._encoder.rows, pieces))] or [score(none)])
         if self._keys:
             return score(keyed_rows(x, self._keys))
         if not self._is_plain(x):
@@ -118,7 +117,7 @@ class LocalEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """Only Python's own types, so that a pickle names no internal class and opens under any NumPy."""
         facts, arrays = self._stored() if self.__sklearn_is_fitted__() else (None, {})
-        left_out = "_fitted", "_stream", "_stream_params", "_encoder"
+        left_out = "_fitted", "_stream", "_stream_params", "_encoder", "_support", "_intervals"
         kept = {name: value for name, value in vars(self).items() if name not in left_out}
         design, more = self._encoder.stored() if self._encoder else (None, {})
         return {

@@ -3,79 +3,127 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 
 from fregata_py.columns import records
+from fregata_py.columns.choice import ChosenFeatures
+from fregata_py.columns.layout import layout_of
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS, keyed_rows
-from fregata_py.core.rows import LARGEST_VALUE, Array, Arrays, Examples
-from fregata_py.fitting import fit, stream, units
+from fregata_py.core.intervals import Intervals
+from fregata_py.core.rows import LARGEST_VALUE, Array, Arrays, Csr, Examples
+from fregata_py.factorization.training import MOST_FACTORS, FactorOptions
+from fregata_py.fitting import fit, stream, tables, units
 from fregata_py.fitting.trainer import Problem
+from fregata_py.fitting.whole import Fitted
 from fregata_py.gsa.learners import Settings
 from fregata_py.optim.families import Classes, Family
 from fregata_py.optim.glm import Glm
 from fregata_py.optim.goal import Goal, checked_bounds
 from fregata_py.optim.gram import MOST_WIDTH
+from fregata_py.optim.layout import FeatureLayout
 from fregata_py.optim.outcome import Outcome
+from fregata_py.optim.scorers import GlmScorer, NumberScorer
 from fregata_py.optim.state import State
-from fregata_py.serving.estimators import LocalEstimator, as_rows
+from fregata_py.reports.effects import Support
+from fregata_py.serving.estimators import as_rows
+from fregata_py.serving.tables import MOST_EXPLAINED, TableEstimator, in_local_words
 
 _DENSE_WEIGHTS = 1 << 25
 _RANGES: dict[str, tuple[Any, int, float, bool]] = {
     "max_iter": (Integral, 0, math.inf, True),
     "max_features": (Integral, 1, math.inf, True),
+    "factor_size": (Integral, 1, MOST_FACTORS, False),
+    "interval_level": (Real, 0, 1, True),
     "tol": (Real, 0, math.inf, True),
     "reg_param": (Real, 0, math.inf, True),
     "elastic_net_param": (Real, 0, 1, False),
 }
 """Each number's type, its least and greatest value, and whether it may be None."""
+_FITTED = (
+    "_fitted", "_stream", "_keys", "_names", "_encoder", "_thresholds", "_support", "_feature_means", "classes_",
+    "feature_names_in_",
+)  # fmt: skip
 
 
-class LocalLinear(LocalEstimator):
-    _scorer_class: Any
-    _stream_params: dict[str, Any]
-    max_iter: int | None
-    tol: float | None
-    reg_param: float | None
-    fit_intercept: bool
-    solver: str
-    standardization: bool
-    max_features: int | None
-    random_state: Any
+@dataclass(kw_only=True, eq=False, repr=False)
+class LocalLinear(TableEstimator):
+    fit_intercept: bool = True
+
+    _scorer_class: ClassVar[Any] = NumberScorer
+    _intervals = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Learn afresh, on to the optimum."""
+        """Learn afresh, on to the optimum. X is a matrix, or a pandas frame of raw columns."""
         return self._fit(X, y, sample_weight, None)
 
-    def _fit(self, x: Any, y: Any, weights: Any, offset: Any) -> Any:
+    def _fit(self, x: Any, y: Any, weights: Any, offset: Any, groups: Any = None) -> Any:
         settings = self._settings()
-        for name in "_fitted", "_stream", "_keys", "_names", "_encoder", "_thresholds", "classes_":
+        for name in _FITTED:
             self.__dict__.pop(name, None)
-        examples = self._examples(x, y, weights, None, offset)
-        scaled, settings, start = self._begin(settings, None, examples)
-        goal, width = self._goal(), self.n_features_in_
+        with in_local_words():
+            table, examples = self._training_rows(x, y, weights, offset, groups)
+            scaled, settings, start = self._begin(settings, None, examples)
+            goal = self._whole_goal(examples, scaled, start.outputs)
+            if table:
+                goal = tables.checked_goal(goal, table.encoder.design, start.outputs, settings.budget)
+        recipe = fit.Recipe.of(goal, settings, "gsa", self._most_steps(), self.n_features_in_, resumes=False)
+        layout = layout_of(table, goal.family.rises) if table else FeatureLayout()
+        whole = stream.whole_fit(examples, Problem(recipe, scaled, scaled.inward(start), scaled.inward(start)))
+        level = self._param("interval_level", None)
+        whole = replace(whole, table=table, factors=self._factor_options(), wants_intervals=bool(level))
+        fitted = whole.fitted(recipe.goal and replace(recipe.goal, layout=layout))
+        self._keep(fitted, table, scaled, float(examples.weights.sum()))
+        return self
+
+    def _training_rows(
+        self, x: Any, y: Any, weights: Any, offset: Any, groups: Any
+    ) -> tuple[ChosenFeatures | None, Examples]:
+        self._check_label_is_apart(x, y)
+        if not self._is_table(x):
+            return None, self._examples(x, y, weights, None, offset, groups)
+        y = column_or_1d(y)
+        table, rows = self._fitted_table(x, self._checked_weights(weights, x))
+        self.n_features_in_ = table.encoder.width
+        return table, self._with_labels(rows, y, weights, None, offset, groups)
+
+    def _whole_goal(self, examples: Examples, scaled: units.Units, outputs: int) -> Goal:
+        goal, width = replace(self._goal(), is_shaped=self._factor_options() is not None), self.n_features_in_
         if (bounds := self._param("bounds", None)) is not None:
             if not isinstance(bounds, tuple | list) or len(bounds) != 4:
                 raise InputError("bounds must have four items: lower and upper on coef_, and then on intercept_.")
             given = {f"bounds[{at}]": each for at, each in enumerate(bounds)}
-            goal = replace(goal, bounds=checked_bounds(given, width, start.outputs, goal.fit_intercept))
-        if not isinstance(goal.family, Classes):
-            goal = fit.in_units(goal, scaled, stream.label_moments(examples), width <= MOST_WIDTH)
-        recipe = fit.Recipe.of(goal, settings, "gsa", self.max_iter, width, resumes=False)
-        start = scaled.inward(start)
-        outcome = stream.train(examples, Problem(recipe, scaled, start, start))
-        self._fitted, self.n_iter_ = self._new_scorer(scaled.outward(outcome.state), outcome), len(outcome.losses)
+            goal = replace(goal, bounds=checked_bounds(given, width, outputs, goal.fit_intercept))
+        if isinstance(goal.family, Classes):
+            return goal
+        return fit.in_units(goal, scaled, stream.label_moments(examples), width <= MOST_WIDTH)
+
+    def _keep(self, fitted: Fitted, table: ChosenFeatures | None, scaled: units.Units, weight: float) -> None:
+        outcome, width = fitted.outcome, self.n_features_in_
+        self._fitted = self._new_scorer(fitted.state, outcome)
+        self._intervals = fitted.intervals
+        self.n_iter_ = len(outcome.losses) + len(fitted.factor_losses[1:])
         self.converged_, self.prior_ = bool(outcome.converged), outcome.prior
-        if not isinstance(goal.family, Classes | Glm):
+        if not isinstance(self._family(), Classes | Glm):
             self.scale_ = outcome.scale * scaled.scale if outcome.scale else 1.0
-        return self
+        if table:
+            self._encoder = tables.final_encoder(table.encoder, outcome)
+            self._support = Support.of(outcome, width, weight, scaled.scale).without_rows()
+        elif outcome.means is not None and width <= MOST_EXPLAINED:
+            self._feature_means = np.bincount(outcome.state.ids[1:], outcome.means[1:], width)
+
+    def _most_steps(self) -> int | None:
+        return self.max_iter
+
+    def _factor_options(self) -> FactorOptions | None:
+        return None
 
     def _family(self) -> Family:
         raise NotImplementedError
@@ -88,15 +136,27 @@ class LocalLinear(LocalEstimator):
         return self._scorer_class(state)
 
     def _goal(self) -> Goal:
-        penalty = self.reg_param, float(self._param("elastic_net_param", 0)), bool(self._param("standardization", True))
-        return Goal(self._family(), bool(self.fit_intercept), *penalty, tolerance=self.tol)
+        family = self._family()
+        return Goal(
+            family,
+            fit_intercept=bool(self.fit_intercept),
+            strength=self._param("reg_param", None),
+            l1_share=float(self._param("elastic_net_param", 0)),
+            standardize=bool(self._param("standardization", True)),
+            tolerance=self._param("tol", None),
+            fits_overdispersion=isinstance(family, Glm) and family.overdispersion > 0 and self.overdispersion is None,
+        )
 
     def _learn_more(self, x: Any, y: Any, weights: Any, classes: Any) -> Any:
         settings = self._settings()
         if self._param("bounds", None) is not None or not self._goal().suits_gsa:
             raise InputError("partial_fit learns by GSA alone, so it has no L1, bounds or Huber loss. Use fit.")
+        design = self._encoder.design if self._encoder else None
+        is_shaped = design and any(each.is_curve or each.direction for each in design.columns)
+        if is_shaped or self._param("interval_level", None) or (not self.__sklearn_is_fitted__() and self._is_table(x)):
+            raise InputError("partial_fit cannot begin a table's levels, or keep up curves or intervals. Use fit.")
         examples = self._examples(x, y, weights, classes)
-        if "_stream" not in vars(self) or self._stream_params != self.get_params():
+        if "_stream" not in vars(self) or self._param("_stream_params", None) != self.get_params():
             earlier = self._scorer.state if self.__sklearn_is_fitted__() else None
             if earlier and earlier.weights[0].any() and not self.fit_intercept:
                 raise InputError("The model has an intercept, but fit_intercept is False. Set it to True, or call fit.")
@@ -107,6 +167,7 @@ class LocalLinear(LocalEstimator):
         self._stream.learn(examples)
         self._fitted, self.n_iter_ = _Lazy(self._stream, self._scorer_class), 1
         self.converged_, self.prior_ = False, None
+        self._support = replace(self._support, deviations=None)
         return self
 
     @property
@@ -126,14 +187,17 @@ class LocalLinear(LocalEstimator):
         self._check_numbers()
         if self.solver not in ("gsa", "gsa-paper"):
             raise InputError(f"solver is {self.solver!r}, but must be 'gsa' or 'gsa-paper'.")
-        published, seed = self.solver == "gsa-paper", self.random_state
+        published = self.solver == "gsa-paper"
         if published and (self.reg_param or self.max_features):
             raise InputError("solver='gsa-paper' has no penalty and no max_features. Use solver='gsa'.")
-        seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(1 << 31))
         rule = published, bool(self.fit_intercept), float(self.reg_param or 0), bool(self.standardization)
-        return Settings(*rule, seed, budget=self.max_features or 0)
+        return Settings(*rule, self._seed(), budget=self.max_features or 0)
 
-    def _examples(self, x: Any, y: Any, weights: Any, classes: Any, offset: Any = None) -> Examples:
+    def _seed(self) -> int:
+        seed = self._param("random_state", 0)
+        return int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(1 << 31))
+
+    def _examples(self, x: Any, y: Any, weights: Any, classes: Any, offset: Any = None, groups: Any = None) -> Examples:
         if self._encoder:
             rows, y = self._encoder.rows(records.as_batch(self._encoder.design, x)), column_or_1d(y)
         elif self._keys:
@@ -141,18 +205,27 @@ class LocalLinear(LocalEstimator):
         else:
             x, y = self._checked(x, y, reset=not self.__sklearn_is_fitted__())
             rows = as_rows(x)
+            if np.abs(rows.values).max(initial=0) > LARGEST_VALUE:
+                raise InputError(f"X has a value beyond ±{LARGEST_VALUE:.1e}, which is the limit. Scale that feature.")
+        return self._with_labels(rows, y, weights, classes, offset, groups)
+
+    def _checked_weights(self, weights: Any, like: Any) -> Array:
         if weights is not None and self._param("solver", "") == "gsa-paper":
             raise InputError("solver='gsa-paper' has no weights. Use solver='gsa'.")
-        weights = np.ones(len(y)) if weights is None else check_array(weights, ensure_2d=False, dtype=np.float64)
-        check_consistent_length(rows.indptr[1:], y, weights)
+        if not len(like):
+            raise InputError("There are no rows. Check the input.")
+        weights = np.ones(len(like)) if weights is None else check_array(weights, ensure_2d=False, dtype=np.float64)
+        check_consistent_length(range(len(like)), weights)
         if weights.ndim != 1 or weights.min() < 0 or not weights.any():
             raise InputError("sample_weight must be a number of 0 or more for each row, and not all weights zero.")
-        if np.abs(rows.values).max(initial=0) > LARGEST_VALUE:
-            raise InputError(f"X has a value beyond ±{LARGEST_VALUE:.1e}, which is the limit. Scale that feature.")
-        targets = self._targets(y, classes)
-        examples = Examples(
-            rows, targets if offset is None else np.column_stack([targets, checked_offsets(offset, y)]), weights
-        )
+        return weights
+
+    def _with_labels(self, rows: Csr, y: Array, weights: Any, classes: Any, offset: Any, groups: Any) -> Examples:
+        check_consistent_length(range(len(rows)), y, groups)
+        weights, targets = self._checked_weights(weights, y), self._targets(y, classes)
+        if offset is not None:
+            targets = np.column_stack([targets, checked_offsets(offset, y)])
+        examples = Examples(rows, targets, weights, None if groups is None else _group_keys(groups))
         return examples if weights.all() else examples.take(np.flatnonzero(weights))
 
     def _targets(self, y: Array, classes: Any) -> Array:
@@ -171,16 +244,36 @@ class LocalLinear(LocalEstimator):
         return sparse.csr_matrix((state.weights[1:].T.ravel(), ids, starts), (state.outputs, width))
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
-        return {}, self._scorer.state.arrays()
+        arrays = self._scorer.state.arrays() | (self._support.arrays() if self._encoder else {})
+        return {}, arrays | (self._intervals.arrays() if self._intervals else {})
 
     def _restored(self, facts: dict[str, Any], arrays: Arrays) -> Any:
-        return self._scorer_class(State.checked(arrays))
+        self._support = Support.taken_from(arrays, self._encoder)
+        self._intervals = Intervals.taken_from(arrays)
+        state = State.checked(arrays)
+        return GlmScorer(state, Glm.checked(facts["glm"])) if "glm" in facts else self._scorer_class(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(vars(type(self)()))  # Params that are newer than the pickle get their defaults.
         super().__setstate__(state)
         if state["formatVersion"] == 1:  # It stored the defaults as numbers.
-            self.reg_param, self.tol = self.reg_param or None, None if self.tol == fit.PASS_TOLERANCE else self.tol
+            tol = self._param("tol", None)
+            self.set_params(
+                reg_param=self._param("reg_param", 0) or None, tol=None if tol == fit.PASS_TOLERANCE else tol
+            )
+
+
+def with_extras(estimator: LocalLinear, support: Support, intervals: Intervals | None) -> Any:
+    """The estimator, with a Spark model's."""
+    estimator._support, estimator._intervals = support.without_rows(), intervals
+    return estimator
+
+
+def _group_keys(groups: Any) -> Array:
+    """A gap, whose code is -1, becomes `NO_GROUP`."""
+    import pandas as pd
+
+    return (pd.factorize(column_or_1d(groups))[0] + 1).astype(np.uint64)
 
 
 def checked_offsets(offset: Any, like: Any) -> Array:

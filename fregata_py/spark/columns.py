@@ -38,8 +38,8 @@ def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
     return F.col(name), field
 
 
-def _exactly(name: str) -> Column:
-    return F.col("`" + name.replace("`", "``") + "`")
+def _exactly(*path: str) -> Column:
+    return F.col(".".join("`" + name.replace("`", "``") + "`" for name in path))
 
 
 @contextmanager
@@ -69,7 +69,40 @@ def find_all(frame: DataFrame, names: Sequence[str], param: str) -> list[tuple[C
     """In linear time, since a table can have thousands."""
     counts = Counter(frame.columns)
     fields = {field.name: field for field in frame.schema if counts[field.name] == 1}
-    return [(_exactly(name), fields[name]) if name in fields else find(frame, name, param) for name in names]
+    inner = {} if fields.keys() >= set(names) else nested(frame)
+    return [
+        (_exactly(name), fields[name]) if name in fields else inner.get(name) or find(frame, name, param)
+        for name in names
+    ]
+
+
+def _paths(kind: T.DataType, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], T.StructField]]:
+    """The fields inside a type, at any depth. One in an array of structs is an array."""
+    if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.StructType):
+        kind = T.StructType([T.StructField(each.name, T.ArrayType(each.dataType)) for each in kind.elementType])
+    for field in kind if isinstance(kind, T.StructType) else ():
+        yield (*path, field.name), field
+        yield from _paths(field.dataType, (*path, field.name))
+
+
+def nested(frame: DataFrame) -> dict[str, tuple[Column, T.StructField]]:
+    """The fields of its structs, under names such as `a.b`."""
+    found = (each for top in frame.schema for each in _paths(top.dataType, (top.name,)))
+    return {".".join(path): (_exactly(*path), field) for path, field in found}
+
+
+def struct_fields(frame: DataFrame) -> dict[str, list[str]]:
+    """For each struct, at any depth, the names of its innermost fields."""
+    found: dict[str, list[str]] = {}
+    taken = set(frame.columns)
+    for path, field in _paths(frame.schema, ()):
+        name = ".".join(path)
+        if len(path) > 1 and name in taken:
+            name = ""  # Only the column of that name can be reached, so the struct cannot be listed whole.
+        if not any(_paths(field.dataType, ())):
+            for depth in range(1, len(path)):
+                found.setdefault(".".join(path[:depth]), []).append(name)
+    return {struct: names for struct, names in found.items() if all(names)}
 
 
 def label(frame: DataFrame, name: str, takes_text: bool, classes: Sequence[str] | None = None) -> Column:

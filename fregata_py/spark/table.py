@@ -13,8 +13,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import misreadings, terms
-from fregata_py.columns.design import MAX_FEATURES, Design
+from fregata_py.columns import declared, misreadings, terms
+from fregata_py.columns.design import Design
 from fregata_py.columns.terms import BOOLEAN, CODE, MAP, NUMBER, TEXT, TIMES, TOKEN_LIST, VECTOR, InputColumn
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import IDS
@@ -28,7 +28,8 @@ _PLAIN = {
     T.TimestampNTZType: terms.CLOCK,
     T.TimestampType: terms.INSTANT,
 }
-_WORDS = {NUMBER: "numbers", CODE: "numbers", BOOLEAN: "booleans", TEXT: "strings", VECTOR: "vectors"}
+_WORDS = {NUMBER: "numbers", CODE: "numbers", BOOLEAN: "booleans", VECTOR: "vectors"}
+_WORDS |= dict.fromkeys((TEXT, terms.PROSE), "strings")
 _WORDS |= dict.fromkeys(TIMES, "dates or timestamps")
 _PEEK_ROWS, _PEEK_ITEMS = 16, 4096
 Found = tuple[Column, T.StructField]
@@ -68,18 +69,6 @@ def _described(name: str, field: T.StructField, is_categorical: bool) -> InputCo
     )
 
 
-def numbered(own: Sequence[str], crosses: Sequence[Sequence[str]], categorical: Sequence[str]) -> tuple[list[str], Any]:
-    """The columns that are used, and a design's `inputs`."""
-    groups = [*([name] for name in own), *crosses]
-    if len(crosses) > MAX_FEATURES:
-        raise InputError(f"There are over {MAX_FEATURES:,} crosses, which is the limit. List fewer.")
-    places = {name: at for at, name in enumerate(dict.fromkeys(name for group in groups for name in group))}
-    for name in set(categorical) - places.keys():
-        raise InputError(f"categoricalCols has {name!r}, which is not among the columns in use. Add it to them.")
-    inputs = {tuple(sorted(group)): tuple(places[name] for name in group) for group in groups}
-    return list(places), list(inputs.values())
-
-
 def parts_of(column: InputColumn, found: Found) -> dict[str, Column]:
     """As `terms_of` takes them."""
     cells, kind = found[0], found[1].dataType
@@ -108,9 +97,11 @@ class TableColumns:
 
     @staticmethod
     def for_training(frame: DataFrame, names: ColumnNames) -> TableColumns:
-        used, inputs = numbered(names.columns, names.crosses, names.categorical)
+        fields = columns.struct_fields(frame)
+        names = declared.with_fields(names, lambda name: fields.get(name, [name]))
+        used, inputs = declared.numbered(names.columns, names.crosses, names.categorical)
         found, categorical = columns.find_all(frame, used, "featuresCols"), set(names.categorical)
-        _check_spellings(used, set(frame.columns))
+        _check_spellings(used, frame)
         label = names.label if names.label in frame.columns else names.label.strip("`")
         alike = {label, *(name for name in used if name.lower() == label.lower())}
         if label in used or (len(alike) > 1 and not alike <= set(frame.columns)):
@@ -119,7 +110,7 @@ class TableColumns:
         for column, (cells, _) in zip(kinds, found, strict=True):
             if column.kind == TOKEN_LIST and column.has_ids and column.name not in categorical:
                 _check_ids(frame, cells, column.name)
-        return TableColumns(frame, Design(kinds, inputs), found)
+        return TableColumns(frame, declared.design_of(names, kinds, inputs), found)
 
     @staticmethod
     def like(frame: DataFrame, design: Design) -> TableColumns:
@@ -165,16 +156,20 @@ def for_crosser(
     for name, (cells, field) in zip(names, columns.find_all(frame, names, "inputCols"), strict=True):
         is_list = isinstance(field.dataType, T.ArrayType | T.MapType) or columns.is_vector(field.dataType)
         column = described(name, T.StructField(name, field.dataType), name in categorical and not is_list)
-        if column.kind == CODE and not isinstance(field.dataType, T.IntegralType):
-            # 7 and 7.0 are one category, so that a change of type between training and scoring is harmless.
-            whole = F.when((cells == F.rint(cells)) & (F.abs(cells) < 2**53), cells.cast("long").cast("string"))
-            cells = F.when(~F.isnan(cells), F.coalesce(whole, cells.cast("string")))
         if column.kind in (CODE, BOOLEAN):
-            column, cells = InputColumn(name, TEXT), cells.cast("string")
+            column, cells = InputColumn(name, TEXT), spelt(cells, field.dataType)
         kinds.append(column)
         found.append((cells, field))
     design = Design(kinds, inputs)
     return design, TableColumns(frame, design, found).inputs
+
+
+def spelt(cells: Column, kind: T.DataType) -> Column:
+    """Levels as strings. 7 and 7.0 are one, so that a change of type between training and scoring is harmless."""
+    if not isinstance(kind, T.FractionalType):
+        return cells.cast("string")
+    whole = F.when((cells == F.rint(cells)) & (F.abs(cells) < 2**53), cells.cast("long").cast("string"))
+    return F.when(~F.isnan(cells), F.coalesce(whole, cells.cast("string")))
 
 
 def session_zone(frame: DataFrame) -> str:
@@ -188,16 +183,18 @@ def _check_ids(frame: DataFrame, cells: Column, name: str) -> None:
         raise misreadings.values_or_ids(name, rows[0], "name it in categoricalCols")
 
 
-def _check_spellings(given: list[str], known: set[str]) -> None:
+def _check_spellings(given: list[str], frame: DataFrame) -> None:
     """Outside Spark a column is found by its plain name, so no other way to reach one is taken."""
-    folded, uses = set(map(str.lower, known)), Counter(map(str.lower, given))
+    known = {*frame.columns, *columns.nested(frame)}
+    folded = set(map(str.lower, known))
+    uses = Counter(map(str.lower, given))
     for name in (each for each in given if each not in known):
         if uses[name.lower()] > 1:
             raise InputError(f"Column {name!r} is named in two letter cases. Spell it as the DataFrame does.")
         if name.lower() not in folded:
             raise InputError(
                 f"{name!r} is not among the DataFrame's columns. Name a column with no backticks, whatever its "
-                "characters, and select a struct's field into a column first."
+                "characters, and a struct's field as a.b."
             )
 
 

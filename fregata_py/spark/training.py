@@ -14,7 +14,7 @@ from fregata_py.arrow.labels import LabelCounts
 from fregata_py.arrow.parquet import UnreadableError
 from fregata_py.columns import choice, misreadings
 from fregata_py.columns.choice import ChosenFeatures, Style
-from fregata_py.core.errors import InputError, RowsChangedError
+from fregata_py.core.errors import RowsChangedError
 from fregata_py.core.rows import Array
 from fregata_py.engine.blocks import ExampleReader
 from fregata_py.engine.load import Loader
@@ -87,10 +87,7 @@ class TrainingData:
         if not (design and found.levels):
             return data
         misreadings.check_table(design, found.levels, source.names.categorical)
-        table = choice.chosen(design, found.levels, options.style, counts.weights.sum())
-        if not table.encoder.width:
-            raise InputError("featuresCols give no feature: they are empty, or no level recurs. Add other columns.")
-        return data.encoded(table)
+        return data.encoded(choice.chosen(design, found.levels, options.style, counts.rows, counts.weights.sum()))
 
     def encoded(self, table: ChosenFeatures) -> TrainingData:
         return replace(self, first_rows=replace(self.first_rows, width=table.encoder.width), table=table)

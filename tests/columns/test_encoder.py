@@ -35,7 +35,7 @@ def fitted(cells, *columns, crosses=(), style=LINEAR, parts=1):
     batch = as_batch(design, records(cells))
     ends = np.linspace(0, len(batch), parts + 1).astype(int)
     counts = levels.TableCounts.summed([counted(design, batch[start:stop]) for start, stop in pairwise(ends)])
-    return chosen(design, counts, style, len(batch)).encoder
+    return chosen(design, counts, style, len(batch), len(batch)).encoder
 
 
 def records(cells):
@@ -193,7 +193,8 @@ def test_the_rarest_levels_go_and_trees_get_their_ranks():
     cells, column = {"t": list("aaaabbbccdde"), "n": [1.0] * 11 + [None]}, InputColumn("t", "text")
     tied = [fitted(cells, column, style=Style(3), parts=parts).names.to_pylist() for parts in (1, 4)]
     assert tied[0] == tied[1] and tied[0] in (["t=a", "t=b", "t=c"], ["t=a", "t=b", "t=d"])
-    assert not fitted({"t": list("abcde")}, column, style=Style(3)).width
+    with pytest.raises(ValueError, match="give no feature"):
+        fitted({"t": list("abcde")}, column, style=Style(3))
     trees = fitted(cells, column, InputColumn("n", "number"), style=Style(2, flagged=2))
     found, rank = encoded(trees, {"t": list("aedcz"), "n": [0, 0, 0, 0, None]}), "t (rank of a rare level)"
     assert found[:4] == [{"t=a": 1}, {rank: 1}, {rank: 3}, {rank: 2}] and np.isnan(*found[4].values())

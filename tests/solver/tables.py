@@ -8,7 +8,7 @@ import pandas as pd
 from fregata_py.columns.choice import Style, chosen
 from fregata_py.columns.design import Design
 from fregata_py.columns.encoder import Encoder
-from fregata_py.columns.layout import layout_of, timelines
+from fregata_py.columns.layout import layout_of
 from fregata_py.columns.levels import TableCounter
 from fregata_py.columns.records import as_batch
 from fregata_py.columns.terms import InputColumn
@@ -16,7 +16,6 @@ from fregata_py.core.rows import Examples
 from fregata_py.fitting import fit, stream, units
 from fregata_py.fitting.trainer import Problem
 from fregata_py.gsa.learners import Settings
-from fregata_py.optim import forecast
 from fregata_py.optim.families import Classes, Squares
 from fregata_py.optim.goal import Goal
 from fregata_py.optim.outcome import REASONS, SHOWN, Outcome
@@ -38,7 +37,7 @@ class Fitted:
     @property
     def table(self):
         found = self.outcome.uncertainty
-        errors, reasons = (each[1:, 0] for each in (found() if callable(found) else found))
+        errors, reasons = (each[1:, 0] for each in (found() if callable(found) else found)[:2])
         columns = {
             "weight": self.outcome.state.weights[1:, 0] * self.scale,
             "error": np.where(reasons == SHOWN, errors * self.scale, np.nan),
@@ -48,7 +47,7 @@ class Fitted:
 
 
 def counted(design, batch):
-    counter, table = TableCounter(), design.prepared(batch)
+    counter, table = TableCounter(design), design.prepared(batch)
     counter.add(table, design.terms(table), np.ones(len(batch)))
     return counter.counts()
 
@@ -60,15 +59,15 @@ def fit_table(rows, labels, family=None, penalty=None, most=None):
     columns = [InputColumn(name, _KINDS.get(rows[name].dtype.kind, "number")) for name in rows]
     design = Design(columns, [(at,) for at in range(len(columns))])
     batch = as_batch(design, rows)
-    table = chosen(design, counted(design, batch), Style(10**6), count)
+    table = chosen(design, counted(design, batch), Style(10**6), count, count)
     examples = Examples(table.encoder.rows(batch), labels * (1 if family == Classes() else 1.0), np.ones(count))
     goal, moments = Goal(family, strength=penalty), stream.label_moments(examples)
     scaled, settings, start = units.Units(), Settings(), State.zero()
     if family == Squares():
         scaled, settings, start = units.for_labels(moments, settings)
     goal = goal if family == Classes() else fit.in_units(goal, scaled, moments, True)
-    goal = replace(goal, layout=layout_of(table.encoder, table.groups))
+    goal = replace(goal, layout=layout_of(table))
     recipe = fit.Recipe.of(goal, settings, "gsa", most, table.encoder.width, resumes=False)
-    outcome = stream.train(examples, Problem(recipe, scaled, scaled.inward(start), scaled.inward(start)))
-    state = scaled.outward(forecast.extended(outcome, timelines(table.encoder, table.middles)))
+    whole = stream.whole_fit(examples, Problem(recipe, scaled, scaled.inward(start), scaled.inward(start)))
+    outcome, state, *_ = replace(whole, table=table).fitted(recipe.goal)
     return Fitted(table.encoder, state, outcome, scaled.scale)

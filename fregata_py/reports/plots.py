@@ -11,17 +11,27 @@ from typing import Any
 import numpy as np
 
 from fregata_py.core.errors import InputError
-from fregata_py.core.metrics import ClassMetrics, area_under, by_threshold, roc_curve
+from fregata_py.core.metrics import (
+    ClassMetrics,
+    area_under,
+    area_under_precision,
+    by_threshold,
+    gains_curve,
+    kolmogorov_smirnov,
+    roc_curve,
+)
 from fregata_py.core.rows import Array
-from fregata_py.ml.display import Leading, shortened
+from fregata_py.reports.display import Leading, shortened
 
 Path = str | os.PathLike[str] | None
 Panel = Callable[[Any], None]
 _BINS, _MOST_CLASSES = 15, 20
-_GUIDE: dict[str, Any] = {"color": "grey", "linestyle": "--", "linewidth": 1}
+GUIDE: dict[str, Any] = {"color": "grey", "linestyle": "--", "linewidth": 1}
 
 
-def draw(title: str, panels: Sequence[Panel], leading: Leading | None, path: Path) -> Any:
+def draw(title: str, panels: Sequence[Panel], leading: Leading | None, path: Path, across: int = 3) -> Any:
+    if not isinstance(path, str | os.PathLike | None) and not hasattr(path, "write"):
+        raise InputError(f"path must be that of the picture's file, not a {type(path).__name__}.")
     try:
         from matplotlib import rc_context
         from matplotlib.figure import Figure
@@ -30,12 +40,13 @@ def draw(title: str, panels: Sequence[Panel], leading: Leading | None, path: Pat
     panels = [*panels, *([partial(_leading, leading)] if leading and leading.names else [])]
     if not panels:
         raise InputError("There is nothing to draw: no rows were measured, and no feature leads.")
-    across = 2 if len(panels) == 4 else len(panels)
-    down = len(panels) // across
+    across = 2 if len(panels) == 4 else min(len(panels), across)
+    down = -(-len(panels) // across)
     with rc_context({"text.parse_math": False, "text.usetex": False}):  # Names stay text.
         # Not pyplot's, so the user's backend is left alone.
         figure: Any = Figure(figsize=(5.2 * across, 4 * down), layout="constrained")
-        for panel, axes in zip(panels, figure.subplots(down, across, squeeze=False).flat, strict=True):
+        for number, panel in enumerate(panels):
+            axes = figure.add_subplot(down, across, 1 + number)
             axes.grid(alpha=0.3)
             axes.set_axisbelow(True)
             axes.locator_params(axis="x", nbins=5)
@@ -59,35 +70,52 @@ def _named(classes: Sequence[Any]) -> list[str]:
 def of_classes(counts: ClassMetrics, classes: Sequence[Any]) -> list[Panel]:
     if len(classes) > 2 or not counts.actual.all():
         return [partial(_by_class, counts, _named(classes))]
-    return [partial(panel, counts, _named(classes)[1]) for panel in (_roc, _precision_recall, _calibration)]
+    return [
+        partial(panel, counts, _named(classes)[1]) for panel in (_roc, _precision_recall, _calibration, _gains, _lift)
+    ]
 
 
 def _roc(counts: ClassMetrics, positive: str, axes: Any) -> None:
     false, true = roc_curve(counts)
     axes.plot(false, true)
-    axes.plot([0, 1], [0, 1], **_GUIDE)
+    axes.plot([0, 1], [0, 1], **GUIDE)
     axes.set(title=f"ROC: AUC {area_under(false, true):.3f}", xlabel="false positive rate", ylabel="true positive rate")
 
 
 def _precision_recall(counts: ClassMetrics, positive: str, axes: Any) -> None:
     _, precision, recall = by_threshold(counts)
     axes.step(np.append(0, recall), np.append(precision[0], precision), where="pre")
-    axes.axhline(counts.actual[1] / counts.weight, **_GUIDE)
-    axes.set(title=f"Precision and recall of class {positive}", xlabel="recall", ylabel="precision", ylim=(0, 1.05))
+    axes.axhline(counts.actual[1] / counts.weight, **GUIDE)
+    title = f"Precision and recall of class {positive}: AUC {area_under_precision(counts):.3f}"
+    axes.set(title=title, xlabel="recall", ylabel="precision", ylim=(0, 1.05))
 
 
-def _binned(weights: Array, *sums: Array) -> list[Array]:
+def _gains(counts: ClassMetrics, positive: str, axes: Any) -> None:
+    axes.plot(*gains_curve(counts))
+    axes.plot([0, 1], [0, 1], **GUIDE)
+    title = f"Gains: KS {kolmogorov_smirnov(counts):.3f}"
+    axes.set(title=title, xlabel="share of the rows, highest scores first", ylabel=f"share of class {positive} found")
+
+
+def _lift(counts: ClassMetrics, positive: str, axes: Any) -> None:
+    shares = np.linspace(0.01, 1, 100)
+    axes.plot(shares, np.interp(shares, *gains_curve(counts)) / shares)
+    axes.axhline(1, **GUIDE)
+    axes.set(title="Lift", xlabel="share of the rows, highest scores first", ylabel="times the usual rate", ylim=0)
+
+
+def binned(weights: Array, *sums: Array, bins: int = _BINS) -> list[Array]:
     """The means of some weighted sums, in runs of about equal weight."""
-    bins = ((np.cumsum(weights) - weights / 2) * _BINS / weights.sum()).astype(int)
-    totals = np.bincount(bins, weights)
-    return [np.bincount(bins, each)[totals > 0] / totals[totals > 0] for each in sums]
+    runs = ((np.cumsum(weights) - weights / 2) * bins / weights.sum()).astype(int)
+    totals = np.bincount(runs, weights)
+    return [np.bincount(runs, each)[totals > 0] / totals[totals > 0] for each in sums]
 
 
 def _calibration(counts: ClassMetrics, positive: str, axes: Any) -> None:
     others, wanted, probabilities = counts.by_rank.T
-    predicted, found = _binned(others + wanted, probabilities, wanted)
+    predicted, found = binned(others + wanted, probabilities, wanted)
     axes.plot(predicted, found, marker="o")
-    axes.plot(*[[0, min(1.1 * max(predicted.max(), found.max()), 1)]] * 2, **_GUIDE)
+    axes.plot(*[[0, min(1.1 * max(predicted.max(), found.max()), 1)]] * 2, **GUIDE)
     axes.set(title="Calibration", xlabel="predicted probability", ylabel=f"share of class {positive}")
 
 
@@ -110,8 +138,8 @@ def of_residuals(found: Array, predicted: Array, weights: Array) -> list[Panel]:
 
     def against_predictions(axes: Any) -> None:
         axes.scatter(predicted, residuals, s=6, alpha=0.3, linewidths=0)
-        axes.plot(*_binned(weights, weights * predicted, weights * residuals), color="C1", label="mean")
-        axes.axhline(0, **_GUIDE)
+        axes.plot(*binned(weights, weights * predicted, weights * residuals), color="C1", label="mean")
+        axes.axhline(0, **GUIDE)
         axes.legend(loc="upper right")
         axes.set(title=f"Residuals of {len(found):,} rows", xlabel="prediction", ylabel="label less prediction")
 
@@ -119,7 +147,13 @@ def of_residuals(found: Array, predicted: Array, weights: Array) -> list[Panel]:
         axes.hist(residuals, 50, weights=weights / weights.sum())
         axes.set(title="Their distribution", xlabel="label less prediction", ylabel="share of the rows")
 
-    return [against_predictions, spread] if len(found) else []
+    def actual_against_expected(axes: Any) -> None:
+        expected, errors = binned(weights, weights * predicted, weights * residuals)
+        axes.plot(expected, expected + errors, marker="o")
+        axes.plot(expected[[0, -1]], expected[[0, -1]], **GUIDE)
+        axes.set(title="Actual against expected", xlabel="mean prediction", ylabel="mean label")
+
+    return [actual_against_expected, against_predictions, spread] if len(found) else []
 
 
 def _leading(leading: Leading, axes: Any) -> None:

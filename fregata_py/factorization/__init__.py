@@ -1,0 +1,1 @@
+"""Factorization machines: pairs of features, learnt on top of an additive model."""

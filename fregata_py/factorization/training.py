@@ -1,0 +1,189 @@
+"""From an additive model to a factorization machine. `docs/factors.md` gives the method.
+
+The factors first learn on the driver, from as many rows as it can hold. If that is not all of them, rounds over the
+partitions follow.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fregata_py.engine.partitions import Partitions, Steps, Traffic
+from fregata_py.factorization import machine, rounds
+from fregata_py.factorization.judge import HeldOutJudge
+from fregata_py.factorization.machine import Machine
+from fregata_py.factorization.rows import FactorRows, HoldOut, factor_rows
+from fregata_py.factorization.slots import Slotting
+from fregata_py.optim.goal import Goal
+from fregata_py.optim.state import State
+
+MOST_FACTORS = 1024
+_SAMPLE_ENTRIES = 1 << 24  # On the driver, at 8 bytes each.
+_ROW_ENTRIES = 6  # A row takes as much memory as so many entries, besides its own.
+_HELD_SHARE = 0.1
+_SMALL_HELD_SHARE = 0.2  # Where a tenth would be fewer rows than the next constant.
+_ENOUGH_HELD_ROWS = 1000
+_MOST_HELD_ROWS = 50_000
+_FEWEST_ROWS = 5  # On each side of the split.
+_MOST_ROUNDS = 10
+_TOLERANCE = 0.001  # The share of the held-out loss that a pass must gain.
+_ROUND_TOLERANCE = 0.005  # The same for a round. Each gains far less than the one before.
+_PATIENT_ENTRIES = 4_000_000  # Until a gain is clear, passes go on for so many, since vectors leave 0 slowly...
+_MOST_IDLE_PASSES = 20  # ...and for at most so many passes.
+_CARRIED = 0.15  # The share of a pass's curvature with which the next begins. More would shorten its steps.
+_ROUND_LENGTHS = 0.25, 0.5, 1.0, 2.0  # Along a round's joined change. The held-out rows choose one.
+
+
+class FactorOptions(NamedTuple):
+    factors: int
+    seed: int
+    most_passes: int = 100
+    has_linear: bool = True
+    by_flags: bool = False
+    """Whether the user has flagged the rows to hold out."""
+
+
+class Factorized(NamedTuple):
+    state: State
+    """It has no interactions, unless they clearly helped."""
+    losses: list[float]
+    """On the held-out rows: the additive model's, and then after each pass."""
+
+
+@dataclass(frozen=True)
+class FactorTrainer:
+    examples: Partitions
+    """In the solver's units, as is the state."""
+    row_count: float
+    state: State
+    goal: Goal
+    slotting: Slotting
+    options: FactorOptions
+    steps: Steps
+
+    def train(self) -> Factorized:
+        options = self.options
+        if len(self.slotting.fields) < 2 or options.most_passes == 0:
+            return Factorized(self.state, [])
+        share = min(1.0, _SAMPLE_ENTRIES / (self.slotting.counts.sum() + _ROW_ENTRIES * self.row_count))
+        split = HoldOut(options.seed, _held_share(share * self.row_count), options.by_flags)
+        training, held = self._sample(split, share)
+        if min(len(training), len(held), len(training.rows.values)) < _FEWEST_ROWS:
+            return Factorized(self.state, [])
+        search = _Search(HeldOutJudge(held, self.goal.family), options.most_passes)
+        if not 0 < search.judge.additive.noise < math.inf:  # The additive model is exact.
+            return Factorized(self.state, search.losses)
+        with self.steps.step("learn the factors on the driver", scans=0):
+            self._passes(search, training, len(training) / self.row_count)
+        if share < 1 and search.best and search.has_passes_left:
+            self._rounds(search, split, self.row_count / len(training))
+        if not (search.best and search.verdict.is_clear):
+            return Factorized(self.state, search.losses)
+        # The held-out rows have done their work, so they are learnt from too.
+        last = self._pass(search.best, search.judge.rows, search.verdict.noise, carried=1.0, share=1.0)
+        last = last if np.isfinite(last.table).all() else search.best
+        return Factorized(last.added_to(self.state, search.verdict.size), search.losses)
+
+    def _sample(self, split: HoldOut, share: float) -> tuple[FactorRows, FactorRows]:
+        """The rows to learn from, and those held out."""
+        examples = self.examples
+        with (
+            self.steps.step("sample rows for the factors", scans=0 if examples.is_local else 1),
+            examples.shared((self.state, self.slotting.features)) as model,
+        ):
+            parts = examples.mapped(partial(factor_rows, model, split, share)).scan(
+                _all, None, Traffic(8 * _SAMPLE_ENTRIES)
+            )
+        sample = FactorRows.concat(parts)
+        return sample.shuffled(~sample.is_held), sample.shuffled(sample.is_held)
+
+    def _pass(self, start: Machine, rows: FactorRows, noise: float, carried: float, share: float) -> Machine:
+        opening = start.opening(carried, share)
+        table = machine.copied(opening)
+        machine.learn(table, start.factors, self.goal.family, noise, [rows])
+        with np.errstate(all="ignore"):
+            return start.after(opening, table - opening)
+
+    def _passes(self, search: _Search, rows: FactorRows, share: float) -> None:
+        options, judge = self.options, search.judge
+        noise = judge.additive.noise
+        unit = math.sqrt(noise / judge.curvature) if self.goal.family.dispersed else self.goal.margin_unit
+        current = Machine.random(self.slotting, rows, options.factors, unit, options.has_linear, options.seed)
+        patience = int(np.clip(_PATIENT_ENTRIES // len(rows.rows.values), 1, _MOST_IDLE_PASSES))
+        while search.has_passes_left and search.is_gaining(_TOLERANCE, 1 if search.verdict.is_clear else patience):
+            current = self._pass(current, rows, noise, _CARRIED, share).with_likeliest_priors()
+            noise = search.offer([current])
+
+    def _rounds(self, search: _Search, split: HoldOut, growth: float) -> None:
+        """`growth` is how many times the sample's rows there are. Idle slots are dropped, since they cost as much."""
+        assert search.best
+        current = search.best.with_more_rows(growth)
+        is_active = current.active_slots()
+        if np.count_nonzero(is_active) < 2:
+            return
+        current = current.only(is_active)
+        judge = HeldOutJudge(search.judge.rows.with_slots(is_active), self.goal.family)
+        noise = search.verdict.noise
+        search.restart(judge, current)
+        with self.examples.shared((self.state, current.slotting.features)) as model:
+            rows = self.examples.mapped(partial(factor_rows, model, split, 1.0)).mapped(_for_learning).remembered()
+            for number in range(1, _MOST_ROUNDS + 1):
+                opening = current.opening(1 / rows.count, 1.0)
+                shuffles = int(rows.shuffles(rounds.traffic_of(rows, opening)))
+                with self.steps.step(f"factors, round {number}", scans=0 if rows.is_local else 1, reduces=shuffles):
+                    change = rounds.joined_change(rows, opening, current.factors, self.goal.family, noise)
+                noise = search.offer(current.after(opening, change, length) for length in _ROUND_LENGTHS)
+                current = search.best.with_likeliest_priors()
+                if not (search.has_passes_left and search.is_gaining(_ROUND_TOLERANCE, 1)):
+                    break
+
+
+class _Search:
+    """The best machine so far, and whether to go on."""
+
+    def __init__(self, judge: HeldOutJudge, most_passes: int) -> None:
+        self.judge, self._most_passes = judge, most_passes
+        self.best: Machine | None = None
+        self.verdict = judge.additive._replace(loss=math.inf)
+        self.losses = [judge.additive.loss]
+
+    def restart(self, judge: HeldOutJudge, best: Machine) -> None:
+        self.judge, self.best = judge, best
+        self.verdict = judge.verdict(best)
+
+    def offer(self, machines: Iterable[Machine]) -> float:
+        """The results of one pass. Gives the noise that the best of them leaves."""
+        verdict, learnt = min(((self.judge.verdict(each), each) for each in machines), key=lambda pair: pair[0].loss)
+        if verdict.loss < self.verdict.loss:
+            self.best, self.verdict = learnt, verdict
+        self.losses.append(min(verdict.loss, sys.float_info.max))
+        return verdict.noise
+
+    @property
+    def has_passes_left(self) -> bool:
+        return len(self.losses) <= self._most_passes
+
+    def is_gaining(self, tolerance: float, patience: int) -> bool:
+        """Whether the last `patience` passes have gained that share of the loss. The first two are not judged."""
+        if len(self.losses) <= patience + 2:
+            return self.losses[-1] < sys.float_info.max
+        return min(self.losses[-patience:]) < (1 - tolerance) * min(self.losses[:-patience])
+
+
+def _held_share(rows: float) -> float:
+    return min(max(_HELD_SHARE, min(_SMALL_HELD_SHARE, _ENOUGH_HELD_ROWS / rows)), _MOST_HELD_ROWS / rows)
+
+
+def _all(index: int, rows: Iterable[FactorRows]) -> Iterator[tuple[int, FactorRows]]:
+    return ((0, each) for each in rows)
+
+
+def _for_learning(rows: Iterable[FactorRows]) -> Iterator[FactorRows]:
+    return (each.shuffled(~each.is_held) for each in rows)

@@ -1,0 +1,1 @@
+"""Tables and pictures of a model, with no Spark."""
