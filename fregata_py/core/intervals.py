@@ -1,8 +1,8 @@
 """Prediction intervals from held-out residuals (split conformal prediction), for any regression.
 
-A residual is divided by |prediction|^(power / 2), and rows are binned by their predictions. For each of a range of tail
-shares, the bins' quantiles make a band. The bands are nested, and each one's coverage is measured on those rows. A
-level gets the narrowest band that covered it, so counts with many zeros are covered as exactly as other labels.
+Rows are binned by their predictions, and a residual is divided by |prediction|^(power / 2). A bin's quantiles give
+nested intervals, whose coverage is measured on its rows after any rounding. At a level, each bin gets the narrowest
+that covered so much. So the level holds for small and large predictions alike, and for counts with many zeros.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array, Arrays
 
-_TAILS = np.linspace(1, 0, 201) ** 2 / 2  # On each side, from the narrowest band to the widest.
+_TAILS = np.linspace(1, 0, 201) ** 2 / 2  # On each side, from the narrowest interval to the widest.
 _ROWS_A_BIN = 1000
 _MOST_BINS = 20
 _PREFIX = "intervals."
@@ -25,11 +25,11 @@ _LEAST_SPREAD = 1e-150
 class Band(NamedTuple):
     """The interval at one level."""
 
-    centres: Array
-    """Each bin's mean prediction, ascending."""
+    edges: Array
+    """The least prediction of each bin but the first."""
     lower: Array
     upper: Array
-    """With `lower`, the scaled residuals at the centres. Between those they are interpolated."""
+    """With `lower`, each bin's scaled residual."""
     power: float
     least: float
     """0 if no label was negative, and otherwise minus infinity."""
@@ -38,19 +38,19 @@ class Band(NamedTuple):
 
     def around(self, predictions: Array) -> tuple[Array, Array]:
         spreads = _spreads(predictions, self.power)
-        ends = (predictions + spreads * np.interp(predictions, self.centres, each) for each in (self.lower, self.upper))
+        bins = np.searchsorted(self.edges, predictions, "right")
+        ends = (predictions + spreads * each[bins] for each in (self.lower, self.upper))
         lower, upper = (np.maximum(np.rint(each) + 0.0 if self.is_whole else each, self.least) for each in ends)
         return lower, upper
 
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    centres: Array
+    edges: Array
     lower: Array
     upper: Array
-    """With `lower`, of the shape (bands, bins)."""
     coverages: Array
-    """For each band, the share of new rows that it can be expected to cover."""
+    """With `lower` and `upper`, of the shape (tails, bins): the share of new rows that each can be expected to cover."""
     rules: Array
     """The power, whether no label was negative, and whether all were whole."""
 
@@ -60,33 +60,39 @@ class Intervals:
         order = np.argsort(predictions, kind="stable")
         labels, predictions, weights = labels[order], predictions[order], weights[order]
         count = int(np.clip(len(labels) // _ROWS_A_BIN, 1, _MOST_BINS))
-        starts = np.unique(np.searchsorted(predictions, predictions[np.arange(count) * len(labels) // count]))
+        # A bin starts at a new prediction, so a long run of equal ones is a single bin.
+        marks = np.arange(count) * len(labels) // count
+        starts = np.searchsorted(predictions, predictions[marks])
+        starts = starts[marks - starts < _ROWS_A_BIN // 2]
         residuals = (labels - predictions) / _spreads(predictions, power)
         bins = zip(np.split(residuals, starts[1:]), np.split(weights, starts[1:]), strict=True)
         lower, upper = np.stack([_quantiles(*each) for each in bins], axis=2)
-        centres = np.add.reduceat(predictions, starts) / np.diff(starts, append=len(labels))
         rules = np.array([power, labels.min() >= 0, (labels == np.rint(labels)).all()], float)
-        found = Intervals(centres, lower, upper, np.zeros(len(_TAILS)), rules)
+        found = Intervals(predictions[starts[1:]], lower, upper, np.zeros(lower.shape), rules)
 
         # The interval from one of n residuals to another covers one of them more than it does of n + 1 new ones.
-        for band in range(len(_TAILS)):
-            low, high = found._band(band).around(predictions)
-            slack = 1e-12 * np.abs(labels)
-            covered = len(labels) * np.average((low <= labels + slack) & (labels - slack <= high), weights=weights)
-            found.coverages[band] = (covered - len(starts)) / (len(labels) + len(starts))
+        sizes = np.diff(starts, append=len(labels))
+        slack = 1e-12 * (np.abs(labels) + np.abs(predictions))
+        for tail, coverages in enumerate(found.coverages):
+            low, high = found._band(np.full(len(starts), tail)).around(predictions)
+            is_covered = (low <= labels + slack) & (labels - slack <= high)
+            shares = np.add.reduceat(weights * is_covered, starts) / np.add.reduceat(weights, starts)
+            coverages[:] = (shares * sizes - 1) / (sizes + 1)
         return found
 
-    def _band(self, at: int) -> Band:
+    def _band(self, tails: Array) -> Band:
+        """`tails` has one for each bin."""
         power, is_positive, is_whole = self.rules.tolist()
-        return Band(self.centres, self.lower[at], self.upper[at], power, 0 if is_positive else -np.inf, bool(is_whole))
+        at = tails, np.arange(len(tails))
+        return Band(self.edges, self.lower[at], self.upper[at], power, 0 if is_positive else -np.inf, bool(is_whole))
 
     def at(self, level: float) -> Band:
-        if not 0 < level <= self.coverages.max():
+        if not 0 < level <= (most := self.coverages.max(axis=0).min()):
             raise InputError(
                 f"The interval's level is {level:g}, but must be over 0, and the training rows can vouch for at most "
-                f"{max(self.coverages.max(), 0):.4f}. Lower it, or fit more rows."
+                f"{most:.4f}. Lower it, or fit more rows."
             )
-        return self._band(int(np.argmax(self.coverages >= level)))
+        return self._band(np.argmax(self.coverages >= level, axis=0))
 
     def arrays(self) -> Arrays:
         return {_PREFIX + name: array for name, array in vars(self).items()}
@@ -94,11 +100,12 @@ class Intervals:
     @staticmethod
     def taken_from(arrays: Arrays) -> Intervals | None:
         """The reverse of `arrays`. It removes its own."""
-        if _PREFIX + "centres" not in arrays:
+        if _PREFIX + "edges" not in arrays:
             return None
         found = Intervals(*(arrays.pop(_PREFIX + name) for name in Intervals.__dataclass_fields__))
         if not (
-            found.lower.shape == found.upper.shape == (*found.coverages.shape, *found.centres.shape)
+            found.lower.shape == found.upper.shape == found.coverages.shape
+            and found.lower.shape[1:] == tuple(size + 1 for size in found.edges.shape)
             and found.lower.ndim == 2
             and found.lower.size
             and found.rules.shape == (3,)

@@ -10,10 +10,12 @@ import numpy as np
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.optim.families import Classes, Family, Squares
-from fregata_py.optim.layout import PERIODS, FeatureLayout
+from fregata_py.optim.layout import MODES, PERIODS, FeatureLayout
 from fregata_py.optim.objective import Penalty
 from fregata_py.optim.state import Earlier
 from fregata_py.optim.survey import FeatureSurvey
+
+_LEAST_STEP = 1e-9  # Of a monotone curve, in the margin's unit. On a level stretch, rounding would go both ways.
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,11 @@ class Goal:
             bounds = self.bounds[0][at], self.bounds[1][at]
         if len(self.layout.signs):
             signs = np.append(0, self.layout.signs[survey.ids[1:]])[:, None] * movable
+            least = np.where(self.layout.kinds_of(survey.ids) == MODES, _LEAST_STEP * self.margin_unit, 0)[:, None]
             lower, upper = bounds or (-np.inf, np.inf)
-            bounds = (
-                np.maximum(lower, np.where(signs > 0, 0, -np.inf)),
-                np.minimum(upper, np.where(signs < 0, 0, np.inf)),
-            )
+            lower = np.maximum(lower, np.where(signs > 0, least, -np.inf))
+            upper = np.minimum(upper, np.where(signs < 0, -least, np.inf))
+            bounds = lower, upper
         return Penalty(
             l2 * self.l2_unit * variances, movable, l1 * self.l1_unit * variances**0.5 if l1 else None, bounds
         )

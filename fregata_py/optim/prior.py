@@ -72,6 +72,8 @@ class Prior:
         """A guess from the size of the starting weights, which one pass of GSA leaves about right."""
         unit, sizes = noise.gradient or 1.0, self._blocks.sizes[:, None]
         trial = unit / self._unit**2
+        if penalty.bounds:  # A weight that a bound holds away from 0 says nothing of their size.
+            weights = weights - np.clip(0, *penalty.bounds)
         posterior = model.posterior(replace(penalty, l2=trial * sizes), weights)
         for block, slots in enumerate(self._blocks.slots):
             spectrum, factor = self._spectrum(posterior, block), 1.0

@@ -80,6 +80,7 @@ def _framed(axes: Any, title: str, measure: str) -> None:
     low, high = axes.get_ylim()
     if measure == "relativity" and high > 20:
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
     elif measure == "relativity":
         axes.set_ylim(max(low, 0), high)
 
@@ -124,8 +125,9 @@ def _curve(name: str, knots: pd.DataFrame, shows_rates: bool, axes: Any) -> None
         axes.fill_between(places, lower, upper, alpha=0.2, linewidth=0)
         _framed(axes, name, measure)
         if len(places) > 1:
-            heights, edges = np.histogram(places, min(_RATE_BINS, len(places)), weights=shares)
-            _exposure(axes, edges, heights)
+            edges = np.linspace(places[0], places[-1], _RATE_BINS + 1)
+            reaches = np.concatenate([places[:1], (places[1:] + places[:-1]) / 2, places[-1:]])
+            _exposure(axes, edges, np.diff(np.interp(edges, reaches, np.append(0, np.cumsum(shares)))))
     _label_places(axes.xaxis, places, values)
 
 
@@ -140,7 +142,7 @@ def _levels(name: str, rows: pd.DataFrame, shows_rates: bool, axes: Any) -> None
         _framed(axes, name, measure)
         _exposure(axes, np.arange(len(rows) + 1) - 0.5, _shares(rows))
     labels = [shortened(each, 18) for each in rows["level"]]
-    is_crowded = sum(map(len, labels)) > 40
+    is_crowded = len(labels) * max(map(len, labels)) > 45
     axes.set_xticks(places, labels, **{"rotation": 60, "ha": "right", "fontsize": 8} if is_crowded else {})
 
 
@@ -164,7 +166,7 @@ def _curve_for_each_level(name: str, knots: pd.DataFrame, axes: Any) -> None:
         measure, middle, _, _ = _measure(rows)
         values = rows["value"].to_numpy()
         places = _places(values, _shares(knots.groupby("value")[["exposure"]].sum()))
-        axes.plot(places, middle, label=shortened(rows["level"].iloc[0], 24).lstrip("_"))
+        axes.plot(places, middle, label=" " + shortened(rows["level"].iloc[0].partition("=")[2], 24))
     _framed(axes, name, measure)
     _label_places(axes.xaxis, places, values)
     axes.legend(fontsize=8)
@@ -172,13 +174,16 @@ def _curve_for_each_level(name: str, knots: pd.DataFrame, axes: Any) -> None:
 
 def _surface(name: str, knots: pd.DataFrame, axes: Any) -> None:
     rows = _commonest_levels(knots)[0]
-    grid = rows.pivot(index="secondValue", columns="value", values="effect")
+    known = rows.assign(effect=rows["effect"].mask(rows["exposure"] == 0))  # It is blank where no row lies.
+    grid = known.pivot(index="secondValue", columns="value", values="effect")
     sides = []
     for axis, side, values in (axes.xaxis, "value", grid.columns), (axes.yaxis, "secondValue", grid.index):
         values = values.to_numpy()
         sides.append(places := _places(values, _shares(rows.groupby(side)[["exposure"]].sum())))
         _label_places(axis, places, values)
-    largest = np.abs(grid.to_numpy()).max() or 1
-    mesh = axes.pcolormesh(*sides, grid, shading="gouraud", cmap="RdBu_r", vmin=-largest, vmax=largest)
+    largest = np.nan_to_num(np.abs(grid.to_numpy())).max() or 1
+    mesh = axes.pcolormesh(*sides, grid, shading="nearest", cmap="RdBu_r", vmin=-largest, vmax=largest)
+    axes.set_facecolor("0.85")
+    axes.grid(False)
     axes.figure.colorbar(mesh, ax=axes, label="effect")
     axes.set_title(f"{name}\n{shortened(rows['level'].iloc[0], 40)}".strip())

@@ -17,7 +17,7 @@ class Member:
     estimator: type
     model: type
     traits: str
-    """Of: classifier, regressor, linear, forest, cascade, and binary: it takes only two classes."""
+    """Of: classifier, regressor, linear, factors, forest, cascade, and binary: it takes only two classes."""
     homes: str
     """The kinds of Spark on which it runs the whole contract. On the others it runs the tests marked core."""
     split: str
@@ -52,6 +52,13 @@ def _linear(module, name, traits, homes, **quick):
     return Member(*kinds, f"{traits} linear", homes, "numPartitions", ("maxIter", 0, 5), quick)
 
 
+def _factor_machines():
+    choice = "fitLinear", False, True
+    kinds = classification.FMClassifier, classification.FMClassificationModel
+    yield Member(*kinds, "classifier binary factors", "", "numPartitions", choice)
+    yield Member(regression.FMRegressor, regression.FMRegressionModel, "regressor factors", "", "numPartitions", choice)
+
+
 def _forests(name, traits, homes, split, **quick):
     for kind, model, home in zip(("Classifier", "Regressor"), ("Classification", "Regression"), homes, strict=True):
         kinds = getattr(deepforest_spark, name + kind), getattr(deepforest_spark, f"{name}{model}Model")
@@ -64,10 +71,12 @@ MEMBERS = [
     _linear(regression, "LinearRegression", "regressor", "connect"),
     replace(_linear(regression, "GeneralizedLinearRegression", "regressor", ""), choice=("regParam", 1e9, 0.0)),
     _linear(lookalike, "Lookalike", "classifier binary", "local", holdoutFraction=0),
+    *_factor_machines(),
     *_forests("DeepForest", "forest cascade", ("cluster", "connect"), "numBlocks", numTrees=8, maxLayers=2),
     *_forests("RandomDecisionTrees", "forest", ("connect", "local"), "numPartitions"),
 ]
 TWINS = "SoftmaxRegression", "GeneralizedLinearRegression", "DeepForestRegressor", "RandomDecisionTreesClassifier"
+TWINS += "FMClassifier", "FMRegressor"
 """Each asks the same of Spark as another member does, so it runs only on a local master and on its homes."""
 
 

@@ -21,8 +21,9 @@ COLUMNS = {
     "tags": "if(id % 10 = 0, null, array('a', concat('b', id % 2)))",
     "sums": "map(concat('k', id % 2), nullif(id % 3, 1))",
     "vector": "array(id % 2 * 1d, 0d)",
+    "who": "if(id % 17 = 0, null, named_struct('a b', id % 2, 'note', concat('Word ', id % 2)))",
 }
-PARAMS = {"featuresCols": list(COLUMNS), "categoricalCols": ["shop"]}
+PARAMS = {"featuresCols": list(COLUMNS), "categoricalCols": ["shop"], "textCols": ["who.note"]}
 
 
 def table(spark, label="double(id % 4 = 3 or id % 3 = 0)"):
@@ -38,7 +39,9 @@ def test_every_type_is_learnt_from_saved_and_served(spark, member, tmp_path):
     member(**PARAMS).fit(rows).save(str(tmp_path / "model"))
     model = member.model.load(str(tmp_path / "model"))
     levels = {"to.wn `x`", "shop"} if member.has("cascade") else {"to.wn `x`=(missing)", "shop=2"}
-    assert {*levels, "price", "day weekday=Mon", "tags=b1", "sums[k0]", "vector[0]"} < {*model.featureNames}
+    levels.add("price=0.25" if member.has("factors") else "price")
+    assert {*levels, "day weekday=Mon", "tags=b1", "sums[k0]", "vector[0]"} < {*model.featureNames}
+    assert {"who.a b", "who.note=word", "who.note=word 1"} < {*model.featureNames}
 
     scored = model.transform(rows).orderBy("id").collect()
     assert np.mean([(row.prediction if is_class else round(row.prediction)) == row.label for row in scored]) > 0.97
@@ -50,13 +53,13 @@ def test_every_type_is_learnt_from_saved_and_served(spark, member, tmp_path):
 
 
 def test_columns_that_cannot_work_are_named(spark, member):
-    rows = table(spark).selectExpr("*", "binary('a') as blob", "struct(id) as pair")
+    rows = table(spark).selectExpr("*", "binary('a') as blob", "struct(binary('a') as blob) as pair")
     refused(lambda: member(featuresCols=["size", "blob"]).fit(rows), "'blob'", "binary")
-    refused(lambda: member(featuresCols=["pair"]).fit(rows), "'pair'", "struct")
+    refused(lambda: member(featuresCols=["pair"]).fit(rows), "'pair.blob'", "binary")
     refused(lambda: member(featuresCols=["sise"]).fit(rows), "'sise'", "featuresCols")
     refused(lambda: member(featuresCols=["size", "LABEL"]).fit(rows), "is the label")
     refused(lambda: member(featuresCols=["size", "`label`"]).fit(rows), "no backticks")
-    refused(lambda: member(featuresCols=["pair.id"]).fit(rows), "struct's field")
+    refused(lambda: member(featuresCols=["pair.id"]).fit(rows), "'pair.id'")
     refused(lambda: member(featuresCols=["size", "Size"]).fit(rows), "'Size'", "two letter cases")
     refused(lambda: member(featuresCols=["size"], categoricalCols=["shop"]).fit(rows), "'shop'")
     refused(lambda: member(featuresCols=["size"], featuresCol="vector").fit(rows), "both set")

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from pyspark.ml import Pipeline
 from pyspark.sql import functions as F
@@ -106,3 +107,26 @@ def test_what_cannot_work_is_named(spark, people, seeds, model):
     refused(lambda: Lookalike().fit(people, spark.range(2).selectExpr("id * 1e17")), "exact whole number")
     refused(lambda: Lookalike().fit(people.withColumn("id", F.nullif("id", F.lit(9))), seeds), "'id'", "null")
     refused(lambda: model.expand(people, 0), "n is 0")
+
+
+@pytest.mark.slow
+def test_a_log_is_summed_by_person(spark, tmp_path):
+    """A seed has bought both tea and milk, and spends much in all, which no single row shows."""
+    rng, count = np.random.default_rng(0), 9000
+    log = pd.DataFrame({"id": rng.integers(1500, size=count), "item": rng.choice(["tea", "milk", *"abcdef"], count)})
+    log["paid"], log["day"] = rng.exponential(size=count), pd.to_datetime(rng.integers(90, size=count), unit="D").date
+    people = log.groupby("id").agg(both=("item", lambda items: {"tea", "milk"} <= set(items)), paid=("paid", "sum"))
+    alike = people.index[people.both & (people.paid > 6)]
+    log.to_parquet(tmp_path / "log")
+    log, seeds = spark.read.parquet(str(tmp_path / "log")), spark.createDataFrame([(int(each),) for each in alike[::2]])
+
+    Lookalike(featuresCols=["item", "paid", "day"], factorSize=2).fit(log, seeds).save(str(tmp_path / "model"))
+    model = LookalikeModel.load(str(tmp_path / "model"))
+    assert model.summary.rows == len(people)
+    assert {"item=tea", "item=milk"} < {each.name for each in model.summary.topFeatures[:6]}
+    best = dict(map(tuple, model.expand(log, len(alike) // 2).collect()))
+    assert np.isin(list(best), alike[1::2]).mean() > 0.75
+    scored = model.transform(log).collect()
+    assert len(scored) == count and all(
+        row.probability[1] == pytest.approx(best[row.id]) for row in scored if row.id in best
+    )

@@ -10,14 +10,17 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from fregata_py import local
 from fregata_py.local import GeneralizedLinearRegression, LinearRegression, LogisticRegression, SoftmaxRegression
 from tests.synthetic import blobs, logistic
 
 
-@parametrize_with_checks([LogisticRegression(), SoftmaxRegression(), LinearRegression(), GeneralizedLinearRegression()])
+@parametrize_with_checks([getattr(local, name)() for name in local.__all__])
 def test_scikit_learns_checks(estimator, check):
     name = getattr(check, "func", check).__name__
     if "sample_weight_equivalence" in name or "sample_weights_invariance" in name:
+        if isinstance(estimator, local.FMClassifier | local.FMRegressor):
+            pytest.skip("it holds only under a set penalty, which a factorization machine does not have")
         # The prior takes a weight of 2 for one noisier row, so this holds only under a set penalty.
         is_glm = isinstance(estimator, GeneralizedLinearRegression)
         estimator = clone(estimator).set_params(
