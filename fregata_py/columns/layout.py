@@ -11,6 +11,7 @@ from fregata_py.columns.choice import ChosenFeatures
 from fregata_py.columns.encoder import Encoder
 from fregata_py.columns.terms import BOOLEAN, MAP, NUMBER, TIMES, TOKEN_LIST, VECTOR, InputColumn
 from fregata_py.core.rows import Array
+from fregata_py.core.threads import one_blas_thread
 from fregata_py.optim import curves
 from fregata_py.optim.curves import Curve
 from fregata_py.optim.forecast import Timeline
@@ -78,6 +79,7 @@ def layout_of(table: ChosenFeatures, rises: bool = True) -> FeatureLayout:
     return FeatureLayout(columns, names, kinds, groups, np.concatenate(forecast), list(found.values()), signs, bases)
 
 
+@one_blas_thread()
 def _curves(encoder: Encoder) -> dict[int, Curve]:
     """By input."""
     found = {}

@@ -50,7 +50,7 @@ class Intervals:
     lower: Array
     upper: Array
     coverages: Array
-    """With `lower` and `upper`, of the shape (tails, bins): the share of new rows that each can be expected to cover."""
+    """With `lower` and `upper`, of the shape (tails, bins): the share of new rows that each should cover."""
     rules: Array
     """The power, whether no label was negative, and whether all were whole."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from fregata_py.core.errors import InputError
 from fregata_py.core.moments import Moments
 from fregata_py.core.rows import Array, Arrays
+from fregata_py.core.threads import one_blas_thread
 from fregata_py.core.vocabulary import Vocabulary
 from fregata_py.fitting.units import Units
 from fregata_py.gsa.learners import Settings
@@ -76,6 +77,7 @@ def surveyed(shards: Sequence[Arrays], goal: Goal, weight_unit: float) -> Featur
     return FeatureSurvey.of(shards, weight_unit, more_ids if len(more_ids) else None)
 
 
+@one_blas_thread()
 def finished(
     rows: TrainingRows,
     later_rows: TrainingRows,

@@ -24,6 +24,7 @@ _OVERLAP = 0.5
 little, so only one that they seem to determine is discounted, by this share."""
 _STANDING = 0.6, 1.7  # A wide model lets a strength stand that is within these factors of the likeliest.
 _LEAST_NATS = 0.05  # Of marginal likelihood, for which a narrow model changes a strength.
+_LEAST_SHAPE_NATS = 0.5  # The same for a band of a curve. There are many, and some are always a little off.
 _MOST_CHANGE = 32.0  # Of a strength, in one revision.
 _MOST_WIDE_CHANGE = 4.0  # Towards a weaker prior, which a diagonal asks for too readily.
 _FIXED_POINT_STEPS = 100  # An idle block needs many, since each gains little on the last.
@@ -139,7 +140,8 @@ class Prior:
                 factors[block] *= factor
                 spectra.append(spectrum.scaled(factor))
                 counts[block] = max(self._count(spectrum), self._count(spectra[-1]))
-        if not _is_worth_changing(factors, counts, is_wide, totals.loss / max(noise.gradient, 1e-300)):
+        is_shape = self._blocks.kinds == MODES
+        if not _is_worth_changing(factors, counts, is_shape, is_wide, totals.loss / max(noise.gradient, 1e-300)):
             spectra = [spectrum.scaled(1 / factor) for spectrum, factor in zip(spectra, factors, strict=True)]
             factors[:] = 1
         self._likeliest = on_grid(self._likeliest * factors)
@@ -210,13 +212,14 @@ class Prior:
         return factor
 
 
-def _is_worth_changing(factors: Array, counts: Array, is_wide: bool, loss_in_nats: float) -> bool:
+def _is_worth_changing(factors: Array, counts: Array, is_shape: Array, is_wide: bool, loss_in_nats: float) -> bool:
     """Every change costs steps, and new rows barely notice a factor of 2, or a block that determines few weights.
 
     For each block, `factors` has the change in its strength, and `counts` the weights that it determines.
+    `is_shape` flags the bands of curves.
     """
     gains = counts * np.minimum(np.log(factors) ** 2 / 4, 1 / 2)
-    is_worth = gains > _LEAST_NATS
+    is_worth = gains > np.where(is_shape, _LEAST_SHAPE_NATS, _LEAST_NATS)
     if is_wide:
         is_far = (factors < _STANDING[0]) | (factors > _STANDING[1])
         is_worth = is_far & (gains > max(_WORTH_SHARE * loss_in_nats, _WORTH_NATS) / 4)

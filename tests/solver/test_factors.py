@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -103,7 +104,7 @@ def test_rounds_over_many_partitions_lose_nothing(monkeypatch):
         def cut_up(trainer):
             (whole,) = trainer.examples.scan(lambda _, items: ((0, each) for each in items))
             ends = np.linspace(0, len(whole), parts + 1).astype(int)
-            pieces = LocalPartitions.of([whole.slice(*each)] for each in zip(ends, ends[1:], strict=False))
+            pieces = LocalPartitions.of([whole.slice(*each)] for each in pairwise(ends))
             return train(replace(trainer, examples=pieces))
 
         monkeypatch.setattr(training.FactorTrainer, "train", cut_up)
