@@ -75,7 +75,8 @@ class Encoder:
         numbers: dict[int, Array] = {}
         levels: list[_Levels] = []
         lists: list[Csr] = []
-        for _, term in self.design.terms(table) if len(self.ids) else ():
+        texts: dict[int, list[Csr]] = {}
+        for owner, term in self.design.terms(table) if len(self.ids) else ():
             if term.role == GAP and not term.values.any():
                 continue
             slots = self._index.find(term.ids)
@@ -83,11 +84,12 @@ class Encoder:
             values = term.values if self._scales is None else term.values * self._scales.take(slots)
             if term.indptr is not None:
                 known = Csr(term.indptr, positions, values).where((values != 0) & (positions >= 0))
-                lists.append(_of_unit_length(known) if term.role in (WORD, PAIR) else known)
+                (texts.setdefault(owner, []) if term.role in (WORD, PAIR) else lists).append(known)
             elif term.role != VALUE:
                 levels.append(_Levels(np.where(values != 0, positions, np.int32(-1)), values, term.codes, term.shares))
             elif slots[0] >= 0:
                 numbers[positions[0]] = values
+        lists += (part for parts in texts.values() for part in _of_unit_length(parts))
         matrix = table_rows.of_columns(list(numbers.values()), table.length)
         if len(numbers) == self.width and list(numbers) == sorted(numbers) and matrix.size and matrix.all():
             return Matrix(matrix)
@@ -157,10 +159,12 @@ class _Levels(NamedTuple):
         return self.values if self.codes is None else self.values.take(self.codes)
 
 
-def _of_unit_length(rows: Csr) -> Csr:
-    owners = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
-    lengths = np.sqrt(np.bincount(owners, np.square(rows.values), len(rows)))
-    return replace(rows, values=rows.values / lengths[owners])
+def _of_unit_length(parts: list[Csr]) -> list[Csr]:
+    """A text's words and its pairs, together."""
+    owners = [np.repeat(np.arange(len(part)), np.diff(part.indptr)) for part in parts]
+    pairs = list(zip(parts, owners, strict=True))
+    lengths = np.sqrt(sum(np.bincount(own, np.square(part.values), len(part)) for part, own in pairs))
+    return [replace(part, values=part.values / lengths[own]) for part, own in pairs]
 
 
 def _one_each(levels: list[_Levels], rows: int) -> Csr:

@@ -15,7 +15,7 @@ from fregata_py.core.threads import one_blas_thread
 from fregata_py.optim import curves
 from fregata_py.optim.curves import Curve
 from fregata_py.optim.forecast import Timeline
-from fregata_py.optim.layout import ITEMS, LEVELS, MIXED, MODES, PERIODS, TRENDS, FeatureLayout
+from fregata_py.optim.layout import ITEMS, LEVELS, MIXED, MODES, PERIODS, TRENDS, WORDS, FeatureLayout
 
 _NUMBERS = "(numbers)"  # The block of the columns that give one number or flag each.
 _TRENDS = "(trends)"
@@ -40,6 +40,8 @@ def layout_of(table: ChosenFeatures, rises: bool = True) -> FeatureLayout:
         first, is_cross = design.columns[used[0]], len(used) > 1
         if any(design.columns[at].kind in (VECTOR, MAP) for at in used):
             by_input.append(added(name, MIXED))
+        elif first.is_text and not is_cross:
+            by_input.append(added(name, WORDS))
         elif is_cross or first.kind == TOKEN_LIST or not _is_number(first):
             by_input.append(added(name, ITEMS))
         else:
@@ -62,8 +64,6 @@ def layout_of(table: ChosenFeatures, rises: bool = True) -> FeatureLayout:
             columns[group.levels] = added(encoder.names[group.levels[0]].as_py().partition("=")[0], LEVELS)
         else:
             kinds[block] = LEVELS
-    for owner in np.unique(encoder.owners[table.pairs]):
-        columns[table.pairs[encoder.owners[table.pairs] == owner]] = added(f"{design.input_names[owner]} pairs", ITEMS)
 
     signs, found = np.zeros(encoder.width), _curves(encoder)
     slopes = added(_SLOPES, MODES) if found else 0

@@ -93,6 +93,11 @@ class InputColumn:
     def knots(self) -> Knots:
         return Knots(np.array(self.knot_places), np.array(self.knot_shares))
 
+    @property
+    def is_text(self) -> bool:
+        """Whether it is one of textCols."""
+        return self.kind == PROSE or self.as_words
+
     def unfitted(self) -> InputColumn:
         """Without what the training rows and their session gave it."""
         return replace(self, fill=None, zone="", periods=[], repeated={}, knot_places=[], knot_shares=[])

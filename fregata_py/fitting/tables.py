@@ -10,7 +10,6 @@ from fregata_py.columns.choice import ChosenFeatures
 from fregata_py.columns.design import Design
 from fregata_py.columns.encoder import Encoder
 from fregata_py.columns.layout import timelines
-from fregata_py.columns.terms import PROSE
 from fregata_py.core.errors import InputError
 from fregata_py.optim import forecast
 from fregata_py.optim.goal import Goal
@@ -41,7 +40,7 @@ def final_state(table: ChosenFeatures, outcome: Outcome) -> State:
 def final_encoder(encoder: Encoder, outcome: Outcome) -> Encoder:
     """The load can only estimate the means of knots and words. The finish's survey has measured them."""
     design = encoder.design
-    is_estimated = [each.is_curve or each.as_words or each.kind == PROSE for each in design.columns]
+    is_estimated = [each.is_curve or each.is_text for each in design.columns]
     if outcome.means is None or not any(is_estimated):
         return encoder
     measured = np.zeros(encoder.width)

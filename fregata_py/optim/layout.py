@@ -20,6 +20,7 @@ LEVELS = 2  # One level in each row.
 PERIODS = 3  # A time's periods.
 TRENDS = 4  # Times.
 MODES = 5  # Shapes of a curve: see `curves.py`.
+WORDS = 6
 _ALIKE = 4  # Features within this factor of their block's median size all get that size.
 
 

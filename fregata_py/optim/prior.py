@@ -50,6 +50,7 @@ class Prior:
         entries[blocks.kinds == MODES] = 1  # They are uncorrelated.
         self._overlaps = _OVERLAP * (1 - 1 / np.maximum(entries, 1))
         """For each block. One that gives a row a single feature has none."""
+        self._last_factors = np.ones(len(blocks))
         self._tried: list[bytes] = []
         self.strengths = np.zeros(len(blocks))
         """For each block: its likeliest strength, or 0 if its prior is lifted."""
@@ -135,6 +136,8 @@ class Prior:
                 factor = float(on_grid(np.array(self._fixed_point(spectrum, noise.gradient, others))))
                 if not spectrum.is_exact:
                     factor = max(factor, 1 / _MOST_WIDE_CHANGE)
+                    if (last := self._last_factors[block]) < 1 < factor:  # The last change overshot: go back half way.
+                        factor = min(factor, float(on_grid(last**-0.5)))
                 if isinstance(posterior, FullPosterior) and len(self._blocks) > 1:
                     posterior.rescale(factor)
                 factors[block] *= factor
@@ -144,6 +147,7 @@ class Prior:
         if not _is_worth_changing(factors, counts, is_shape, is_wide, totals.loss / max(noise.gradient, 1e-300)):
             spectra = [spectrum.scaled(1 / factor) for spectrum, factor in zip(spectra, factors, strict=True)]
             factors[:] = 1
+        self._last_factors = factors
         self._likeliest = on_grid(self._likeliest * factors)
         self.determined = noise.gradient * min(sum(map(self._count, spectra)), self._rows)
         return spectra

@@ -15,7 +15,7 @@ import numpy as np
 from fregata_py.core.rows import Array
 from fregata_py.optim.evidence import on_grid
 from fregata_py.optim.families import Family
-from fregata_py.optim.layout import LEVELS, Blocks
+from fregata_py.optim.layout import LEVELS, WORDS, Blocks
 from fregata_py.optim.lbfgs import Lbfgs
 from fregata_py.optim.newton import Newton
 from fregata_py.optim.noise import Noise
@@ -41,7 +41,8 @@ class WeakPrior:
     ) -> None:
         """`unit` is a large change in the margin."""
         self._family, self._blocks, self._unit, self._variances = family, blocks, unit, variances
-        self._has_rows = survey.moments[:, ROWS] >= _APART_ROWS
+        # Words can nearly separate the classes, so one that lost its prior would grow too sure.
+        self._may_stand_apart = (survey.moments[:, ROWS] >= _APART_ROWS) & ~blocks.spread(blocks.kinds == WORDS)
         self._is_level = blocks.spread(blocks.kinds == LEVELS)
         self._l2 = np.zeros(len(blocks.sizes))
         self._share = 1.0
@@ -81,7 +82,7 @@ class WeakPrior:
     def find_apart(self, model: Newton | Lbfgs, l2: Array, noise: Noise, least: Array) -> None:
         """`least` has the weights under the penalty `l2`."""
         is_far = l2 * np.square(least).mean(axis=1) > _APART**2 * noise.gradient
-        self.is_apart |= is_far & (l2 > _PULLED * model.diagonal.mean(axis=1)) & self._has_rows
+        self.is_apart |= is_far & (l2 > _PULLED * model.diagonal.mean(axis=1)) & self._may_stand_apart
 
     def find_open(self, model: Newton | Lbfgs, kept: Penalty, noise: Noise) -> None:
         """Among the weights that `kept` leaves free. If the loss has an optimum anyway, only levels are judged."""

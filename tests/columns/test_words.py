@@ -51,10 +51,9 @@ def test_words_and_pairs_are_weighed_as_in_scikit_learn():
     found = np.zeros((60, table.encoder.width))
     found[np.repeat(np.arange(60), np.diff(rows.indptr)), rows.indices] = rows.values
     found = pd.DataFrame(found, columns=[name[2:] for name in table.encoder.names.to_pylist()])
-    for length in 1, 2:
-        oracle = TfidfVectorizer(token_pattern=r"\w", ngram_range=(length, length), min_df=length, sublinear_tf=True)
-        expected = oracle.fit_transform(texts).toarray()
-        np.testing.assert_allclose(found[oracle.get_feature_names_out()], expected)
+    options = {"token_pattern": r"\w", "ngram_range": (1, 2), "sublinear_tf": True}
+    oracle = TfidfVectorizer(**options, min_df=2).fit(texts)
+    np.testing.assert_allclose(found[oracle.get_feature_names_out()], oracle.transform(texts).toarray())
 
 
 def test_a_pair_can_turn_a_words_meaning():
