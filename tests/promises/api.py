@@ -15,6 +15,7 @@ from deepforest_spark.random_trees import RandomTreesSummary
 from fregata_py.audience.report import LookalikeSummary, TopFeature
 from fregata_py.cli.arguments import build_parser
 from fregata_py.cli.main import FREGATA
+from fregata_py.linear.factors import FactorSummary
 from fregata_py.linear.generalized import GlmEvaluation
 from fregata_py.linear.summary import LinearEvaluation, LinearSummary
 from fregata_py.ml.evaluation import Evaluation, RegressionEvaluation
@@ -34,7 +35,7 @@ MODULES = [
     *("deepforest_spark", "deepforest_spark.local", "nodesel", "nodesel.policies"),
 ]
 RESULTS = LinearSummary, LookalikeSummary, CascadeSummary, RandomTreesSummary, Evaluation, RegressionEvaluation
-RESULTS += LinearEvaluation, GlmSummary, GlmEvaluation, Step, Spending, Layer, TopFeature
+RESULTS += LinearEvaluation, FactorSummary, GlmSummary, GlmEvaluation, Step, Spending, Layer, TopFeature
 """What calls give back. Their members are public, but not the modules that they are in."""
 
 

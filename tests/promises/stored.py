@@ -28,6 +28,13 @@ TREES = {"numTrees": 2, "maxDepth": 3}
 CASCADE = TREES | {"maxLayers": 2, "patience": 2, "numBlocks": 1}
 COLUMNS = {"featuresCols": ["town", "size", "at", "sums", "tokens", "features"], "labelCol": "fate"}
 GAMMA = {"featuresCols": ["town", "at"], "labelCol": "amount", "family": "gamma"}
+CURVES = GAMMA | {
+    "curveCols": ["size", "id"],
+    "textCols": ["fate"],
+    "crosses": [["town", "size"]],
+    "monotone": {"id": 1},
+}
+CURVES |= {"family": "negativebinomial", "predictionIntervalCol": "range", "intervalLevel": 0.5}
 TABLE = "size;town;sold\n" + "".join(f"{at},5;t{at % 3};{'yes' if at % 7 > 2 else 'no'}\n" for at in range(40))
 
 
@@ -38,7 +45,7 @@ def rows(spark):
     wild = "if(id = 3, 1e15, id % 5) as wild"
     wide = "transform(sequence(0, 299), at -> double(at = id * 7 % 11 or at = 20 + id % 29)) as wide"
     table = "concat('t', id % 3) as town", "nullif(id % 7, 0) as size", "timestamp_seconds(id * 400000) as at"
-    table += ("1 + id % 3 + id / 30 as amount",)
+    table += "1 + id % 3 + id / 30 as amount", "string(id % 2) as parity", "(id % 3 - 1) * (id % 2 - 0.5d) as paired"
     table += "map(id % 2, id / 3) as sums", "if(id % 5 + id * 7 % 11 > 7, 'sold', 'kept') as fate"
     return spark.range(60, numPartitions=1).selectExpr(
         "id", f"{features} as features", tokens, label, wild, wide, *table
@@ -57,6 +64,8 @@ def stages():
         "trees-table": (forests.RandomDecisionTreesClassifier(**TREES, **COLUMNS), "probability"),
         "linear": (regression.LinearRegression(maxIter=2), "prediction"),
         "gamma": (regression.GeneralizedLinearRegression(**GAMMA), "prediction"),
+        "curves": (regression.GeneralizedLinearRegression(**CURVES), "range"),
+        "factors": (regression.FMRegressor(featuresCols=["town", "parity"], labelCol="paired"), "prediction"),
         "lookalike": (lookalike.Lookalike(maxIter=2), "probability"),
         "crosser": (feature.FeatureCrosser(inputCols=["id", "tokens"], numFeatures=7, outputCol="crossed"), "crossed"),
         "cascade": (forests.DeepForestClassifier(**CASCADE), "probability"),

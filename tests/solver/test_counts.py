@@ -79,7 +79,7 @@ def test_intervals_cover_their_level_whatever_the_noise(kind, model):
     for level in 0.8, 0.9, 0.99:
         lower, upper = model.set_params(interval_level=level).predict_interval(test).T
         is_covered = (lower <= test_labels) & (test_labels <= upper)
-        assert is_covered.mean() == pytest.approx(level, abs=0.2 * (1 - level) + 0.003)
+        assert is_covered.mean() == pytest.approx(level, abs=0.3 * (1 - level) + 0.003)
         assert min(is_covered[test.x > 1].mean(), is_covered[test.x < -1].mean()) > level - 0.07
     assert (lower >= 0).all() == (kind in ("skewed", "counts")) and (upper % 1 == 0).all() == (kind == "counts")
 

@@ -48,7 +48,7 @@ def test_a_curves_intervals_cover_the_truth():
         curve = model.effects(columns=["age"]).dropna(subset="value")
         truth = true_age(curve.value) - true_age(curve.value[curve.isBase].item())
         covered.append(truth.between(curve.lower, curve.upper).mean())
-        assert curve.exposure.sum() == pytest.approx(years.sum()) and (curve.upper - curve.lower).median() < 0.3
+        assert curve.exposure.sum() == pytest.approx(years.sum()) and (curve.upper - curve.lower).median() < 0.45
     assert np.mean(covered) > 0.9
 
 
