@@ -57,6 +57,8 @@ def members(kind):
     found = {name: value for base in owners for name, value in vars(base).items()}
     found |= {each.name: None for each in (dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ())}
     hidden = params | {o.name for o in options(kind)}
+    if hasattr(kind, "get_params"):  # scikit-learn's params are in the class's signature.
+        hidden |= set(inspect.signature(kind).parameters)
     return {
         name: value
         for name, value in sorted(found.items())

@@ -64,7 +64,7 @@ def stages():
         "trees-table": (forests.RandomDecisionTreesClassifier(**TREES, **COLUMNS), "probability"),
         "linear": (regression.LinearRegression(maxIter=2), "prediction"),
         "gamma": (regression.GeneralizedLinearRegression(**GAMMA), "prediction"),
-        "curves": (regression.GeneralizedLinearRegression(**CURVES), "range"),
+        "curves": (regression.GeneralizedLinearRegression(**CURVES), "prediction"),
         "factors": (regression.FMRegressor(featuresCols=["town", "parity"], labelCol="paired"), "prediction"),
         "lookalike": (lookalike.Lookalike(maxIter=2), "probability"),
         "crosser": (feature.FeatureCrosser(inputCols=["id", "tokens"], numFeatures=7, outputCol="crossed"), "crossed"),
