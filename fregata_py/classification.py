@@ -122,5 +122,8 @@ class FMClassifier(ClassEstimator, FactorParams, ThresholdParams):
 
     def _outputs(self, classes: int) -> int:
         if classes > 2:
-            raise InputError(f"FMClassifier is for two classes, but there are {classes}. Wrap it in OneVsRest.")
+            raise InputError(
+                f"FMClassifier is for two classes, but there are {classes}. Wrap it in OneVsRest. That passes on only "
+                "the column 'features', which may be a struct, with featuresCols=['features']."
+            )
         return 1

@@ -75,8 +75,9 @@ class _WithFactors(LocalLinear):
     def factors_(self) -> Array:
         """A row for each feature. It is 0 for one that has no vector, and for all if held-out rows gained nothing."""
         state = self._scorer.state
-        matrix = np.zeros((self._coefficients().shape[1], self.factor_size))
-        matrix[state.ids[1:]] = state.factors(self.factor_size)[1:]
+        own = state.factors(self.factor_size)[1:]
+        matrix = np.zeros((self._coefficients().shape[1], own.shape[1]))
+        matrix[state.ids[1:]] = own
         return matrix
 
 
@@ -392,7 +393,14 @@ class GeneralizedLinearRegression(_Linked, _Penalised):
 class FMRegressor(_Linked, _WithFactors):
     """A factorization machine for any family.
 
-    Its parameters are those of `FMClassifier`, with the family's and `interval_level` of `GeneralizedLinearRegression`.
+    Parameters
+    ----------
+    family, link, variance_power, link_power, overdispersion, interval_level
+        As in `GeneralizedLinearRegression`.
+    factor_size, fit_linear, fit_intercept, max_iter, random_state
+        As in `FMClassifier`.
+    features_cols, categorical_cols, curve_cols, text_cols, crosses, monotone, max_levels
+        The same.
 
     Examples
     --------

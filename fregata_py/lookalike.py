@@ -19,7 +19,7 @@ from fregata_py.audience.people import Ids, Seeds
 from fregata_py.audience.report import LookalikeSummary
 from fregata_py.audience.source import PopulationSource
 from fregata_py.audience.tasks import SeedIndex, ShortlistTask
-from fregata_py.columns.terms import MAP, VECTOR
+from fregata_py.columns.terms import MAP, TIMES, VECTOR
 from fregata_py.core.errors import InputError
 from fregata_py.core.metrics import ClassMetrics
 from fregata_py.core.rows import Array, Arrays
@@ -148,7 +148,7 @@ class LookalikeModel(LinearClassifierModel, _LookalikeParams):
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         facts, arrays = super()._stored()
-        facts |= {"log": list(self._log.ways.items())} if self._log else {}
+        facts |= {"log": self._log.to_json()} if self._log else {}
         return facts, arrays | {"seeds.numbers": self._seeds.numbers, "seeds.texts": self._seeds.texts}
 
     def _restore(self, facts: dict[str, Any], arrays: Arrays) -> None:
@@ -239,7 +239,8 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         if not (design := FrameSource(log, names_of(self), carried={"id": F.lit(0)}).design):
             raise InputError("sumRows is set, but it is for a table's own columns. List them in featuresCols.")
         summing = self.copy()
-        summing._log = EventLog.of(design)
+        with progress.step("find the log's end", scans=int(any(each.kind in TIMES for each in design.columns))):
+            summing._log = EventLog.of(design).with_ends(log, Ids(log, self.getIdCol(), "idCol"))
         return summing._fit_once(progress, scheduled, summing._people(log))
 
     def _start(self, data: TrainingData) -> tuple[TrainingData, Any]:

@@ -11,7 +11,7 @@ from fregata_py.audience.report import lift_facts
 from fregata_py.cli import predictions
 from fregata_py.cli.arguments import DECIMALS, HEADERS, SEPARATORS, Program
 from fregata_py.core.errors import InputError
-from fregata_py.ml.model import encoder_of, upgrade
+from fregata_py.ml.model import encoder_of, names_of, upgrade
 from fregata_py.ml.persistence import attachments, load_any
 from fregata_py.readers.cells import listed
 from fregata_py.readers.files import read_ids, read_like, read_parquet, read_training
@@ -102,6 +102,10 @@ def _loaded(
     label, encoder = Field(model.getLabelCol(), LABEL, texts or None), encoder_of(model)
     if encoder and (rows := read_parquet(spark, args.file)) is not None:
         return model, rows
+    if offset := names_of(model).offset:
+        raise InputError(
+            f"The model takes an offset in column {offset!r}, so it needs featuresCols and a Parquet file."
+        )
     if encoder:
         schema = FileSchema.of_model(label, encoder)
     else:
@@ -119,6 +123,8 @@ def _measure(model: Any, data: DataFrame, prefix: str) -> None:
 
 def _metrics(model: Any, result: Any) -> dict[str, float]:
     """What to print of the result of a model's `evaluate`."""
+    if hasattr(result, "deviance"):
+        return {"mean deviance": result.deviance / result.numInstances}
     if not hasattr(model, "classes"):
         return {"RMSE": result.rootMeanSquaredError, "MAE": result.meanAbsoluteError, "R2": result.r2}
     auc = {"AUC": result.areaUnderROC} if len(model.classes) == 2 else {}

@@ -45,11 +45,17 @@ def _lookalike(args: Namespace) -> Any:
 
 
 def _model_classes() -> list[type]:
-    from fregata_py.classification import LogisticRegressionModel, SoftmaxRegressionModel
-    from fregata_py.lookalike import LookalikeModel
-    from fregata_py.regression import LinearRegressionModel
+    from fregata_py import classification, lookalike, regression
 
-    return [LogisticRegressionModel, SoftmaxRegressionModel, LinearRegressionModel, LookalikeModel]
+    return [
+        classification.LogisticRegressionModel,
+        classification.SoftmaxRegressionModel,
+        classification.FMClassificationModel,
+        regression.LinearRegressionModel,
+        regression.GeneralizedLinearRegressionModel,
+        regression.FMRegressionModel,
+        lookalike.LookalikeModel,
+    ]
 
 
 def _facts(model: Any) -> dict[str, object]:

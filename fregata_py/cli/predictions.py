@@ -58,7 +58,9 @@ def write_table(table: DataFrame, header: list[str], output: str | None, overwri
 
 def _table(model: Any, data: DataFrame) -> DataFrame:
     """The model may have any output columns, and the file may have their names."""
-    outputs = dict.fromkeys(["contributionsCol", "rawPredictionCol"], "") | {
+    outputs = dict.fromkeys(
+        ["contributionsCol", "rawPredictionCol", "linkPredictionCol", "predictionIntervalCol"], ""
+    ) | {
         "predictionCol": "_said",
         "probabilityCol": "_chances",
     }

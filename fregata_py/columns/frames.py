@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,9 +66,27 @@ def pieces(design: Design, rows: Any) -> list[pa.RecordBatch]:
 
 def _design_of(frame: Any, names: ColumnNames) -> Design:
     names = declared.with_fields(names, lambda name: _fields_of(frame, name))
+    names = _without_empty_columns(frame, names)
     used, inputs = declared.numbered(names.columns, names.crosses, names.categorical)
     by_type = [_described(name, own, names) for name, own in zip(used, records.columns_of(frame, used), strict=True)]
     return declared.design_of(names, by_type, inputs)
+
+
+def _without_empty_columns(frame: Any, names: ColumnNames) -> ColumnNames:
+    """A column of gaps alone has nothing to teach, and in pandas no type by which later rows could be read."""
+    found = zip(names.columns, records.columns_of(frame, names.columns), strict=True)
+    empty = {
+        name for name, given in found if not isinstance(given, pa.ChunkedArray) and all(map(records.is_gap, given))
+    }
+    if len(empty) == len(names.columns):
+        return names
+    lists = {
+        param: [name for name in getattr(names, param) if name not in empty]
+        for param in ("columns", "categorical", "curves", "texts")
+    }
+    crosses = [each for each in names.crosses if empty.isdisjoint(each)]
+    monotone = {name: sign for name, sign in names.monotone.items() if name not in empty}
+    return replace(names, crosses=crosses, monotone=monotone, **lists)  # type: ignore[arg-type]
 
 
 def _fields_of(frame: Any, name: str) -> list[str]:

@@ -71,6 +71,8 @@ def _frame_columns(frame: Any, names: Sequence[str]) -> list[Any]:
             (cells,) = _frame_columns(pa.table({column: cells}).flatten(), [name])
         elif rest:
             cells = [_field(cell, name, rest) for cell in (cells.to_pylist() if hasattr(cells, "type") else cells)]
+        elif hasattr(cells, "cat") and cells.cat.categories.dtype.name.startswith("interval"):  # As from `pandas.cut`.
+            cells = cells.cat.rename_categories(str)
         found.append(cells)
     return found
 

@@ -23,7 +23,7 @@ def split(texts: pa.Array) -> tuple[Array, pa.Array]:
     texts = texts.cast(pa.large_string()).fill_null("")
     needs_unicode = pc.or_(pc.invert(pc.string_is_ascii(texts)), pc.match_substring(texts, "$"))
     spaced = _spaced_by_bytes(texts)
-    if needs_unicode.true_count:
+    if pc.any(needs_unicode).as_py():  # `true_count` crashes pyarrow 14.
         spaced = pc.replace_with_mask(spaced, needs_unicode, _spaced_by_unicode(texts.filter(needs_unicode)))
     lists = pc.ascii_split_whitespace(spaced)
     words = lists.flatten()

@@ -33,6 +33,8 @@ class Band(NamedTuple):
     power: float
     least: float
     """0 if no label was negative, and otherwise minus infinity."""
+    most: float
+    """1 for proportions, and otherwise infinity."""
     is_whole: bool
     """Whether the labels were whole numbers, as the ends then are."""
 
@@ -40,7 +42,7 @@ class Band(NamedTuple):
         spreads = _spreads(predictions, self.power)
         bins = np.searchsorted(self.edges, predictions, "right")
         ends = (predictions + spreads * each[bins] for each in (self.lower, self.upper))
-        lower, upper = (np.maximum(np.rint(each) + 0.0 if self.is_whole else each, self.least) for each in ends)
+        lower, upper = (np.clip(np.rint(each) + 0.0 if self.is_whole else each, self.least, self.most) for each in ends)
         return lower, upper
 
 
@@ -52,10 +54,10 @@ class Intervals:
     coverages: Array
     """With `lower` and `upper`, of the shape (tails, bins): the share of new rows that each should cover."""
     rules: Array
-    """The power, whether no label was negative, and whether all were whole."""
+    """The power, whether no label was negative, whether all were whole, and whether they are proportions."""
 
     @staticmethod
-    def of(labels: Array, predictions: Array, weights: Array, power: float) -> Intervals:
+    def of(labels: Array, predictions: Array, weights: Array, power: float, are_shares: bool = False) -> Intervals:
         """From rows that the model behind the predictions did not learn from."""
         order = np.argsort(predictions, kind="stable")
         labels, predictions, weights = labels[order], predictions[order], weights[order]
@@ -67,7 +69,7 @@ class Intervals:
         residuals = (labels - predictions) / _spreads(predictions, power)
         bins = zip(np.split(residuals, starts[1:]), np.split(weights, starts[1:]), strict=True)
         lower, upper = np.stack([_quantiles(*each) for each in bins], axis=2)
-        rules = np.array([power, labels.min() >= 0, (labels == np.rint(labels)).all()], float)
+        rules = np.array([power, labels.min() >= 0, (labels == np.rint(labels)).all(), are_shares], float)
         found = Intervals(predictions[starts[1:]], lower, upper, np.zeros(lower.shape), rules)
 
         # The interval from one of n residuals to another covers one of them more than it does of n + 1 new ones.
@@ -82,9 +84,11 @@ class Intervals:
 
     def _band(self, tails: Array) -> Band:
         """`tails` has one for each bin."""
-        power, is_positive, is_whole = self.rules.tolist()
+        power, is_positive, is_whole, are_shares = self.rules.tolist()
         at = tails, np.arange(len(tails))
-        return Band(self.edges, self.lower[at], self.upper[at], power, 0 if is_positive else -np.inf, bool(is_whole))
+        least = 0 if is_positive else -np.inf
+        most = 1 if are_shares else np.inf
+        return Band(self.edges, self.lower[at], self.upper[at], power, least, most, bool(is_whole))
 
     def at(self, level: float) -> Band:
         if not 0 < level <= (most := self.coverages.max(axis=0).min()):
@@ -108,7 +112,7 @@ class Intervals:
             and found.lower.shape[1:] == tuple(size + 1 for size in found.edges.shape)
             and found.lower.ndim == 2
             and found.lower.size
-            and found.rules.shape == (3,)
+            and found.rules.shape == (4,)
             and all(np.isfinite(each).all() for each in vars(found).values())
         ):
             raise ValueError("the intervals' arrays do not fit together")

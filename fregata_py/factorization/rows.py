@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,14 +22,14 @@ class FactorRows:
     weights: Array
     keys: Array
     """Random, and the same in every scan."""
-    is_held: Array
-    """Whether each is held out, to judge the factors."""
+    fractions: Array
+    """From 0 to 1. The rows whose fractions are the least are held out, to judge the factors."""
 
     def __len__(self) -> int:
         return len(self.margins)
 
     def _by_row(self) -> list[Array]:
-        return [self.margins, self.targets, self.weights, self.keys, self.is_held]
+        return [self.margins, self.targets, self.weights, self.keys, self.fractions]
 
     def slice(self, start: int, stop: int) -> FactorRows:
         stop = min(stop, len(self))
@@ -63,27 +62,23 @@ class FactorRows:
         return FactorRows(rows, *map(np.concatenate, by_row))
 
 
-class HoldOut(NamedTuple):
-    """Which rows are held out. It depends on their contents, and not on their partitions."""
+def factor_rows(
+    model: Shared, seed: int, by_flags: bool, share: float, partition: Iterable[Examples]
+) -> Iterator[FactorRows]:
+    """Of a random share of the rows. `model` has the additive `State`, and the `FactorSlots`.
 
-    seed: int
-    held_share: float
-    """Of the rows, or if they have groups, of those."""
-    by_flags: bool
-    """Whether the rows' own flags say, in the place of that."""
-
-
-def factor_rows(model: Shared, split: HoldOut, share: float, partition: Iterable[Examples]) -> Iterator[FactorRows]:
-    """Of a random share of the rows. `model` has the additive `State`, and the `FactorSlots`."""
+    A fraction follows from a row's contents or its group, and not from its partition. `by_flags` makes it 0 for a
+    flagged row, and 1 for any other.
+    """
     state, features = model.get()
-    for examples, keys in digests.with_keys(partition, 0, split.seed):
-        if split.by_flags and examples.flags is not None:
-            is_held = examples.flags
-        else:
-            is_held = digests.fractions(keys, examples.groups, split.seed) < split.held_share
+    for examples, keys in digests.with_keys(partition, 0, seed):
         if share < 1:
             at = np.flatnonzero(keys < share * 2**63)
-            examples, keys, is_held = examples.take(at), keys[at], is_held[at]
+            examples, keys = examples.take(at), keys[at]
+        if by_flags and examples.flags is not None:
+            fractions = 1.0 - examples.flags
+        else:
+            fractions = digests.fractions(keys, examples.groups, seed)
         margins = state.margins(examples.rows)[:, 0]
         rows = features.rows(examples.rows, np.float32)
-        yield FactorRows(rows, margins, examples.targets, examples.weights, keys, is_held)
+        yield FactorRows(rows, margins, examples.targets, examples.weights, keys, fractions)

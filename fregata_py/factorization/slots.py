@@ -16,6 +16,9 @@ from fregata_py.optim.survey import MEAN, ROWS, SQUARES, WEIGHT, FeatureSurvey
 
 _FEWEST_ROWS = 5  # That must have a feature. Fewer could not teach its vector anything.
 _MOST_NUMBERS = 1 << 24  # In all the vectors. The rarest features go without.
+_HEAVY_TAIL = (
+    16  # A number whose few huge values raise its variance so many times gets no vector: nothing bounds a pair.
+)
 _RANGES = 12  # Of a curve, each with about the same weight of rows. The knots in a range share a vector.
 
 
@@ -46,6 +49,7 @@ def slotted(
     centres = np.where(is_centred, moments[:, MEAN], 0)
     sizes = moments[:, SQUARES] / np.maximum(moments[:, WEIGHT], 1e-300) + (moments[:, MEAN] - centres) ** 2
     is_used = (counts >= _FEWEST_ROWS) & (survey.variances[order] > 0)
+    is_used &= survey.variances[order] * survey.rows / counts.clip(1) < _HEAVY_TAIL * survey.squared_sizes(True)[order]
     fields = np.zeros(len(ids), np.int64)
     keys = ids
     if table:

@@ -15,11 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fregata_py.engine.partitions import Partitions, Steps, Traffic
+from fregata_py.core.errors import InputError
+from fregata_py.engine.partitions import Partitions, Shared, Steps, Traffic, Transform
 from fregata_py.factorization import machine, rounds
 from fregata_py.factorization.judge import HeldOutJudge
 from fregata_py.factorization.machine import Machine
-from fregata_py.factorization.rows import FactorRows, HoldOut, factor_rows
+from fregata_py.factorization.rows import FactorRows, factor_rows
 from fregata_py.factorization.slots import Slotting
 from fregata_py.optim.goal import Goal
 from fregata_py.optim.state import State
@@ -73,8 +74,7 @@ class FactorTrainer:
         if len(self.slotting.fields) < 2 or options.most_passes == 0:
             return Factorized(self.state, [])
         share = min(1.0, _SAMPLE_ENTRIES / (self.slotting.counts.sum() + _ROW_ENTRIES * self.row_count))
-        split = HoldOut(options.seed, _held_share(share * self.row_count), options.by_flags)
-        training, held = self._sample(split, share)
+        training, held = self._sample(share)
         if min(len(training), len(held), len(training.rows.values)) < _FEWEST_ROWS:
             return Factorized(self.state, [])
         search = _Search(HeldOutJudge(held, self.goal.family), options.most_passes)
@@ -83,7 +83,7 @@ class FactorTrainer:
         with self.steps.step("learn the factors on the driver", scans=0):
             self._passes(search, training, len(training) / self.row_count)
         if share < 1 and search.best and search.has_passes_left:
-            self._rounds(search, split, self.row_count / len(training))
+            self._rounds(search, self.row_count / len(training))
         if not (search.best and search.verdict.is_clear):
             return Factorized(self.state, search.losses)
         # The held-out rows have done their work, so they are learnt from too.
@@ -91,18 +91,28 @@ class FactorTrainer:
         last = last if np.isfinite(last.table).all() else search.best
         return Factorized(last.added_to(self.state, search.verdict.size), search.losses)
 
-    def _sample(self, split: HoldOut, share: float) -> tuple[FactorRows, FactorRows]:
+    def _sample(self, share: float) -> tuple[FactorRows, FactorRows]:
         """The rows to learn from, and those held out."""
         examples = self.examples
         with (
             self.steps.step("sample rows for the factors", scans=0 if examples.is_local else 1),
             examples.shared((self.state, self.slotting.features)) as model,
         ):
-            parts = examples.mapped(partial(factor_rows, model, split, share)).scan(
-                _all, None, Traffic(8 * _SAMPLE_ENTRIES)
-            )
+            parts = examples.mapped(self._reader(model, share)).scan(_all, None, Traffic(8 * _SAMPLE_ENTRIES))
         sample = FactorRows.concat(parts)
-        return sample.shuffled(~sample.is_held), sample.shuffled(sample.is_held)
+        fractions = sample.fractions
+        cut = 0 if self.options.by_flags else np.quantile(fractions, _held_share(len(sample)), method="lower")
+        is_held = (fractions <= cut) & (fractions < fractions.max())
+        if self.options.by_flags and not _FEWEST_ROWS <= is_held.sum() <= len(sample) - _FEWEST_ROWS:
+            raise InputError(
+                f"validationIndicatorCol must be true for {_FEWEST_ROWS} rows or more, and false for as many."
+            )
+        if len(sample) > 1 and not is_held.any():
+            raise InputError("The rows are all of one group, so none can be held out. Leave the groups unset.")
+        return sample.shuffled(~is_held), sample.shuffled(is_held)
+
+    def _reader(self, model: Shared, share: float) -> Transform:
+        return partial(factor_rows, model, self.options.seed, self.options.by_flags, share)
 
     def _pass(self, start: Machine, rows: FactorRows, noise: float, carried: float, share: float) -> Machine:
         opening = start.opening(carried, share)
@@ -121,7 +131,7 @@ class FactorTrainer:
             current = self._pass(current, rows, noise, _CARRIED, share).with_likeliest_priors()
             noise = search.offer([current])
 
-    def _rounds(self, search: _Search, split: HoldOut, growth: float) -> None:
+    def _rounds(self, search: _Search, growth: float) -> None:
         """`growth` is how many times the sample's rows there are. Idle slots are dropped, since they cost as much."""
         assert search.best
         current = search.best.with_more_rows(growth)
@@ -131,9 +141,10 @@ class FactorTrainer:
         current = current.only(is_active)
         judge = HeldOutJudge(search.judge.rows.with_slots(is_active), self.goal.family)
         noise = search.verdict.noise
+        cut = judge.rows.fractions.max()
         search.restart(judge, current)
         with self.examples.shared((self.state, current.slotting.features)) as model:
-            rows = self.examples.mapped(partial(factor_rows, model, split, 1.0)).mapped(_for_learning).remembered()
+            rows = self.examples.mapped(self._reader(model, 1.0)).mapped(partial(_above, cut)).remembered()
             for number in range(1, _MOST_ROUNDS + 1):
                 opening = current.opening(1 / rows.count, 1.0)
                 shuffles = int(rows.shuffles(rounds.traffic_of(rows, opening)))
@@ -185,5 +196,6 @@ def _all(index: int, rows: Iterable[FactorRows]) -> Iterator[tuple[int, FactorRo
     return ((0, each) for each in rows)
 
 
-def _for_learning(rows: Iterable[FactorRows]) -> Iterator[FactorRows]:
-    return (each.shuffled(~each.is_held) for each in rows)
+def _above(cut: float, rows: Iterable[FactorRows]) -> Iterator[FactorRows]:
+    """Those that are not held out."""
+    return (each.shuffled(each.fractions > cut) for each in rows)

@@ -128,7 +128,7 @@ class WholeFit:
                 parts += held.scan(partial(_predicted, state, link))
         power = 0.0 if glm is None else glm.power or 0.0
         labels, predictions, weights = np.concatenate(parts, axis=1)
-        return Intervals.of(labels, predictions, weights, power)
+        return Intervals.of(labels, predictions, weights, power, are_shares=glm is not None and glm.power is None)
 
 
 def _predicted(

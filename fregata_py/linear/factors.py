@@ -71,11 +71,12 @@ class FactorModel(LinearModel, FactorParams):
     def factors(self) -> Matrix:
         """A row for each feature. It is 0 for one that has no vector, and for all if held-out rows gained nothing."""
         self._check_positions()
-        size = self.getFactorSize()
+        own = self.featureFactors
+        size = own.shape[1]
         if self._width * size > _MOST_DENSE_FACTORS:
             raise InputError(f"The matrix would have over {_MOST_DENSE_FACTORS:,} numbers. Use featureFactors.")
         matrix = np.zeros((self._width, size))
-        matrix[self._state.ids[1:]] = self.featureFactors
+        matrix[self._state.ids[1:]] = own
         return DenseMatrix(self._width, size, matrix.ravel(), isTransposed=True)
 
     @property

@@ -18,6 +18,7 @@ from fregata_py.arrow import labels
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS
 from fregata_py.core.rows import Array
+from fregata_py.optim.glm import LINKS
 from fregata_py.spark import jvm, session
 from fregata_py.storage import store
 
@@ -79,7 +80,9 @@ def generalized(model: Any, path: Path) -> Any:
     params = _params(model) | {name: value for name in _GLM if (value := model._given(name)) is not None}
     if model.getFamily().lower() in ("negativebinomial", "quasipoisson"):
         params["family"] = "poisson"
-    if model.getFamily().lower() == "tweedie":  # MLlib ignores its link's name.
+    if model.getFamily().lower() != "tweedie":  # MLlib's model cannot be printed with no link.
+        params.setdefault("link", LINKS[model.getFamily().lower()][0])
+    else:  # MLlib ignores its link's name.
         params.pop("link", None)
         params["linkPower"] = float(model._scorer.glm.link)
     return _model(regression.GeneralizedLinearRegressionModel, fields, ("coefficients", "intercept"), params, path)
@@ -97,7 +100,7 @@ def factorized(model: Any, path: Path) -> Any:
         "linear": (VectorUDT(), DenseVector(_weights(model, True)[0])),
         "factors": (MatrixUDT(), model.factors),
     }
-    params = _params(model) | {"factorSize": model.getFactorSize(), "fitLinear": True, "fitIntercept": True}
+    params = _params(model) | {"factorSize": fields["factors"][1].numCols, "fitLinear": True, "fitIntercept": True}
     params |= {"thresholds": model._checked_thresholds(2).tolist()} if is_classifier else {}
     kind = classification.FMClassificationModel if is_classifier else regression.FMRegressionModel
     return _model(kind, fields, list(fields), params, path)

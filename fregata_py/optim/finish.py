@@ -18,6 +18,7 @@ from fregata_py.core.threads import one_blas_thread
 from fregata_py.optim import factors, joint
 from fregata_py.optim.blocks import BLAS_GAIN
 from fregata_py.optim.forgetting import Forgetting
+from fregata_py.optim.glm import Glm
 from fregata_py.optim.goal import Goal
 from fregata_py.optim.layout import MODES, Blocks
 from fregata_py.optim.lbfgs import Lbfgs
@@ -100,6 +101,7 @@ class _Minimiser:
             self._prior = Forgetting(goal.earlier, survey, blocks, goal.margin_unit, self._shifted(start))
         elif goal.strength is None:
             self._prior = Prior(goal.family, survey, blocks, goal.margin_unit, self._level_variances)
+        self._least_noise = 0.0
         self._sizes = blocks.sizes[:, None]
         self._last_diagonal = np.zeros_like(self._sizes)
         self._damping, self._metric = 0.0, np.maximum(self._sizes, survey.variances[:, None])
@@ -186,6 +188,9 @@ class _Minimiser:
         if sums.hessian is None and sums.diagonal is None:
             return model.move(self._penalty)
         self._totals, self._noise = totals, Noise.of(goal.family, survey, sums)
+        if is_first and self._prior and _can_fit_noise(goal, survey):
+            self._least_noise = self._noise.floor_for_events(survey, totals)
+        self._noise = Noise(*(max(each, self._least_noise) for each in self._noise))
         self._measured = (model.firsts, model.diagonal) if isinstance(model, Newton) else sums.diagonal
         if self._prior and is_first:
             self._penalty = self._prior.first(model, self._penalty, self._noise, weights)
@@ -299,6 +304,12 @@ class _Minimiser:
             newton=model if isinstance(model, Newton) else None,
             numbers=model.products(np.flatnonzero(self._is_number)) if len(goal.layout.forecast) else None,
         )
+
+
+def _can_fit_noise(goal: Goal, survey: FeatureSurvey) -> bool:
+    """Whether a log link has curves, or labels of 0, with which its weights can run away. It starts from a constant."""
+    is_log = isinstance(goal.family, Glm) and goal.family.link == 0
+    return is_log and (bool(goal.layout.curves) or (goal.family.separable and survey.label_range[0] == 0))
 
 
 class NoStartError(InputError):

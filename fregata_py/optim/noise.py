@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fregata_py.optim.families import Family
-from fregata_py.optim.objective import Sums
+from fregata_py.optim.objective import Sums, Totals
 from fregata_py.optim.survey import FeatureSurvey
 
 _RAISE, _FLOOR, _DIAGONAL_FLOOR = 1.5, 0.75, 0.125
+_PRIOR_EVENTS = 10
 
 
 class Noise(NamedTuple):
@@ -34,3 +35,12 @@ class Noise(NamedTuple):
         # Overfitting lowers what is found, and believing that would weaken the prior further. The floor is lower under
         # a diagonal, which overcounts the weights.
         return Noise(max(found, min(_RAISE * found, 1.0), floor), nat)
+
+    def floor_for_events(self, survey: FeatureSurvey, totals: Totals) -> float:
+        """From the noise of a constant model of counts, the least that a fit from it may take the noise to be.
+
+        A model can pass through a few events, which leaves no residual, and so no prior. So the noise is known as if
+        from `_PRIOR_EVENTS` more events, of which the features explain nothing.
+        """
+        events = min(totals.curvature / max(self.gradient, 1e-300), survey.rows)
+        return self.gradient * _PRIOR_EVENTS / (_PRIOR_EVENTS + events)

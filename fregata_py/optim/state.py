@@ -122,8 +122,8 @@ class State:
         return result
 
     def factors(self, size: int) -> Array:
-        """A factorization machine's vector for each id, or zeros."""
-        result = np.zeros((len(self.ids), size))
+        """A factorization machine's vector for each id, or if it kept none, `size` zeros."""
+        result = np.zeros((len(self.ids), self.interactions.vectors.shape[1] if self.interactions else size))
         if self.interactions:
             result[self.find(self.interactions.features.ids)] = self.interactions.by_feature
         return result

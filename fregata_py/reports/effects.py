@@ -105,7 +105,9 @@ def table(
 
     state = scorer.state
     if encoder is None:
-        raise InputError("Effects are by column, but this model was fitted on vectors. Fit it on featuresCols.")
+        raise InputError(
+            "Effects are by column, but this model was fitted on vectors or plain numbers. Set featuresCols."
+        )
     if not 0 < level < 1:
         raise InputError(f"level is {level!r}, but must be between 0 and 1.")
     if sums and state.outputs > 1:

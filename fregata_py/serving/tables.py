@@ -139,6 +139,8 @@ class TableEstimator(LocalEstimator):
             labels, offsets = (found.targets, None) if found.targets.ndim == 1 else found.targets.T
             return effects.sums_by_position(scorer, self.n_features_in_, found.rows, labels, found.weights, offsets)
 
+        if (X is None) != (y is None):
+            raise InputError("Actual and expected rates need both X and y. Give both, or neither.")
         scorer, classes = self._scorer, getattr(self, "classes_", None)
         with in_local_words():
             return effects.table(

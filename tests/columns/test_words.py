@@ -56,7 +56,9 @@ def test_words_and_pairs_are_weighed_as_in_scikit_learn():
     np.testing.assert_allclose(found[oracle.get_feature_names_out()], oracle.transform(texts).toarray())
 
 
+@pytest.mark.versions
 def test_a_pair_can_turn_a_words_meaning():
-    rows = pd.DataFrame({"review": ["好", "不好", "坏", "不坏"] * 30})
     labels = [1, 0, 0, 1] * 30
-    assert LogisticRegression(text_cols=["review"]).fit(rows, labels).score(rows, labels) == 1
+    for reviews in ["好", "不好", "坏", "不坏"], ["good", "not good", "bad", "not bad"]:
+        rows = pd.DataFrame({"review": reviews * 30})
+        assert LogisticRegression(text_cols=["review"]).fit(rows, labels).score(rows, labels) == 1

@@ -115,7 +115,9 @@ def test_a_log_is_summed_by_person(spark, tmp_path):
     rng, count = np.random.default_rng(0), 9000
     log = pd.DataFrame({"id": rng.integers(1500, size=count), "item": rng.choice(["tea", "milk", *"abcdef"], count)})
     log["paid"], log["day"] = rng.exponential(size=count), pd.to_datetime(rng.integers(90, size=count), unit="D").date
-    people = log.groupby("id").agg(both=("item", lambda items: {"tea", "milk"} <= set(items)), paid=("paid", "sum"))
+    people = log.groupby("id").agg(
+        both=("item", lambda items: {"tea", "milk"} <= set(items)), paid=("paid", "sum"), seen=("day", "max")
+    )
     alike = people.index[people.both & (people.paid > 6)]
     log.to_parquet(tmp_path / "log")
     log, seeds = spark.read.parquet(str(tmp_path / "log")), spark.createDataFrame([(int(each),) for each in alike[::2]])
@@ -127,6 +129,9 @@ def test_a_log_is_summed_by_person(spark, tmp_path):
     best = dict(map(tuple, model.expand(log, len(alike) // 2).collect()))
     assert np.isin(list(best), alike[1::2]).mean() > 0.75
     scored = model.transform(log).collect()
+    lapsed = people.index[people.seen.argmin()]
+    alone = model.transform(log.where(f"id = {lapsed}")).first().probability[1]
+    assert alone == pytest.approx(next(row.probability[1] for row in scored if row.id == lapsed))
     assert len(scored) == count and all(
         row.probability[1] == pytest.approx(best[row.id]) for row in scored if row.id in best
     )

@@ -89,7 +89,7 @@ def test_a_generalized_model_finds_its_offset_by_name(rows, survey):
     np.testing.assert_allclose(model.toLocal().predict(survey), oracle.fittedvalues, rtol=1e-3)
     row = model.transform(rows).first()
     assert (sum(row.parts.values()), row.parts["years"]) == pytest.approx((row.link, row.years))
-    assert [axes.get_title() for axes in model.summary.plot().axes][1:] == ["Their distribution", "Leading features"]
+    assert [axes.get_title() for axes in model.summary.plot().axes][2:] == ["Their distribution", "Leading features"]
 
 
 @pytest.mark.versions
@@ -183,8 +183,8 @@ def test_names_stay_text_in_a_notebook_and_a_picture(rows, tmp_path):
     model = LogisticRegression(**COLUMNS).fit(odd)
     assert "&lt;script&gt;" in model._repr_html_() and "<script>" not in model.summary._repr_html_()
     figure = model.summary.plot(tmp_path / "fit.png")
-    assert figure.axes[0].get_title() == f"ROC: AUC {model.summary.areaUnderROC:.3f}" and len(figure.axes) == 4
-    assert figure.axes[3].get_yticklabels()[0].get_text().startswith("rating=") and (tmp_path / "fit.png").exists()
+    assert figure.axes[0].get_title() == f"ROC: AUC {model.summary.areaUnderROC:.3f}" and len(figure.axes) == 6
+    assert figure.axes[5].get_yticklabels()[0].get_text().startswith("rating=") and (tmp_path / "fit.png").exists()
 
 
 @pytest.mark.parametrize("kind", [LogisticRegression, LinearRegression])

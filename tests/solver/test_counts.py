@@ -44,6 +44,25 @@ def test_quasi_poisson_errors_grow_with_the_dispersion(visits):
     np.testing.assert_allclose(model.effects()[["lower", "upper"]], oracle.conf_int()[1:], atol=1e-4)
 
 
+@pytest.mark.parametrize("family", ["poisson", "quasipoisson", "negativebinomial"])
+@pytest.mark.parametrize("params", [{}, {"curve_cols": ["x", "z"]}, {"curve_cols": ["x"], "monotone": {"x": 1}}])
+@pytest.mark.parametrize("count", [16, 40])
+def test_a_few_events_give_no_wild_prediction(family, params, count):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        rows = pd.DataFrame(rng.uniform(size=(300, 2)), columns=["x", "z"]).assign(kind=rng.choice(list("abc"), 300))
+        labels = np.append(1, rng.negative_binomial(0.2, 0.3, count - 1))
+        model = GeneralizedLinearRegression(family=family, **params).fit(rows[:count], labels)
+        assert model.converged_ and model.predict(rows).max() < 20 * labels.max()
+
+
+def test_the_interval_of_a_proportion_is_of_proportions():
+    rows, _ = made("heavy", 2000, 0)
+    shares = np.random.default_rng(0).binomial(10, 1 / (1 + np.exp(-2 * rows.x))) / 10
+    ends = GeneralizedLinearRegression(family="binomial", interval_level=0.9).fit(rows, shares).predict_interval(rows)
+    assert (ends.min(), ends.max()) == (0, 1)
+
+
 def made(kind, count, seed):
     rng = np.random.default_rng(seed)
     rows = pd.DataFrame(

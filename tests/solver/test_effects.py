@@ -108,6 +108,12 @@ def test_a_matrix_has_contributions_too():
     np.testing.assert_allclose(np.sum(list(row.values()), axis=0), model.decision_function(x.to_numpy()[:1])[0])
 
 
+def test_a_segment_may_have_empty_columns_and_bands():
+    rows = pd.DataFrame({"band": pd.cut(np.arange(40), 2), "note": np.nan, "town": np.nan, "size": None})
+    model = LinearRegression(text_cols=["note"], curve_cols=["size"]).fit(rows, np.arange(40) // 20)
+    np.testing.assert_allclose(model.predict(rows.assign(note="a b", town="c", size=2))[[0, -1]], [0, 1], atol=1e-6)
+
+
 def test_a_label_among_the_features_is_refused():
     rows = pd.DataFrame({"x": range(9), "y": range(9)})
     with pytest.raises(ValueError, match="'y' is y"):

@@ -90,6 +90,25 @@ def test_groups_keep_it_from_learning_customers_by_heart():
     assert not FMClassifier().fit(rows, labels, groups=person).factors_.any()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_groups_are_enough_and_one_is_refused(seed):
+    rows, labels, _ = clicks(6000, levels=10)
+    assert FMClassifier(random_state=seed).fit(rows, labels, groups=np.arange(6000) % 3).factors_.any()
+    with pytest.raises(ValueError, match="one group"):
+        FMClassifier(random_state=seed).fit(rows, labels, groups=np.ones(6000))
+
+
+@pytest.mark.parametrize("seed", range(10, 15))
+def test_heavy_tails_do_not_make_it_worse(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(0, 2, (6000, 4))
+    labels = np.log(x[:, 0]) * np.log(x[:, 1]) + rng.normal(size=6000)
+    found, additive = (FMRegressor(max_iter=most).fit(x[:3000], labels[:3000]) for most in (100, 0))
+    assert found.score(x[3000:], labels[3000:]) >= additive.score(x[3000:], labels[3000:])
+    rows = pd.DataFrame(x, columns=list("abcd"))
+    assert FMRegressor().fit(rows[:3000], labels[:3000]).score(rows[3000:], labels[3000:]) > 0.8
+
+
 def test_without_linear_weights_there_are_only_pairs():
     rows, labels, _ = clicks(10_000)
     model = FMClassifier(fit_linear=False, fit_intercept=False).fit(rows, labels)
