@@ -28,7 +28,7 @@ def split(texts: pa.Array) -> tuple[Array, pa.Array]:
     lists = pc.ascii_split_whitespace(spaced)
     words = lists.flatten()
     is_word = pc.binary_length(words).to_numpy() > 0
-    return offsets(is_word)[lists.offsets.to_numpy()], words.filter(is_word)
+    return offsets(is_word)[lists.offsets.to_numpy()], words.filter(pa.array(is_word))
 
 
 def _spaced_by_bytes(texts: pa.Array) -> pa.Array:

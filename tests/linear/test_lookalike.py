@@ -129,7 +129,7 @@ def test_a_log_is_summed_by_person(spark, tmp_path):
     best = dict(map(tuple, model.expand(log, len(alike) // 2).collect()))
     assert np.isin(list(best), alike[1::2]).mean() > 0.75
     scored = model.transform(log).collect()
-    lapsed = people.index[people.seen.argmin()]
+    lapsed = people.sort_values("seen").index[0]
     alone = model.transform(log.where(f"id = {lapsed}")).first().probability[1]
     assert alone == pytest.approx(next(row.probability[1] for row in scored if row.id == lapsed))
     assert len(scored) == count and all(
