@@ -43,7 +43,8 @@ __all__ = ["Lookalike", "LookalikeModel"]
 if TYPE_CHECKING:
     from fregata_py.spark.scheduled import ScheduledTasks
 
-_LOG_ROWS = 2  # A population is a log of events if its seeds have so many rows each, on average.
+_SEED_ROWS = 2  # A population is a log of events if its seeds have so many rows each, on average...
+_OTHER_ROWS = 1.2  # ...and the others so many.
 _CHEAP_ROWS = 500_000  # Below this, the final model is fitted again on everyone.
 
 
@@ -57,7 +58,7 @@ class _LookalikeParams(LogisticParams):
         int, 0, "Over 0, the model is a factorization machine with vectors of this length.", between(0, MOST_FACTORS)
     )
     sumRows = Option(
-        bool, None, "Whether to sum each person's rows of featuresCols. Unset: if the seeds have several rows each."
+        bool, None, "Whether to sum each person's rows of featuresCols. Unset: if people have several rows each."
     )
     _log: EventLog | None = None
     """Set if the rows are summed."""
@@ -210,7 +211,7 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         data = replace(data, label_counts=add_label_counts([training, held_out], source.names))
         _check_matches(data.label_counts.classes, seed_ids, ids)
         met = np.unique(np.concatenate([each.met for each in matches]))
-        if self._finds_a_log(source, data.label_counts.counts[-1] / len(met)):
+        if self._finds_a_log(dataset, ids, data, len(met)):
             progress.held.close()
             return self._fit_summed(progress, scheduled, dataset)
         can_hold_out = len(training.classes) == len(held_out.classes) == 2
@@ -228,12 +229,19 @@ class Lookalike(LinearClassifier, _LookalikeParams):
         model._set_summary(summary, dataset if self._seed_frame is None else None)
         return model
 
-    def _finds_a_log(self, source: PopulationSource, rows_a_seed: float) -> bool:
-        if self._log or self.getSumRows() is not None or not source.design:
+    def _finds_a_log(self, dataset: DataFrame, ids: Ids, data: TrainingData, seeds: int) -> bool:
+        """If the seeds alone recur, they were oversampled, and their number of rows would give them away."""
+        design = data.source.design
+        if self._log or self.getSumRows() is not None or not design:
             return False
         if (initial := self.getInitialModel()) is not None:
             return getattr(initial, "_log", None) is not None
-        return rows_a_seed >= _LOG_ROWS and not any(each.kind in (MAP, VECTOR) for each in source.design.columns)
+        other_rows, seed_rows = data.label_counts.counts
+        if seed_rows < _SEED_ROWS * seeds or any(each.kind in (MAP, VECTOR) for each in design.columns):
+            return False
+        with data.progress.step("count the people"):
+            ((everyone,),) = dataset.agg(F.approx_count_distinct(events.key_of(ids), 0.01)).collect()
+        return bool(other_rows >= _OTHER_ROWS * (everyone - seeds))
 
     def _fit_summed(self, progress: Progress, scheduled: ScheduledTasks | None, log: DataFrame) -> LookalikeModel:
         if not (design := FrameSource(log, names_of(self), carried={"id": F.lit(0)}).design):

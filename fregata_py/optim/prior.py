@@ -9,7 +9,7 @@ import numpy as np
 from fregata_py.core.rows import Array
 from fregata_py.optim.evidence import FullPosterior, Spectrum, on_grid
 from fregata_py.optim.families import Family
-from fregata_py.optim.layout import LEVELS, MODES, PERIODS, TRENDS, Blocks
+from fregata_py.optim.layout import LEVELS, MODES, PERIODS, TRENDS, WORDS, Blocks
 from fregata_py.optim.lbfgs import DiagonalPosterior, Lbfgs
 from fregata_py.optim.newton import Newton
 from fregata_py.optim.noise import Noise
@@ -136,8 +136,9 @@ class Prior:
                 factor = float(on_grid(np.array(self._fixed_point(spectrum, noise.gradient, others))))
                 if not spectrum.is_exact:
                     factor = max(factor, 1 / _MOST_WIDE_CHANGE)
-                    if (last := self._last_factors[block]) < 1 < factor:  # The last change overshot: go back half way.
-                        factor = min(factor, float(on_grid(last**-0.5)))
+                # Words nearly separate the classes, so after a weakening the curvature fades, and this overshoots.
+                if self._blocks.kinds[block] == WORDS and (last := self._last_factors[block]) < 1 < factor:
+                    factor = min(factor, float(on_grid(last**-0.5)))
                 if isinstance(posterior, FullPosterior) and len(self._blocks) > 1:
                     posterior.rescale(factor)
                 factors[block] *= factor

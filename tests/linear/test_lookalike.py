@@ -129,6 +129,9 @@ def test_a_log_is_summed_by_person(spark, tmp_path):
     best = dict(map(tuple, model.expand(log, len(alike) // 2).collect()))
     assert np.isin(list(best), alike[1::2]).mean() > 0.75
     scored = model.transform(log).collect()
+    once = log.dropDuplicates(["id"])
+    copies = once.join(seeds.toDF("id"), "id").select(once.columns)
+    assert "(rows)" not in Lookalike(featuresCols=["item"]).fit(once.union(copies).union(copies), seeds).featureNames
     lapsed = people.sort_values("seen").index[0]
     alone = model.transform(log.where(f"id = {lapsed}")).first().probability[1]
     assert alone == pytest.approx(next(row.probability[1] for row in scored if row.id == lapsed))
