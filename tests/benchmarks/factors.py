@@ -22,8 +22,11 @@ MLLIB_ITERATIONS = 50
 
 
 def best_of_mllib(train, test, numbers, categories, settings):
-    """The least test loss, and the seconds of the quickest fit. A number goes in as its logarithm, scaled."""
-    columns = [*(f"log1p(coalesce({name}, 0)) / 5 as {name}" for name in numbers), *categories, "label"]
+    """The least test loss, and the seconds of the quickest fit. A number goes in as its logarithm, scaled.
+
+    That is never 0, since MLlib's gradient fails on a sparse vector that stores one.
+    """
+    columns = [*(f"ln(2 + coalesce({name}, 0)) / 5 as {name}" for name in numbers), *categories, "label"]
     stages = [
         SQLTransformer(statement=f"select {', '.join(columns)} from __THIS__"),
         FeatureHasher(inputCols=numbers + categories, categoricalCols=categories, outputCol="features"),
