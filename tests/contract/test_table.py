@@ -21,7 +21,7 @@ COLUMNS = {
     "tags": "if(id % 10 = 0, null, array('a', concat('b', id % 2)))",
     "sums": "map(concat('k', id % 2), nullif(id % 3, 1))",
     "vector": "array(id % 2 * 1d, 0d)",
-    "who": "if(id % 17 = 0, null, named_struct('a b', id % 2, 'note', concat('Word ', id % 2)))",
+    "who": "if(id % 17 = 0, null, named_struct('a b', id % 2 = 0, 'note', concat('Word ', id % 2)))",
 }
 PARAMS = {"featuresCols": list(COLUMNS), "categoricalCols": ["shop"], "textCols": ["who.note"]}
 
