@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fregata_py.core.rows import Array
 from fregata_py.factorization import machine
 from fregata_py.factorization.machine import Machine
 from fregata_py.factorization.rows import FactorRows
-from fregata_py.optim.families import Family
+from fregata_py.optim.families import Derivatives, Family
 
 _SIZES = 0.25, 0.5, 0.75, 1.0, 1.25  # The factors on a machine's score that are tried.
 _STANDARD_ERRORS = 2.0  # By which the gain must exceed 0.
@@ -32,13 +31,13 @@ class HeldOutJudge:
     def __init__(self, rows: FactorRows, family: Family) -> None:
         self.rows, self._family = rows, family
         self._shares = rows.weights / rows.weights.sum()
-        nothing = np.zeros(len(rows))
-        self._losses = rows.derivatives(family, nothing).loss
-        self.additive = HeldOutFit(float(self._shares @ self._losses), 0.0, False, self._noise(nothing))
-        self.curvature = float(self._shares @ rows.derivatives(family, nothing).curvature[:, 0])
+        additive = rows.derivatives(family, np.zeros(len(rows)))
+        self._losses = additive.loss
+        self.additive = HeldOutFit(float(self._shares @ additive.loss), 0.0, False, self._noise(additive))
+        self.curvature = float(self._shares @ additive.curvature[:, 0])
 
-    def _noise(self, scores: Array) -> float:
-        found, weights = self.rows.derivatives(self._family, scores), self.rows.weights
+    def _noise(self, found: Derivatives) -> float:
+        weights = self.rows.weights
         return float(np.square(weights * found.gradient[:, 0]).sum() / max(weights @ found.curvature[:, 0], 1e-300))
 
     def verdict(self, learnt: Machine) -> HeldOutFit:
@@ -52,5 +51,7 @@ class HeldOutJudge:
             return best
         gain = self.additive.loss - best.loss
         error = math.sqrt(np.square(self._shares * (self._losses - least - gain)).sum())
-        noise = max(self._noise(best.size * scores), _LEAST_NOISE * self.additive.noise)
+        noise = max(
+            self._noise(self.rows.derivatives(self._family, best.size * scores)), _LEAST_NOISE * self.additive.noise
+        )
         return best._replace(is_clear=gain > _STANDARD_ERRORS * error, noise=noise)

@@ -36,8 +36,8 @@ _FEWEST_ROWS = 5  # On each side of the split.
 _MOST_ROUNDS = 10
 _TOLERANCE = 0.001  # The share of the held-out loss that a pass must gain.
 _ROUND_TOLERANCE = 0.005  # The same for a round. Each gains far less than the one before.
-_PATIENT_ENTRIES = 4_000_000  # Until a gain is clear, passes go on for so many, since vectors leave 0 slowly...
-_MOST_IDLE_PASSES = 20  # ...and for at most so many passes.
+_PATIENT_ENTRIES = 4_000_000  # Vectors leave 0 slowly, so passes with no clear gain may read this many values.
+_MOST_IDLE_PASSES = 20  # The most passes with no clear gain, however small the table.
 _CARRIED = 0.15  # The share of a pass's curvature with which the next begins. More would shorten its steps.
 _ROUND_LENGTHS = 0.25, 0.5, 1.0, 2.0  # Along a round's joined change. The held-out rows choose one.
 
@@ -132,7 +132,7 @@ class FactorTrainer:
             noise = search.offer([current])
 
     def _rounds(self, search: _Search, growth: float) -> None:
-        """`growth` is how many times the sample's rows there are. Idle slots are dropped, since they cost as much."""
+        """`growth` is all the rows over the sample's. Slots that the rows cannot move are dropped, to save time."""
         assert search.best
         current = search.best.with_more_rows(growth)
         is_active = current.active_slots()
