@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NoReturn
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from deepforest_spark.blocks.explaining import contributing
-from deepforest_spark.blocks.plan import MAX_BLOCKS, check_width
-from deepforest_spark.trees.bins import MOST_CODES
-from deepforest_spark.trees.contributions import Naming
+from deepforest_spark.blocks.plan import check_width
+from deepforest_spark.cascade.settings import RANGES, CascadeSettings
+from deepforest_spark.spark.explaining import Explaining
+from deepforest_spark.trees.contributions import Naming, method_of
 from deepforest_spark.trees.stack import LayerStack
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS
 from fregata_py.core.rows import Arrays
 from fregata_py.ml.classifier import ClassifierModel
 from fregata_py.ml.estimator import SparkEstimator
-from fregata_py.ml.model import FittedModel
+from fregata_py.ml.model import FittedModel, names_of
 from fregata_py.ml.params import LearnerParams, Option, PredictorParams, between
 from fregata_py.ml.transform import Compute
 from fregata_py.spark.progress import Progress
@@ -29,20 +28,23 @@ from fregata_py.spark.training import TrainingData
 
 FLAGGED_LEVELS = 100
 """Of a category, for the trees that cannot split on one."""
-MOST_ITEMS = MOST_CODES - 2
-"""Of one column: its levels, items or keys. A gap and a new level take the other codes."""
+
+
+def setting(name: str, kind: type, text: str) -> Option:
+    """The param for one of `CascadeSettings`, with its default and its range."""
+    return Option(kind, getattr(CascadeSettings, name), text, between(*RANGES[name]) if name in RANGES else None)
 
 
 class BlockParams(LearnerParams):
     """Of the forests that train on RSP blocks."""
 
-    maxDepth = Option(int, 120, "The most splits from a root to a leaf.", between(0, 10_000))
-    minInstancesToSplit = Option(
-        int, None, "A node with fewer rows is a leaf. Unset, it follows the rows and their noise.", between(2)
+    maxDepth = setting("max_depth", int, "The most splits from a root to a leaf.")
+    minInstancesToSplit = setting(
+        "min_instances_to_split", int, "A node with fewer rows is a leaf. Unset, it follows the rows and their noise."
     )
-    numBlocks = Option(int, None, "RSP blocks. Unset: as few as fit maxBlockMemory.", between(1, MAX_BLOCKS))
-    maxBlockMemory = Option(int, 768, "A training task's memory beyond its interpreter's, in MB.", between(16))
-    maxModelSize = Option(int, 512, "The most that the trees may take, in MB.", between(1, 1900))
+    numBlocks = setting("num_blocks", int, "RSP blocks. Unset, they follow the rows and maxBlockMemory.")
+    maxBlockMemory = setting("max_block_memory", int, "A training task's memory beyond its interpreter's, in MB.")
+    maxModelSize = setting("max_model_size", int, "The most that the trees may take, in MB.")
 
 
 class ForestParams(PredictorParams):
@@ -51,7 +53,7 @@ class ForestParams(PredictorParams):
     contributionsCol = Option(
         str, None, "The output column of each prediction's parts, by column. Unset leaves it out."
     )
-    _for_tables = ("categoricalCols",)
+    _for_tables = "categoricalCols", "monotone"
 
 
 class ForestEstimator(SparkEstimator):
@@ -71,6 +73,14 @@ class ForestEstimator(SparkEstimator):
 class ForestModel(FittedModel, ForestParams):
     _takes_missing = True
 
+    def _wants_exact(self) -> bool:
+        return self.hasParam("exactContributions") and self.getExactContributions()
+
+    @property
+    def contributionsMethod(self) -> str:
+        """How `contributionsCol` is found: 'TreeSHAP', 'TreeSHAP, scaled to the prediction' or 'Saabas'."""
+        return method_of(self._scorer, self._wants_exact())
+
     def _scored(
         self, dataset: DataFrame, task: Callable[[Any], Compute], outputs: dict[str, T.StructField], row_cost: int
     ) -> DataFrame:
@@ -79,9 +89,13 @@ class ForestModel(FittedModel, ForestParams):
         part = T.DoubleType() if self._scorer.targets.outputs <= 2 else T.ArrayType(T.DoubleType())
         outputs = outputs | {"contributionsCol": T.StructField(name, T.MapType(T.StringType(), part))}
         naming = Naming.of(self._scorer, self._encoder, self._feature_names, self.getFeaturesCol())
+        if offset := names_of(self).offset:
+            naming = naming.with_offset(offset)
+        is_exact = self._wants_exact()
+        method_of(self._scorer, is_exact)
 
         def splitting(features: Any) -> Compute:
-            return partial(contributing, task(features), self._broadcast(dataset), naming, self._layout(features))
+            return Explaining(task(features), self._broadcast(dataset), naming, self._layout(features), is_exact)
 
         return super()._scored(dataset, splitting, outputs, row_cost * (naming.always + 2))
 
@@ -89,8 +103,15 @@ class ForestModel(FittedModel, ForestParams):
         """A fitted scikit-learn estimator of `deepforest_spark.local` that predicts the same, with no Spark."""
         from deepforest_spark import local
 
-        estimator = local.ForestClassifier() if isinstance(self, ClassifierModel) else local.ForestRegressor()
-        return local.with_column(self._as_local(estimator), self.getFeaturesCol())
+        kind = local.ForestClassifier if isinstance(self, ClassifierModel) else local.ForestRegressor
+        estimator = kind(**self._local_params())
+        if offset := names_of(self).offset:
+            estimator.offset_column_ = offset
+            estimator.needs_offset_ = True
+        return local.with_extras(self._as_local(estimator), self.getFeaturesCol(), getattr(self, "_intervals", None))
+
+    def _local_params(self) -> dict[str, Any]:
+        return {}
 
     def toMLlib(self, path: str | os.PathLike[str] | None = None) -> NoReturn:
         """Always refused: only linear models have a twin in MLlib."""

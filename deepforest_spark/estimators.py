@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 from pyspark.ml.linalg import DenseVector, Vector
 
-from deepforest_spark.base import MOST_ITEMS, BlockParams, ForestEstimator, ForestModel, ForestParams
-from deepforest_spark.blocks import jobs
-from deepforest_spark.blocks.plan import BlockPlan, check_width, count_blocks, count_tasks, growing_bytes
+from deepforest_spark.base import BlockParams, ForestEstimator, ForestModel, ForestParams, setting
 from deepforest_spark.blocks.survey import SurveyResult
-from deepforest_spark.boosting import booster
-from deepforest_spark.cascade.backup import Backup, CachedSteps
-from deepforest_spark.cascade.trainer import Cascade, CascadeLimits, Layer
+from deepforest_spark.cascade.judging import intervals_of
+from deepforest_spark.cascade.records import Layer
+from deepforest_spark.cascade.settings import STYLE, CascadeProblem, CascadeSettings, Parallelism, directions_of
+from deepforest_spark.cascade.trainer import Cascade
 from deepforest_spark.plotting import ClassesPlot, ResidualsPlot, plot_of
-from deepforest_spark.trees import spec
+from deepforest_spark.spark import jobs
+from deepforest_spark.spark.backup import Backup, CachedSteps
+from deepforest_spark.spark.runner import SparkRunner
 from deepforest_spark.trees.cells import CellLayout
+from deepforest_spark.trees.losses import Loss
 from fregata_py.columns.choice import Style
 from fregata_py.core.errors import InputError, RowsChangedError
 from fregata_py.core.rows import Array, Arrays
 from fregata_py.ml.classifier import ClassifierModel, ClassifierParams
 from fregata_py.ml.estimator import Schedulable, Trained
-from fregata_py.ml.params import Option, between
-from fregata_py.ml.regressor import RegressorModel
+from fregata_py.ml.intervals import IntervalModel, IntervalParams
+from fregata_py.ml.params import MonotoneParams, Option, between
 from fregata_py.ml.summary import Summary, summarize
 from fregata_py.reports import plots
 from fregata_py.reports.display import SHOWN, Leading
@@ -66,28 +68,37 @@ class CascadeSummary(Summary):
         return super()._from_json(values | {"layers": [Layer.of(layer) for layer in values["layers"]]})
 
 
-class CascadeParams(BlockParams, ForestParams):
+class CascadeParams(BlockParams, ForestParams, MonotoneParams):
     groupCol = Option(str, None, "A column of ids, such as the customer's. Rows that share one are held out together.")
     validationIndicatorCol = Option(
         str, None, "A boolean column. Its true rows judge the fit, and are never trained on."
     )
-    numRandomForests = Option(int, 1, "A layer's forests that search for the best threshold.", between(0, 64))
-    numExtraForests = Option(int, 2, "A layer's forests that take the best of some random thresholds.", between(0, 64))
-    numCompletelyRandomForests = Option(int, 1, "A layer's forests that split wholly at random.", between(0, 64))
-    numBoosters = Option(int, 1, "A layer's boosted members. Each has a model for every fold.", between(0, 64))
-    selectMembers = Option(bool, True, "Whether members are weighed by their held-out loss, and dropped if idle.")
-    shareRows = Option(bool, True, "Whether a forest's tree learns from the rows of every block, or only of one.")
-    numTrees = Option(
-        int,
-        64,
-        "Trees in a forest. Without shareRows, it is rounded up to a multiple of numBlocks.",
-        between(2, 10_000),
+    numRandomForests = setting("num_random_forests", int, "A layer's forests that search for the best threshold.")
+    numExtraForests = setting(
+        "num_extra_forests", int, "A layer's forests that take the best of some random thresholds."
     )
-    numFolds = Option(int, 4, "A tree leaves out one in this many rows, for their class vectors.", between(2, 255))
-    gamma = Option(float, None, "If set, a forest bootstraps n**gamma of a block's n rows up to n.", between(0.1, 1))
-    maxLayers = Option(int, 20, "The most layers.", between(1, 100))
-    tol = Option(float, 0.002, "A layer helps if it lowers the validation loss by this share.", between(0, 1))
-    patience = Option(int, 1, "Stop after this many layers in a row that do not help.", between(1))
+    numCompletelyRandomForests = setting(
+        "num_completely_random_forests", int, "A layer's forests that split wholly at random."
+    )
+    numBoosters = setting("num_boosters", int, "A layer's boosted members. Each has a model for every fold.")
+    linearMember = setting("linear_member", bool, "Whether the first layer tries an additive model with factors.")
+    selectMembers = setting(
+        "select_members", bool, "Whether members are weighed by their held-out loss, and dropped if idle."
+    )
+    exactContributions = setting(
+        "exact_contributions", bool, "Whether to fit one layer of boosted trees, and give Shapley values of its margin."
+    )
+    shareRows = setting(
+        "share_rows", bool, "Whether a forest's tree learns from the rows of every block, or only of one."
+    )
+    numTrees = setting(
+        "num_trees", int, "Trees in a forest. Without shareRows, it is rounded up to a multiple of numBlocks."
+    )
+    numFolds = setting("num_folds", int, "A tree leaves out one in this many rows, for their class vectors.")
+    gamma = setting("gamma", float, "If set, a forest bootstraps n**gamma of a block's n rows up to n.")
+    maxLayers = setting("max_layers", int, "The most layers.")
+    tol = setting("tol", float, "A layer helps if it lowers the validation loss by this share.")
+    patience = setting("patience", int, "Stop after this many layers in a row that do not help.")
     numSubForests = Option(
         int, None, "The tasks that share a forest on one block. Unset: what fills the slots.", between(1)
     )
@@ -95,9 +106,33 @@ class CascadeParams(BlockParams, ForestParams):
 
     def _identity(self) -> dict[str, Any]:
         """The params that shape the trees."""
-        others = ("checkpointDir", "thresholds", "numSubForests")
+        others = ("checkpointDir", "thresholds", "numSubForests", "intervalLevel")
         names = [option.name for option in self._options() if not option.name.endswith(("Col", "Cols", *others))]
         return {"estimator": type(self).__name__} | {name: self._value(name) for name in names}
+
+    def _loss(self) -> Loss:
+        return Loss()
+
+
+class _RegressionParams(IntervalParams):
+    loss = Option(str, "squaredError", "'squaredError', 'poisson', 'gamma', 'tweedie', 'absolute' or 'quantile'.")
+    quantile = Option(float, None, "For the quantile loss: the share of labels that a prediction should not be below.")
+    variancePower = Option(
+        float, None, "For Tweedie's loss: from 1, which is Poisson's, to 2, the gamma's. Unset: 1.5."
+    )
+    offsetCol = Option(str, None, "The column that is added to the margin. Under a deviance it is a log exposure.")
+
+    def _loss(self) -> Loss:
+        return Loss.named(self.getLoss(), self.getQuantile(), self.getVariancePower())
+
+
+def _in_snake_case(params: dict[str, Any]) -> dict[str, Any]:
+    return {re.sub("(?=[A-Z])", "_", name).lower(): value for name, value in params.items()}
+
+
+def _settings_of(params: dict[str, Any]) -> CascadeSettings:
+    given = _in_snake_case(params)
+    return CascadeSettings(**{each.name: given[each.name] for each in fields(CascadeSettings)})
 
 
 class _CascadeModel(ForestModel, CascadeParams):
@@ -126,6 +161,13 @@ class _CascadeModel(ForestModel, CascadeParams):
         top = np.argsort(-self._importances, kind="stable")[:SHOWN]
         return Leading("importance", self._names_at(top), self._importances[top].tolist())
 
+    def _local_params(self) -> dict[str, Any]:
+        names = "featuresCols", "categoricalCols", "textCols", "monotone", "loss", "quantile", "variancePower"
+        params = _in_snake_case({name: self._value(name) for name in names if self.hasParam(name)})
+        if getattr(self, "_intervals", None):
+            params["interval_level"] = self.getIntervalLevel()
+        return params | vars(_settings_of(self._identity())) | {"random_state": self.getSeed()}
+
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         facts, arrays = super()._stored()
         return facts, arrays | {"importances": self._importances}
@@ -139,8 +181,12 @@ class DeepForestClassificationModel(_CascadeModel, ClassifierModel):
     """The model that `DeepForestClassifier` fits."""
 
 
-class DeepForestRegressionModel(_CascadeModel, RegressorModel):
+class DeepForestRegressionModel(_RegressionParams, _CascadeModel, IntervalModel):
     """The model that `DeepForestRegressor` fits."""
+
+    def predict(self, value: Any, offset: float | None = None) -> float:
+        """The prediction for one record or vector. Unless `offset` is given, it is the record's own, or 0."""
+        return self._predicted_with_offset(value, offset)
 
 
 class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
@@ -149,92 +195,18 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
     _numbers_rows = True
 
     def _style(self) -> Style:
-        return Style(MOST_ITEMS, flagged=0)
+        return STYLE
 
     def _check_params(self) -> None:
         super()._check_params()
-        if not self._forests() and not self.getNumBoosters():
+        self._loss()
+        if not (
+            self.getNumRandomForests()
+            or self.getNumExtraForests()
+            or self.getNumCompletelyRandomForests()
+            or self.getNumBoosters()
+        ):
             raise InputError("A layer has no forests and no boosters. Set numRandomForests to 1 or more.")
-
-    def _forests(self) -> tuple[str, ...]:
-        return (
-            (spec.RANDOM,) * self.getNumRandomForests()
-            + (spec.EXTRA,) * self.getNumExtraForests()
-            + (spec.COMPLETELY_RANDOM,) * self.getNumCompletelyRandomForests()
-        )
-
-    def _kinds(self, boosters: int, outputs: int) -> tuple[str, ...]:
-        kinds = self._forests() + (spec.BOOSTED,) * boosters * (outputs <= booster.MOST_CLASSES)
-        if not kinds:
-            raise InputError(
-                f"Boosting takes up to {booster.MOST_CLASSES} classes, and there are {outputs:,}. "
-                "Set numRandomForests to 1 or more."
-            )
-        return kinds
-
-    def _count_blocks(self, data: TrainingData, rows: int, layout: CellLayout, stored: float, outputs: int) -> int:
-        kinds, threads = self._kinds(self.getNumBoosters(), outputs), jobs.threads(data)
-        layout = layout._replace(vectors=len(kinds) * outputs)
-        row_bytes = growing_bytes(layout.dense, stored, outputs, threads)
-        row_bytes += 16 * outputs * threads * (spec.BOOSTED in kinds)
-        check_width(layout.width)
-        memory = self.getMaxBlockMemory() << 20
-        return count_blocks(rows, data.width, row_bytes, memory, self.getNumBlocks())
-
-    def _design(
-        self, data: TrainingData, outputs: int, chosen: dict[str, Any]
-    ) -> tuple[spec.LayerSpec, BlockPlan, CascadeLimits]:
-        """`chosen` has the params that a backup can decide."""
-        kinds, blocks, threads = self._kinds(chosen["numBoosters"], outputs), chosen["block count"], jobs.threads(data)
-        apart, folds = 1 if chosen["shareRows"] else blocks, self.getNumFolds()
-        each = math.ceil(self.getNumTrees() / apart)
-        if asked := self.getNumSubForests():
-            plan = BlockPlan(blocks, min(asked, each), min(asked, each), threads)
-        else:
-            runs = max(math.ceil(each / folds), folds * (spec.BOOSTED in kinds))
-            tasks = data.scheduled.slots if data.scheduled else count_tasks(data.spark, data.label_counts.rows)
-            plan = BlockPlan.of(blocks, len(kinds), runs, tasks, threads)
-        shape = kinds, each * apart, apart, folds, self.getGamma(), self.getMaxDepth()
-        stopping = self.getMaxLayers(), self.getPatience(), self.getTol()
-        sizes = self.getMaxModelSize() << 20, self.getMaxBlockMemory() << 20, self.getMinInstancesToSplit()
-        return (
-            spec.LayerSpec(*shape, outputs, self.getSeed()),
-            plan,
-            CascadeLimits(*stopping, *sizes, chosen["selectMembers"]),
-        )
-
-    def _check_judges(self, surveyed: SurveyResult, classes: Array | None) -> None:
-        indicator, few = self.getValidationIndicatorCol(), surveyed.folding.few
-        if indicator and not (surveyed.flagged and surveyed.training):
-            missing = "training" if surveyed.flagged else "validation"
-            raise InputError(
-                f"Column {indicator!r} leaves no {missing} row of positive weight. It must be true for some rows and "
-                "false for others."
-            )
-        if classes is not None and surveyed.class_rows is not None:
-            self._check_flagged_classes(classes, *surveyed.class_rows)
-        if self.getGroupCol() and few is not None and len(few) < self.getNumFolds():
-            raise InputError(
-                f"The training rows have {len(few)} distinct values of {self.getGroupCol()!r}, and each of the "
-                f"{self.getNumFolds()} folds needs one. Lower numFolds, which must be 2 or more, or use smaller groups."
-            )
-
-    def _check_flagged_classes(self, classes: Array, training: Array, flagged: Array) -> None:
-        """Judges that lack a class reward predicting that it never occurs. The counts are of each class's rows."""
-        indicator, rows = self.getValidationIndicatorCol(), training + flagged
-        if len(untrained := classes[(rows > 0) & (training == 0)].tolist()):
-            raise InputError(
-                f"Column {indicator!r} leaves no training row of class {untrained[0]!r:.80}. Make it false for some "
-                "rows of every class."
-            )
-        # Rows flagged at random would lack one of the classes that pass this bound in under 1 fit in 20.
-        present = np.count_nonzero(rows)
-        is_expected = rows > 0 if present == 2 else rows * (flagged.sum() / rows.sum()) >= math.log(20 * present)
-        if len(unjudged := classes[is_expected & (flagged == 0)].tolist()):
-            raise InputError(
-                f"Column {indicator!r} flags no row of class {unjudged[0]!r:.80}, so that class's probabilities would "
-                "be far too low. Flag some rows of every class, or unset validationIndicatorCol."
-            )
 
     def _step_keeper(self, data: TrainingData, params: dict[str, Any], surveyed: SurveyResult) -> CachedSteps:
         if not (folder := self.getCheckpointDir()):
@@ -248,35 +220,59 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
         unset = {name for name in params if not (self.hasParam(name) and self.isSet(name))}
         return Backup(data.spark, folder, params, rows, unset)
 
-    def _train(self, data: TrainingData, model: _CascadeModel) -> Trained:
-        outputs, features = 1 if data.classes is None else len(data.classes), getattr(data.source, "features", None)
+    def _surveyed(self, data: TrainingData, problem: CascadeProblem) -> SurveyResult:
         # Rows that are mostly full, and too wide to fit, are refused before their features are read.
-        is_full = data.first_rows.even and not data.table
-        self._count_blocks(data, data.label_counts.rows, CellLayout.of_numbers(data.width * is_full), 0, outputs)
+        full_width = data.width if data.first_rows.even and not data.table else 0
+        problem.count_blocks(data.label_counts.rows, CellLayout.of_numbers(full_width), 0, jobs.threads(data))
+        features = getattr(data.source, "features", None)
         categories = (
             data.table.categories if data.table else features.categories if isinstance(features, Features) else {}
         )
-        categories = {at: levels for at, levels in categories.items() if 0 <= at < data.width}
-        # Wild labels get a scale of their own only where there is a forest to predict them.
-        surveyed = jobs.survey(
-            data, data.width, self.getMaxBlockMemory() << 20, self.getSeed(), categories, not self._forests()
+        survey = replace(
+            jobs.survey_of(data, data.width, self.getMaxBlockMemory() << 20, self.getSeed()),
+            categories={at: levels for at, levels in categories.items() if 0 <= at < data.width},
+            linear_labels=not problem.forests,  # Only a forest predicts labels that have a scale of their own.
+            loss=problem.loss,
         )
-        self._check_judges(surveyed, data.classes)
-        params = self._identity() | {
-            "block count": self._count_blocks(data, surveyed.rows, surveyed.bins.layout, surveyed.stored, outputs)
-        }
+        surveyed = survey.of(data.examples, data.progress)
+        indicator = self.getValidationIndicatorCol()
+        group = self.getGroupCol()
+        problem.check_judges(
+            surveyed, data.classes, f"Column {indicator!r}" if indicator else "", repr(group) if group else ""
+        )
+        return surveyed
+
+    def _train(self, data: TrainingData, model: Any) -> Trained:
+        params = self._identity()
+        outputs = 1 if data.classes is None else len(data.classes)
+        directions = directions_of(data.table and data.table.encoder, data.width)
+        problem = CascadeProblem(_settings_of(params), outputs, self._loss(), directions, self.getSeed())
+        surveyed = self._surveyed(data, problem)
+        layout = surveyed.bins.layout
+        parallelism = Parallelism(jobs.count_tasks(data), jobs.threads(data), self.getNumSubForests())
+        params["block count"] = problem.count_blocks(surveyed.rows, layout, surveyed.stored, parallelism.threads)
         with self._step_keeper(data, params, surveyed) as steps:
-            layer, plan, limits = self._design(data, outputs, steps.params if isinstance(steps, Backup) else params)
-            cascade = Cascade(data, layer, plan, limits, steps)
+            params = steps.params if isinstance(steps, Backup) else params
+            plan = replace(problem, settings=_settings_of(params)).plan(layout, params["block count"], parallelism)
+            cascade = Cascade(SparkRunner(data, steps), plan, surveyed)
             try:
-                stack, model._importances = cascade.train(surveyed)
+                stack, model._importances = cascade.train()
             except RowsChangedError:
                 steps.finish()
                 raise
             steps.finish()
-        shape = {"numBlocks": plan.blocks, "numSubForests": plan.subforests, "layers": cascade.history}
-        folds_by = [self.getGroupCol()] if self.getGroupCol() else model._names_at(np.array(cascade.inferred, np.int64))
-        summary = summarize(CascadeSummary, data, **shape, resumedLayers=cascade.resumed, foldsBy=folds_by)
+        if self.hasParam("predictionIntervalCol") and self.getPredictionIntervalCol():
+            model._intervals = intervals_of(cascade.held_out, stack.targets)
+        inferred = model._names_at(np.array(cascade.blocks.inferred, np.int64))
+        summary = summarize(
+            CascadeSummary,
+            data,
+            numBlocks=plan.blocks.blocks,
+            numSubForests=plan.blocks.subforests,
+            layers=cascade.history,
+            resumedLayers=cascade.resumed,
+            foldsBy=[self.getGroupCol()] if self.getGroupCol() else inferred,
+        )
         if cascade.held_out and len(cascade.held_out.targets):
             summary._held_out = plot_of(type(model).__name__, cascade.held_out, stack.targets, data.classes)
         return Trained(stack, summary)
@@ -297,7 +293,7 @@ class DeepForestClassifier(_DeepForest, ClassifierParams):
     _model_class = DeepForestClassificationModel
 
 
-class DeepForestRegressor(_DeepForest):
+class DeepForestRegressor(_RegressionParams, _DeepForest):
     """A cascade of forests and boosted trees, each layer fed the predictions of the one before. It stops by itself.
 
     Examples

@@ -40,12 +40,12 @@ class ResidualsPlot:
 
 def plot_of(name: str, held_out: HeldOut, kind: Targets, classes: Array | None) -> ClassesPlot | ResidualsPlot:
     """What is needed to draw it, which is far less than the rows."""
-    outputs, targets, weights = held_out
+    outputs, targets, weights, _ = held_out
     rows = f"{len(targets):,} held-out rows"
     if classes is not None:
         metrics = ClassMetrics.of(targets.astype(np.int64), weights, outputs, outputs, None)
         return ClassesPlot(f"{name} on {rows}", add_class_metrics([metrics]), classes.tolist())
-    labels, predictions = kind.decode(targets), kind.decode(outputs[:, 0])
+    labels, predictions, weights = held_out.as_given(kind)
     error = np.average((labels - predictions) ** 2, weights=weights) ** 0.5
     drawn = np.arange(len(labels))[:_DRAWN_ROWS]
     return ResidualsPlot(f"{name}: RMSE {error:,.6g} on {rows}", labels[drawn], predictions[drawn], weights[drawn])

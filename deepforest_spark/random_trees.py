@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from deepforest_spark.base import FLAGGED_LEVELS, MOST_ITEMS, ForestEstimator, ForestModel, ForestParams
+from deepforest_spark.base import FLAGGED_LEVELS, ForestEstimator, ForestModel, ForestParams
+from deepforest_spark.cascade.settings import MOST_ITEMS
 from deepforest_spark.counting.tasks import CountTask
 from deepforest_spark.counting.trees import MOST_ROWS
 from deepforest_spark.trees.flat import NODE_BYTES
@@ -74,7 +75,7 @@ class _RandomDecisionTrees(ForestEstimator, _Params, Schedulable):
         with data.progress.step("count the leaves", reduces=1), Broadcast(data.spark, shapes) as sent:
             size = shapes.blank().nbytes + shapes.trees.nbytes + 8 * (len(shapes.bins.edges) + 4 * data.width)
             (stack,) = arranged.scan(partial(task.count, sent), partial(task.fill, sent), Traffic(size))
-        leaves = int((stack.layers[0].forests[0].nodes[:, 1] < 0).sum())
+        leaves = len(shapes.trees.entries)
         return Trained(stack, summarize(RandomTreesSummary, data, numPartitions=count, numLeaves=leaves))
 
     def _task(self, reader: ExampleReader, rows: int, classes: int) -> CountTask:

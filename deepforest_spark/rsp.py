@@ -6,8 +6,8 @@ import numbers
 
 from pyspark.sql import DataFrame
 
-from deepforest_spark.blocks import jobs
 from deepforest_spark.blocks.plan import MAX_BLOCKS
+from deepforest_spark.spark import jobs
 from fregata_py.core.errors import InputError
 from fregata_py.spark import columns
 

@@ -14,10 +14,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from deepforest_spark.base import FLAGGED_LEVELS, BlockParams, ForestEstimator
-from deepforest_spark.blocks import jobs
-from deepforest_spark.blocks.plan import BlockPlan, count_blocks, count_tasks, growing_bytes, readable
+from deepforest_spark.blocks.plan import BlockPlan, count_blocks, growing_bytes, readable
 from deepforest_spark.scanning import tasks
 from deepforest_spark.scanning.windows import Grain, WindowForests
+from deepforest_spark.spark import jobs
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.cells import CellLayout
 from deepforest_spark.trees.flat import Forest
@@ -170,14 +170,16 @@ class MultiGrainedScanner(ForestEstimator, _ScannerParams):
         spec = LayerSpec(
             _KINDS, rounds * folds * blocks, blocks, folds, None, self.getMaxDepth(), classes, self.getSeed()
         )
-        plan = BlockPlan.of(blocks, len(grains), rounds, count_tasks(data.spark, rows), jobs.threads(data))
+        plan = BlockPlan.of(blocks, len(grains), rounds, jobs.count_tasks(data), jobs.threads(data))
         tree_bytes = (self.getMaxModelSize() << 20) // (len(grains) * len(_KINDS) * spec.trees)
         return tasks.ScanTask(spec, plan, grains, data.width, self.getMinInstancesToSplit(), tree_bytes, memory)
 
     def _train(self, data: TrainingData, model: Any) -> Trained:
         assert data.classes is not None
         task, outputs = self._design(data, len(data.classes)), len(data.classes)
-        surveyed = jobs.survey(data, self.getChannels(), task.task_bytes, self.getSeed())
+        surveyed = jobs.survey_of(data, self.getChannels(), task.task_bytes, self.getSeed()).of(
+            data.examples, data.progress
+        )
         purpose = f"{len(task.grains) * len(_KINDS) * task.spec.trees:,} trees on windows"
         with data.progress.step(purpose, 1, 2), Broadcast(data.spark, surveyed) as broadcast:
             blocks = jobs.make_blocks(data, surveyed, broadcast, data.width, task.plan.blocks, self.getSeed())

@@ -8,11 +8,9 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils.multiclass import check_classification_targets
 
-from fregata_py.columns import records
 from fregata_py.core.errors import InputError
-from fregata_py.core.rows import LARGEST_LABEL, MAX_CLASSES, Array, Arrays, Examples
+from fregata_py.core.rows import Array, Arrays, Examples
 from fregata_py.factorization.training import FactorOptions
 from fregata_py.fitting import stream, units
 from fregata_py.gsa.learners import Settings
@@ -23,7 +21,8 @@ from fregata_py.optim.outcome import Outcome
 from fregata_py.optim.scorers import ClassScorer, GlmScorer
 from fregata_py.optim.state import State
 from fregata_py.serving.estimators import LocalClassifier, LocalRegressor
-from fregata_py.serving.linear import LocalLinear, checked_offsets
+from fregata_py.serving.learners import IntervalRegressor
+from fregata_py.serving.linear import LocalLinear
 
 __all__ = [
     "FMClassifier",
@@ -87,20 +86,6 @@ class _Classifier(LocalClassifier, LocalLinear):
 
     def _family(self) -> Family:
         return Classes()
-
-    def _targets(self, y: Array, classes: Any) -> Array:
-        check_classification_targets(y)
-        if not self.__sklearn_is_fitted__():
-            self.classes_ = np.unique(y if classes is None else classes)
-        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-            raise InputError(f"classes is {classes!r:.80}, but the model has {self.classes_!r:.80}. Leave it out.")
-        if not 2 <= len(self.classes_) <= MAX_CLASSES:
-            raise InputError(
-                f"y has {len(self.classes_):,} class(es), but needs 2 to {MAX_CLASSES:,}. Check the labels."
-            )
-        if (unknown := ~np.isin(y, self.classes_)).any():
-            raise InputError(f"y has the label {y[unknown].tolist()[0]!r}, which is not among the model's classes.")
-        return np.searchsorted(self.classes_, y)
 
     def _begin(self, settings: Settings, earlier: State | None, first: Examples) -> tuple[units.Units, Settings, State]:
         count = len(self.classes_)
@@ -234,25 +219,11 @@ class FMClassifier(_Classifier, _WithFactors):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Regressor(LocalRegressor, LocalLinear):
-    interval_level: float | None = None
-
-    def predict_interval(self, X: Any, offset: Any = None) -> Array:
-        """A row of the lower and the upper end for each. `interval_level` must have been set in the fit."""
-        predictions = self._predictions(X, offset)
-        if self._intervals is None or not self.interval_level:
-            raise InputError("Intervals are measured in the fit. Set interval_level, such as to 0.9, and fit again.")
-        return np.column_stack(self._intervals.at(self.interval_level).around(predictions))
-
+class _Regressor(LocalRegressor, IntervalRegressor, LocalLinear):
     def _predictions(self, x: Any, offset: Any) -> Array:
-        self._offsets(x, offset)
+        if offset is not None:
+            raise InputError(f"{type(self).__name__} has no offset. Use GeneralizedLinearRegression.")
         return self.predict(x)
-
-    def _targets(self, y: Array, classes: Any) -> Array:
-        y = y.astype(np.float64)
-        if not (np.abs(y) <= LARGEST_LABEL).all():
-            raise InputError(f"y has NaN or a value beyond ±{LARGEST_LABEL:g}. Drop those rows, or scale the labels.")
-        return y
 
     @property
     def coef_(self) -> Any:
@@ -315,11 +286,6 @@ class _Linked(_Regressor):
     link_power: float | None = None
     overdispersion: float | None = None
 
-    def _fit(self, x: Any, y: Any, weights: Any, offset: Any, groups: Any = None) -> Any:
-        super()._fit(x, y, weights, offset, groups)
-        self.needs_offset_, self.offset_column_ = offset is not None, ""
-        return self
-
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Each row's mean. A model that was fitted with offsets needs them here too, or in a raw row's column."""
         return self._predictions(X, offset)
@@ -327,19 +293,12 @@ class _Linked(_Regressor):
     def _predictions(self, x: Any, offset: Any) -> Array:
         scorer = self._scorer
         margins, offsets = self._apply(x, scorer.state.margins)[:, 0], self._offsets(x, offset)
-        return scorer.glm.mean(margins if offsets is None else margins + checked_offsets(offsets, margins))
+        return scorer.glm.mean(margins if offsets is None else margins + offsets)
 
     @property
     def overdispersion_(self) -> float:
         """The negative binomial's, whether it was set or fitted. 0 for any other family."""
         return self._scorer.glm.overdispersion
-
-    def _offsets(self, x: Any, offset: Any) -> Array | None:
-        if offset is None and self._encoder and self.offset_column_:
-            (offset,) = records.columns_of(x, [self.offset_column_])
-        if offset is None and self.needs_offset_:
-            raise InputError("The model was fitted with an offset. Pass one for each row, or zeros for none.")
-        return None if offset is None else checked_offsets(offset, offset)
 
     def _family(self) -> Glm:
         return Glm.named(self.family, self.link, self.variance_power, self.link_power, self.overdispersion)

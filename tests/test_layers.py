@@ -51,8 +51,11 @@ LAYERS = {
     "deepforest_spark": [
         "trees",
         "boosting",
-        "blocks local",
-        "base cascade counting scanning",
+        "linear",
+        "blocks",
+        "cascade",
+        "local spark",
+        "base counting scanning",
         "plotting",
         "estimators random_trees rsp scanner",
         "__init__",
@@ -83,7 +86,10 @@ SPARK_FREE = (
             "reports",
         ]
     ),
-    *(f"deepforest_spark.{name}" for name in ("trees", "boosting", "local", "counting.trees", "scanning.windows")),
+    *(
+        f"deepforest_spark.{name}"
+        for name in ("trees", "boosting", "linear", "blocks", "cascade", "local", "counting.trees", "scanning.windows")
+    ),
     *(f"nodesel.{name}" for line in LAYERS["nodesel"] for name in line.split() if name != "placement"),
 )
 MAY_USE_A_LIBRARYS_PRIVATE_MEMBERS = (

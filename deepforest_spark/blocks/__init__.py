@@ -1,1 +1,1 @@
-"""Rows as RSP blocks on Spark, and tasks that run on them. The cascade and the scanner share it."""
+"""The survey, RSP blocks, and the parts that tasks on them exchange. No pyspark."""

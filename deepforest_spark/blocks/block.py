@@ -17,21 +17,23 @@ from deepforest_spark.trees.cells import CellLayout, Cells
 from fregata_py.arrow.labels import ColumnNames
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array, Examples
-from fregata_py.spark.broadcast import Broadcast
+from fregata_py.engine.partitions import Shared
 
 _PIECES_A_BATCH = 4096
+_MARKS = "groups", "flags", "offsets"
 
 
 def binned_schema(names: ColumnNames, found: SurveyResult) -> str:
     """RSP stratifies by the first columns."""
     flag = "flags boolean, " if names.validation else ""
     group = "groups long, " if names.group or found.folding.grid else ""
-    return f"{flag}target double, hash long, weight double, {group}bins binary"
+    offset = "offsets double, " if names.offset else ""
+    return f"{flag}target double, hash long, weight double, {group}{offset}bins binary"
 
 
-def bin_rows(width: int, broadcast: Broadcast[SurveyResult], partition: Iterable[Examples]) -> Iterator[pa.RecordBatch]:
+def bin_rows(width: int, surveyed: Shared, partition: Iterable[Examples]) -> Iterator[pa.RecordBatch]:
     """A row's bytes are its dense bins, and then its sparse entries."""
-    found = broadcast.get()
+    found = surveyed.get()
     step = max(1, parts.PART_BYTES // max(found.bins.layout.dense * (width // found.bins.width), 1))
     for examples in partition:
         for start in range(0, len(examples), step):
@@ -47,6 +49,8 @@ def _with_numbers(
     bins: pa.Array, examples: Examples, keys: Array | None, found: SurveyResult
 ) -> Iterator[pa.RecordBatch]:
     """The rows in `binned_schema`. A counted row is given once for each of its pieces."""
+    offsets = examples.targets[:, 1] if examples.targets.ndim == 2 else None
+    examples = found.targets.loss.without_offsets(examples)
     pieces = found.counts.pieces(examples.weights) if found.counts else np.ones(len(examples), np.int64)
     hashes = row_hashes(examples).view(np.int64)
     columns = {
@@ -55,6 +59,7 @@ def _with_numbers(
         "hash": hashes,
         "weight": found.cap.applied(examples).weights / pieces,
         "groups": None if keys is None else keys.view(np.int64),
+        "offsets": offsets,
         "bins": bins,
     }
     columns = {name: column for name, column in columns.items() if column is not None}
@@ -87,7 +92,7 @@ def pack(width: int, block: int, batches: Iterable[pa.RecordBatch]) -> Iterator[
     for batch in filter(len, batches):
         targets, weights, hashes = (batch[name].to_numpy() for name in ("target", "weight", "hash"))
         arrays = {"targets": targets, "weights": weights, "hashes": hashes}
-        for name in "copies", "groups", "flags":
+        for name in "copies", *_MARKS:
             if name in batch.schema.names:
                 arrays[name] = batch[name].to_numpy(zero_copy_only=False)
         for part in parts.of_cells(block, _as_cells(batch["bins"].cast(pa.binary()), width), arrays):
@@ -109,12 +114,14 @@ class Block:
     """What each row's fold goes by, where that is not its features."""
     flags: Array | None = None
     """Whether each row is one of the user's validation rows, if there are any."""
+    offsets: Array | None = None
+    """Those that were taken out of the targets and the weights."""
 
     @staticmethod
     def read(stream: Iterable[Part], layout: CellLayout, outputs: int) -> Block:
         """From its rows and then their class vectors, each with the last first."""
         dense, filled, entries, fingerprint = None, 0, [], np.zeros(1, np.int64)
-        marks: dict[str, list[Array]] = {"groups": [], "flags": []}
+        marks: dict[str, list[Array]] = {name: [] for name in _MARKS}
         for part in stream:
             arrays = part.arrays()
             bins = arrays["bins"]
@@ -142,6 +149,6 @@ class Block:
             raise InputError(
                 "A block's class vectors do not match its rows. Write the input to a table, and fit on that."
             )
-        groups = np.concatenate(marks["groups"]).view(np.uint64) if marks["groups"] else None
-        flags = np.concatenate(marks["flags"]) if marks["flags"] else None
-        return Block(cells, targets, weights, fingerprint, copies if copies.all() else None, groups, flags)
+        groups, flags, offsets = (np.concatenate(each) if each else None for each in marks.values())
+        groups = None if groups is None else groups.view(np.uint64)
+        return Block(cells, targets, weights, fingerprint, copies if copies.all() else None, groups, flags, offsets)

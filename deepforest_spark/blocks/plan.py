@@ -8,18 +8,14 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from pyspark.sql import SparkSession
 
 from deepforest_spark.trees.flat import MAX_WIDTH
 from fregata_py.core.errors import InputError
-from fregata_py.spark import jvm, session
 
 MAX_BLOCKS = 65_536
 _FEWEST_ROWS = 1000  # Smaller blocks make poor trees, so they are not chosen unasked.
 GROWING_BYTES = 96  # For each row and thread.
 _SPARSE_BYTES = 20  # For each value: by row, by feature, and while those are made.
-_ROWS_A_TASK = 2000  # Fewer do not repay the start of another executor.
-_BLIND_TASKS = 8  # Where the slots cannot be read.
 
 
 def readable(size: float) -> str:
@@ -50,15 +46,6 @@ def count_blocks(rows: int, features: int, row_bytes: int, budget: int, asked: i
             f"which is over maxBlockMemory ({readable(budget)}). Raise that, or {other}."
         )
     return min(asked or needed, rows)
-
-
-def count_tasks(spark: SparkSession, rows: int) -> int:
-    """Use every slot that is running, but ask for more of the cluster's only as far as the rows justify."""
-    justified = math.ceil(rows / _ROWS_A_TASK)
-    slots = session.slots(spark)
-    if slots is None:
-        return min(justified, _BLIND_TASKS)
-    return min(slots, max(justified, jvm.live_slots(spark)))
 
 
 @dataclass(frozen=True)

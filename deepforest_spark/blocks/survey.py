@@ -11,6 +11,7 @@ from deepforest_spark.trees import folds, layers
 from deepforest_spark.trees.bins import Bins, by_channel
 from deepforest_spark.trees.extremes import LabelSketch, Tails
 from deepforest_spark.trees.folds import Folding
+from deepforest_spark.trees.losses import Loss
 from deepforest_spark.trees.relatives import find_grid
 from deepforest_spark.trees.targets import Targets
 from deepforest_spark.trees.weights import Counts, WeightCap, WeightSketch
@@ -19,6 +20,8 @@ from fregata_py.core.hashing import mix, mixed
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Examples
 from fregata_py.engine.blocks import ExampleReader
+from fregata_py.engine.partitions import Partitions, Steps, Traffic
+from fregata_py.optim.glm import labels_and_offsets
 
 _SAMPLE_ROWS, _PILOT_ROWS, _SAMPLE_VALUES = 100_000, 4_000, 1 << 22
 _NARROW, _WIDEST_WITH_TAILS = 1024, 1 << 16
@@ -113,10 +116,20 @@ class Survey:
     """That the rows have in all."""
     most_bytes: int
     seed: int
-    categories: Mapping[int, int] | None
+    categories: Mapping[int, int] | None = None
     """As for `Bins.of`. It is None for the scanner, which needs only bins."""
-    linear_labels: bool
-    """As for `Targets.of_numbers`."""
+    linear_labels: bool = False
+    loss: Loss = Loss()
+    """With `linear_labels`, as for `Targets.of_numbers`."""
+    label_name: str = "y"
+    """For messages."""
+    has_offsets: bool = False
+
+    def of(self, examples: Partitions, steps: Steps) -> SurveyResult:
+        size = 64 * self.channels + 2048 * min(self.channels, 1 << 16)
+        with steps.step("find the bins", reduces=1):
+            (result,) = examples.scan(self.scan, self.conclude, Traffic(size))
+        return result
 
     def _rate(self, values: float) -> float:
         """The share to sample, of rows that have so many values."""
@@ -129,6 +142,8 @@ class Survey:
         rate = self._rate(width if width <= _NARROW else self.values / self.rows)
         salt = np.random.default_rng(self.seed % 2**64).integers(1 << 63, dtype=np.uint64)
         for examples in filter(len, partition):
+            self.loss.family.check(labels_and_offsets(examples.targets)[0], self.label_name)
+            examples = self.loss.without_offsets(examples)
             assert examples.places is not None
             draws, hashes = mixed(mixed(examples.places.view(np.uint64)) + salt) / 2**64, row_hashes(examples)
             share.sample.append(examples.take(np.flatnonzero(draws <= rate)))
@@ -160,7 +175,9 @@ class Survey:
         rows, rate = by_channel(sample.rows, width, self.channels), min(len(sample) / self.rows, 1)
         found = SurveyResult(
             Bins.of(rows, self.channels, total.tails if rate < 1 else None, rate, self.categories),
-            Targets.of_numbers(total.labels[0], self.linear_labels) if classes is None else Targets(len(classes)),
+            Targets.of_numbers(total.labels[0], self.loss, self.linear_labels)
+            if classes is None
+            else Targets(len(classes)),
             total.fingerprint % 2**64,
             total.rows,
             total.rows - total.flagged,
@@ -179,7 +196,7 @@ class Survey:
         return self._with_noise(found, sample, order[_is_training(sample)[order]])
 
     def _with_counts(self, found: SurveyResult, sample: Examples, weights: WeightSketch) -> SurveyResult:
-        if not weights.rows:
+        if not weights.rows or self.has_offsets:
             return found
         unit = weights.divisor / self.reader.weight_unit if weights.divisor else float(sample.weights.min())
         counts = Counts.of(sample, found.bins, unit, found.rows, is_whole=bool(weights.divisor))

@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepforest_spark.boosting.histograms import BUCKETS, best_cut, deal_levels, halves, order_levels, score, tally
+from deepforest_spark.boosting.histograms import (
+    BUCKETS,
+    UNBOUNDED,
+    best_cut,
+    bounded_step,
+    deal_levels,
+    halves,
+    order_levels,
+    score,
+    tally,
+)
 from deepforest_spark.trees.cells import MISSING
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array
@@ -14,9 +24,9 @@ from fregata_py.core.rows import Array
 _ROWS_A_LEVEL = 4
 _LEAF = np.dtype(
     [(name, np.int64) for name in ("start", "stop", "node", "depth", "first", "second", "feature", "cut", "shift")]
-    + [("squares", np.float64), ("gain", np.float64)]
+    + [(name, np.float64) for name in ("squares", "gain", "low", "high")]
 )
-"""A leaf's run of the rows, its place, its lanes' sums, and its best split."""
+"""A leaf's run of the rows, its place, its lanes' sums, its best split, and the bounds on its step."""
 
 
 class TreeRule(NamedTuple):
@@ -53,6 +63,9 @@ class Sample(NamedTuple):
     agreeing: Array
     """For a class vector, its class, and otherwise -1."""
     targets: Array
+    """Needed only where there are class vectors."""
+    directions: Array
+    """For each feature: 1 if the steps may only rise with it, -1 if they may only fall, and otherwise 0."""
 
 
 class Workspace(NamedTuple):
@@ -89,8 +102,12 @@ def _find_split(sample: Sample, rule: TreeRule, work: Workspace, number: int) ->
     if leaf.depth >= rule.depth or hessian < 2 * least or hessian <= rule.largest:
         return
     before, is_forced = score(leaf.first, leaf.second, rule.ridge), rule.balance > 0
+    if leaf.low > -np.inf or leaf.high < np.inf:
+        before = bounded_step(leaf.first, rule.ridge, leaf.low, leaf.high)[1]
     noise = leaf.squares / hessian
     for f in range(len(sample.levels)):
+        if is_forced and sample.directions[f]:  # Regions learn apart, so nothing could keep them in order.
+            continue
         # Levels that showed nothing above are not looked at again where they have only a few rows each.
         if idle[f] and not is_forced and leaf.stop - leaf.start < _ROWS_A_LEVEL * sample.levels[f]:
             continue
@@ -102,14 +119,16 @@ def _find_split(sample: Sample, rule: TreeRule, work: Workspace, number: int) ->
             bins, begin, end, idle[f] = work.buckets, 0, BUCKETS + 1, not real
         worth = -1.0
         if sample.levels[f] and rule.salt:  # It is worth what a cut by the labels would gain.
-            worth = max(best_cut(bins, begin, end, leaf.first, leaf.second, 1.0, rule.ridge)[0] - before, 0.0) * real
+            after = best_cut(bins, begin, end, leaf.first, leaf.second, 1.0, rule.ridge, UNBOUNDED)[0]
+            worth = max(after - before, 0.0) * real
             deal_levels(
                 own, sample.starts[f], sample.starts[f + 1], rule.salt * leaf.node + rule.salt, work.places, bins
             )
         if real or worth >= 0:
-            after, cut, shift = best_cut(bins, begin, end, leaf.first, leaf.second, least, rule.ridge)
-            gain = (worth if worth >= 0 else max(after - before - 1e-9 * before, 0.0) * real) + 1e-9 * is_forced
-            if after >= 0 and gain > leaf.gain:
+            bounds = float(sample.directions[f]), leaf.low, leaf.high
+            after, cut, shift = best_cut(bins, begin, end, leaf.first, leaf.second, least, rule.ridge, bounds)
+            gain = (worth if worth >= 0 else max(after - before - 1e-9 * abs(before), 0.0) * real) + 1e-9 * is_forced
+            if after > -np.inf and gain > leaf.gain:
                 leaf.gain, leaf.feature, leaf.cut, leaf.shift = gain, f, cut, shift
 
 
@@ -186,6 +205,22 @@ def _take_smaller(sample: Sample, work: Workspace, larger: int, smaller: int) ->
 
 
 @lean
+def _pass_bounds_down(work: Workspace, larger: int, smaller: int, direction: int, ridge: float) -> None:
+    """Two new leaves get their parent's bounds. A split on a monotone feature adds one, midway between their steps."""
+    one = work.leaves[larger]
+    other = work.leaves[smaller]
+    other.low = one.low
+    other.high = one.high
+    if direction:
+        middle = bounded_step(one.first, ridge, one.low, one.high)[0] / 2
+        middle += bounded_step(other.first, ridge, one.low, one.high)[0] / 2
+        if (one.node < other.node) == (direction > 0):
+            one.high = other.low = middle
+        else:
+            other.high = one.low = middle
+
+
+@lean
 def grow(
     sample: Sample, rule: TreeRule, regression: bool, work: Workspace, nodes: Array, maps: Array, gains: Array
 ) -> tuple[int, int]:
@@ -195,6 +230,8 @@ def grow(
     """
     leaves, root, count, words = work.leaves, work.leaves[0], 1, work.leaves[0].start
     root.stop = len(work.rows)
+    root.low = -np.inf
+    root.high = np.inf
     root.first, root.second, root.squares = tally(
         sample.codes, sample.lanes, sample.starts, work.rows, work.histograms[0]
     )
@@ -226,6 +263,7 @@ def grow(
         count += 1
         if count < len(leaves):
             _take_smaller(sample, work, best, count - 1)
+            _pass_bounds_down(work, best, count - 1, sample.directions[f], rule.ridge)
             _find_split(sample, rule, work, best)
             _find_split(sample, rule, work, count - 1)
     for number in range(count):

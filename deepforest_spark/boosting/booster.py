@@ -6,28 +6,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepforest_spark.boosting import residuals
+from deepforest_spark.boosting import monotone, sampling
 from deepforest_spark.boosting.best_first import TreeRule
-from deepforest_spark.boosting.idle import IdleFeatures, LeafSums
+from deepforest_spark.boosting.idle import IdleFeatures
+from deepforest_spark.boosting.objectives import BoostingObjective, FoldRows, LeafSums, Scale
 from deepforest_spark.boosting.trees import SPARSE_FEATURES, TreeGrower
 from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.flat import NODE_BYTES, Forest, set_shares
-from deepforest_spark.trees.targets import MARGIN_UNIT
+from deepforest_spark.trees.targets import Targets
 from fregata_py.core.rows import Array
 
 MOST_CLASSES = 100
 """Every leaf and every row holds a number for each class."""
-_MOST_ROUNDS, _PATIENCE, _TOLERANCE, _NEGLIGIBLE = 3000, 20, 3e-4, 1e-5
-# Where rows are many, twice the rate does as well in half the rounds. A tree that serves many classes fits each less.
-_RATE, _QUICKER_PAST, _CLASSES_QUICKER_PAST = 0.1, 50_000, 2500
-_SAMPLED_SHARE, _SAMPLED_ROWS = 0.6, 100_000
-_RIDGE, _RIDGE_ROWS, _LEAF_ROWS, _LEVEL_ROWS, _LARGEST_STEP = 0.3, 8, 3, 10, 4
+_MOST_ROUNDS = 3000
+_PATIENCE = 20  # Rounds with no gain, at the lowest rate.
+_TOLERANCE = 3e-4  # The share of the held-out loss that those rounds must gain,
+_NEGLIGIBLE = 1e-5  # beyond this share of the first loss.
 _LAST_CHANCE = 30  # Rounds.
+_RATE = 0.1
+_QUICKER_PAST = 50_000  # Rows. With four times as many, twice the rate does as well in half the rounds.
+_CLASSES_QUICKER_PAST = 2500  # The same for many classes, each of which is fitted less by a tree that serves them all.
+_SAMPLED_SHARE = 0.6
+_SAMPLED_ROWS = 100_000  # A larger sample grows as the root of the rows.
+_RIDGE = 0.3  # On a leaf's step, in units of the noise,
+_RIDGE_ROWS = 8  # and so many average rows besides.
+_LEAF_ROWS = 3
+_LEVEL_ROWS = 10  # Average rows that are added to a level, to order the levels.
 _JUDGES = 1 << 16  # Of the held-out rows, to stop by.
 
 
 def row_bytes(layout: CellLayout, stored: float, outputs: int) -> int:
-    """What `boost` needs for a row that has so many sparse values. Its cells count twice: they are read in pieces."""
+    """What `boost` needs for a row that has so many sparse values. Its cells count twice, since it copies them."""
     seen = _seen_features(layout.dense) + min(layout.sparse, SPARSE_FEATURES)
     return int(2 * (layout.dense + 4 * stored) + 96 + 16 * (outputs if outputs > 2 else 1) + 2 * _SAMPLED_SHARE * seen)
 
@@ -43,38 +52,43 @@ class BoostLimits(NamedTuple):
     histogram_bytes: int
 
 
-class FoldRows(NamedTuple):
-    """For each row, whether a model trains on it, and whether it stops by it."""
+class BoostTask(NamedTuple):
+    """All but the rows."""
 
-    training: Array
-    judging: Array
+    layout: CellLayout
+    kind: Targets
+    limits: BoostLimits
+    directions: Array
+    """As for `TreeGrower`."""
+    seed: int
+    earlier: Forest | None = None
+    """Trees whose votes the new ones add to."""
 
 
-def boost(
-    cells: Cells, layout: CellLayout, targets: Array, weights: Array, rows: FoldRows, outputs: int,
-    limits: BoostLimits, seed: int, gains: Array,
-) -> Forest:  # fmt: skip
-    """Trees whose votes sum to a regressor's target, or to margins in `MARGIN_UNIT`s. Of two classes, the first's is 0.
-
-    They train on the training rows, of which there must be some, and end where the loss of the judging rows is least.
-    """
-    training = np.flatnonzero(rows.training).astype(np.uint32)
-    judges = np.flatnonzero(rows.judging)[:_JUDGES].astype(np.uint32)
-    rounds = _Rounds(cells, layout, targets, weights / weights[training].mean(), training, outputs, limits, seed)
-    trees, losses, size, best, pending = [rounds.start()], [rounds.loss(judges)], 0, 0, np.zeros(len(gains))
+def boost(cells: Cells, rows: FoldRows, task: BoostTask, gains: Array) -> Forest:
+    """Trees that end where the loss of the judging rows is least. `Targets.means` says what their votes are."""
+    rounds = _Rounds(cells, rows, task)
+    trees = [rounds.first_tree]
+    losses = [rounds.objective.held_out_loss()]
+    size = 0
+    best = 0
+    pending_gains = np.zeros(len(gains))
     last_chance = 0  # The round until which the idle features are tried again, once the others are spent.
     while len(trees) <= _MOST_ROUNDS:
         if len(trees) > last_chance and not _is_gaining(losses, rounds.patience):
             if last_chance or not rounds.idle.admit_for(_LAST_CHANCE):
                 break
             last_chance = len(trees) + _LAST_CHANCE
-        tree = rounds.advance(judges, pending)
-        if (size := size + tree.nbytes) > limits.model_bytes:
+        tree = rounds.advance(pending_gains)
+        size += tree.nbytes
+        if size > task.limits.model_bytes:
             break
         trees.append(tree)
-        losses.append(rounds.loss(judges))
+        losses.append(rounds.objective.held_out_loss())
         if losses[-1] < losses[best]:
-            best, gains[:], pending[:] = len(trees) - 1, gains + pending, 0
+            best = len(trees) - 1
+            gains += pending_gains
+            pending_gains[:] = 0
     return Forest.concat(trees[: best + 1])
 
 
@@ -84,86 +98,97 @@ def _is_gaining(losses: list[float], patience: int) -> bool:
 
 
 class _Rounds:
-    """The rows' margins so far. Weights average 1, and a regressor's targets are centred and scaled."""
+    """It has a copy of the training rows and then the judges, with weights that average 1."""
 
-    def __init__(
-        self, cells: Cells, layout: CellLayout, targets: Array, weights: Array, training: Array, outputs: int,
-        limits: BoostLimits, seed: int,
-    ) -> None:  # fmt: skip
-        self._cells, self._weights, self._training, self._limits = cells, weights, training, limits
-        self._outputs, self._regression, self._width = outputs, outputs == 1, outputs if outputs > 2 else 1
-        self._random, self._targets, self._unit = np.random.default_rng(seed), targets, float(MARGIN_UNIT)
-        self._grower = TreeGrower(cells, layout, targets, outputs, limits.histogram_bytes)
-        if self._regression:
-            self._first = np.rint([np.average(targets[training], weights=weights[training])])
-            self._unit = float(np.std(targets[training])) or 1.0
-            self._targets = (targets - self._first) / self._unit
-        else:
-            counts = np.bincount(targets[training].astype(np.int64), weights[training], outputs) + 0.5
-            self._first = np.rint(self._unit * np.log(counts / counts[0]))
-        self.idle = IdleFeatures(layout.width)
-        self._margins, self._residuals = np.zeros((2, cells.height, self._width))
-        self._leaves, self._everyone = np.zeros((cells.height, 1), np.int64), np.arange(cells.height)
-        self._drawn, self._factors = np.zeros(len(training) + 1, np.uint32), np.zeros(len(training) + 1)
-        haste = np.clip((len(training) / (_CLASSES_QUICKER_PAST if outputs > 2 else _QUICKER_PAST)) ** 0.5, 1, 2)
-        self._rate, self.patience = _RATE * haste, _PATIENCE if outputs > 2 else round(_PATIENCE / haste)
-
-    def start(self) -> Forest:
-        self._step(self._first[None, -self._width :] * (not self._regression))
-        return Forest.of_leaf(self._first)
-
-    def loss(self, rows: Array) -> float:
-        return residuals.loss_of(self._residuals, rows, self._targets, self._weights, self._regression)
-
-    def _step(self, amounts: Array) -> None:
-        leaves, steps = self._leaves.reshape(-1), amounts / self._unit
-        residuals.advance(self._margins, leaves, steps, self._targets, self._regression, self._residuals)
+    def __init__(self, cells: Cells, rows: FoldRows, task: BoostTask) -> None:
+        self._task = task
+        self._count = count = len(rows.training)
+        order = np.append(rows.training, rows.judging[:_JUDGES])
+        self._cells = cells.take(order)
+        targets = rows.targets[order]
+        weights = rows.weights[order] / rows.weights[rows.training].mean()
+        outputs = task.kind.outputs
+        scale = Scale.of(task.kind, targets[:count], weights[:count])
+        votes = scale.first if task.earlier is None else task.earlier.votes(self._cells, outputs)
+        self.first_tree = Forest.of_leaf(scale.first if task.earlier is None else np.zeros(outputs))
+        self.objective = BoostingObjective.of(scale, targets, weights, count, votes)
+        self.idle = IdleFeatures(task.layout.width)
+        self._unit = scale.unit
+        self._random = np.random.default_rng(task.seed)
+        histogram_bytes = task.limits.histogram_bytes
+        self._grower = TreeGrower(self._cells, task.layout, targets, outputs, histogram_bytes, task.directions)
+        self._drawn = np.zeros(count + 1, np.uint32)
+        self._factors = np.zeros(count + 1)
+        haste = np.clip((count / (_CLASSES_QUICKER_PAST if outputs > 2 else _QUICKER_PAST)) ** 0.5, 1, 2)
+        self._rate = _RATE * haste
+        self.patience = _PATIENCE if outputs > 2 else round(_PATIENCE / haste)
 
     def _sample(self) -> tuple[Array, Array]:
         """Rows drawn by their gradients, and those gradients: of many classes, along three random directions."""
-        size = _SAMPLED_SHARE * len(self._training)
-        size, state = min(size, (size * _SAMPLED_ROWS) ** 0.5), np.uint64(self._random.integers(1 << 63))
-        given = self._residuals, self._training, self._targets, self._weights
-        rows = self._drawn[: residuals.draw(*given, size, state, self._drawn, self._factors)]
+        objective = self.objective
+        size = _SAMPLED_SHARE * self._count
+        size = min(size, (size * _SAMPLED_ROWS) ** 0.5)
+        state = np.uint64(self._random.integers(1 << 63))
+        count = sampling.draw(objective.sizes(), objective.weights, size, state, self._drawn, self._factors)
+        rows = self._drawn[:count]
         directions = np.ones((1, 1))
-        if self._width > 1:
-            directions = self._random.normal(size=(3, self._width))
+        if objective.width > 1:
+            directions = self._random.normal(size=(3, objective.width))
             for at, direction in enumerate(directions):  # Gram-Schmidt.
                 direction -= ((directions[:at] * direction).sum(axis=1, keepdims=True) * directions[:at]).sum(axis=0)
                 direction /= (direction**2).sum() ** 0.5
         sketched = np.empty((1 + len(directions), len(rows)))
-        residuals.sketch(self._residuals, rows, self._factors, directions, self._regression, sketched)
+        sampling.sketch(objective.residuals, objective.curvatures, rows, self._factors, directions, sketched)
         return rows, sketched
 
-    def _leaf_sums(self, tree: Forest, rows: Array) -> tuple[LeafSums, Array]:
+    def _leaf_sums(self, leaves: Array, count: int, rows: slice) -> tuple[LeafSums, Array]:
         """With each leaf's weight."""
-        sums, totals = LeafSums(*np.zeros((2, len(tree.entries), self._width))), np.zeros(len(tree.entries))
-        leaves = self._leaves.reshape(-1)
-        residuals.leaf_sums(self._residuals, rows, self._weights, leaves, self._regression, *sums, totals)
+        objective = self.objective
+        sums = LeafSums(*np.zeros((2, count, objective.width)))
+        totals = np.zeros(count)
+        by_row = objective.residuals[rows], objective.curvatures[rows], objective.weights[rows], leaves[rows]
+        sampling.leaf_sums(*by_row, *sums, totals)
         return sums, totals
 
-    def advance(self, judges: Array, gains: Array) -> Forest:
-        """Add a tree. A sample chooses its splits, and all the training rows give its leaves a Newton step."""
-        (rows, sketched), count, width = self._sample(), len(self._training), self._width
-        a_row, columns = sketched[0].sum() / count, self.idle.usable(self._grower.columns, self._random)
+    def _rule(self, a_row: float, noise: float) -> TreeRule:
+        """`a_row` is an average row's Hessian."""
+        limits = self._task.limits
+        ridge = max(_RIDGE * noise + _RIDGE_ROWS * a_row, 1e-9)
+        room = limits.model_bytes // (_PATIENCE * (2 * NODE_BYTES + 8 * self.objective.width))
+        leaves = min(int(self._count**0.35), room) + 2
+        least_rows = limits.min_split / 2 if limits.min_split else _LEAF_ROWS
+        return TreeRule(leaves, limits.depth, ridge, least_rows * a_row, _LEVEL_ROWS * a_row)
+
+    def advance(self, gains: Array) -> Forest:
+        """Add a tree. A sample chooses its splits, and all the training rows give its leaves their steps."""
+        objective = self.objective
+        rows, sketched = self._sample()
+        columns = self.idle.usable(self._grower.columns, self._random)
         columns = np.sort(self._random.choice(columns, _seen_features(len(columns)), replace=False))
-        ridge = max(_RIDGE * (not self._regression) + _RIDGE_ROWS * a_row, 1e-9)
-        room = self._limits.model_bytes // (_PATIENCE * (2 * NODE_BYTES + 8 * width))
-        leaves, least = min(int(count**0.35), room) + 2, (self._limits.min_split or 2 * _LEAF_ROWS) / 2
-        rule = TreeRule(leaves, self._limits.depth, ridge, least * a_row, _LEVEL_ROWS * a_row)
+        noise = objective.noise()
+        rule = self._rule(sketched[0].sum() / self._count, noise)
         tree = self._grower.grow(rows, sketched, columns, rule, self._random, gains)
 
-        self._leaves[:] = 0
-        tree.vote(self._cells, self._everyone, self._leaves)
-        sums, totals = self._leaf_sums(tree, self._training)
-        held_out, held_totals = self._leaf_sums(tree, judges)
-        variance = self.loss(judges) / max(held_totals.sum(), 1e-300) if self._regression else 1.0
-        self.idle.add(tree, sums, held_out, ridge / width, variance)
+        leaves = tree.votes(self._cells, 1)[:, 0].astype(np.uint16)
+        sums, totals = self._leaf_sums(leaves, len(tree.entries), objective.training)
+        held_out, _ = self._leaf_sums(leaves, len(tree.entries), objective.judges)
+        ridge = rule.ridge / objective.width
+        self.idle.add(tree, sums, held_out, ridge, noise)
         set_shares(tree.nodes, totals, np.zeros(len(tree.nodes)), tree.shares)
-        steps = sums.gradients / (sums.hessians + ridge / width)
-        steps = steps if self._regression else np.clip(steps, -_LARGEST_STEP, _LARGEST_STEP)
-        self._step(amounts := np.rint(self._unit * self._rate * steps))
-        nodes, is_leaf = tree.nodes.copy(), tree.nodes[:, 1] < 0
-        nodes[is_leaf, 0], nodes[is_leaf, 1] = width, ~(~nodes[is_leaf, 1] * width)
-        entries = amounts.astype(np.int64) << 16 | np.arange(self._outputs)[-width:]
-        return Forest.of_tree(nodes, entries.ravel(), tree.maps, tree.shares)
+        steps = objective.steps(leaves, sums, ridge)
+        if self._task.directions.any():
+            monotone.constrain(tree, self._task.directions, steps[:, 0], sums.hessians[:, 0] + ridge)
+        amounts = np.rint(self._unit * self._rate * steps)
+        objective.advance(leaves, amounts / self._unit)
+        return _voting(tree, amounts, self._task.kind.outputs)
+
+
+def _voting(tree: Forest, amounts: Array, outputs: int) -> Forest:
+    """The tree, with each leaf's row of amounts in place of its number. They go to the last outputs."""
+    width = amounts.shape[1]
+    nodes = tree.nodes.copy()
+    is_leaf = nodes[:, 1] < 0
+    nodes[is_leaf, 0] = width
+    nodes[is_leaf, 1] = ~(~nodes[is_leaf, 1] * width)
+    entries = amounts.astype(np.int64) << 16 | np.arange(outputs)[-width:]
+    return Forest.of_tree(nodes, entries.ravel(), tree.maps, tree.shares)

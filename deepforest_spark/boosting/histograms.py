@@ -15,6 +15,10 @@ from fregata_py.core.rows import Array
 _SIGNIFICANCE = 1.5  # How far a category's chi-square must be above that of noise, in standard deviations.
 BUCKETS = 32  # A category's levels are ordered into this many, which needs no sort.
 
+Bounds = tuple[float, float, float]
+"""The direction of a monotone feature, or 0, and the least and the greatest step that a side may take."""
+UNBOUNDED = 0.0, -np.inf, np.inf
+
 
 @lean
 def halves(word: int) -> tuple[float, float]:
@@ -26,6 +30,23 @@ def halves(word: int) -> tuple[float, float]:
 def score(first: int, second: int, ridge: float) -> float:
     (a, hessian), (b, c) = halves(first), halves(second)
     return (a * a + b * b + c * c) / (hessian + ridge)
+
+
+@lean
+def bounded_step(word: int, ridge: float, low: float, high: float) -> tuple[float, float]:
+    """For one gradient: the best step from `low` to `high`, and its score."""
+    gradient, hessian = halves(word)
+    step = min(max(gradient / (hessian + ridge), low), high)
+    return step, step * (2 * gradient - step * (hessian + ridge))
+
+
+@lean
+def _bounded_score(left: int, right: int, ridge: float, bounds: Bounds) -> float:
+    """Of two sides. It is below any other if their steps go against the direction."""
+    direction, low, high = bounds
+    left_step, left_score = bounded_step(left, ridge, low, high)
+    right_step, right_score = bounded_step(right, ridge, low, high)
+    return left_score + right_score if direction * (right_step - left_step) >= 0 else -np.inf
 
 
 @lean
@@ -52,10 +73,11 @@ def tally(codes: Array, lanes: Array, starts: Array, rows: Array, histogram: Arr
 
 @lean
 def best_cut(
-    bins: Array, start: int, stop: int, first: int, second: int, least: float, ridge: float
+    bins: Array, start: int, stop: int, first: int, second: int, least: float, ridge: float, bounds: Bounds
 ) -> tuple[float, int, int]:
     """The best score of two sides, the last bin on the left, and whether the last bin of all goes there too."""
-    best, cut, shift, both, whole = -1.0, 0, 0, len(bins) - 1, halves(first)[1]
+    best, cut, shift, both, whole = -np.inf, 0, 0, len(bins) - 1, halves(first)[1]
+    is_bounded = bounds != UNBOUNDED
     top, other = bins[0, start : stop - 1], bins[both, start : stop - 1]
     for gaps_left in range(2 if bins[0, stop - 1] else 1):
         a, b, previous = gaps_left * bins[0, stop - 1], gaps_left * both * bins[both, stop - 1], -2
@@ -67,6 +89,8 @@ def best_cut(
             a, b = a + top[at], b + both * other[at]
             if halves(a)[1] >= least and whole - halves(a)[1] >= least:
                 found = score(a, b, ridge) + score(first - a, second - b, ridge)
+                if found > best and is_bounded:  # Bounds can only lower a score.
+                    found = _bounded_score(a, first - a, ridge, bounds)
                 if found > best:
                     best, cut, shift, previous = found, at, gaps_left, at
                     if not bins[0, stop - 1]:  # A gap that training did not meet follows the heavier side.

@@ -7,24 +7,16 @@ h d² times that of a residual.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from deepforest_spark.trees.flat import Forest
+from deepforest_spark.boosting.objectives import LeafSums
+from deepforest_spark.trees.flat import Forest, feature_of
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array
 
 _EXPECTED = 7.0  # Standard deviations. A feature is judged once real splits would have been confirmed by so many,
 _CONFIRMED = 1.5  # and is idle while its splits are confirmed by fewer than this.
 _RETRIED_SHARE = 0.1  # Of the rounds. They see all the features, so that some that act only together can show it.
-
-
-class LeafSums(NamedTuple):
-    """By leaf and output."""
-
-    gradients: Array
-    hessians: Array
 
 
 class IdleFeatures:
@@ -78,7 +70,7 @@ def _add_splits(
             left, right, held = by_node[child], by_node[child + 1], by_node[node, 3, k]
             difference = left[0, k] / (left[1, k] + ridge) - right[0, k] / (right[1, k] + ridge)
             information = left[3, k] * right[3, k] / held
-            feature = test >> 9 if test >= 0 else np.int64(maps[~test >> 9]) >> 1
+            feature = feature_of(test, maps)
             sums[feature, 0] += difference * (left[2, k] * right[3, k] - right[2, k] * left[3, k]) / held
             sums[feature, 1] += difference**2 * information
             sums[feature, 2] += difference**2 * information * variance

@@ -19,6 +19,11 @@ from fregata_py.core.rows import Array, offsets
 _BALANCE, _SEEN_SHARE, _MOST_REGIONS, _LEVEL_ROWS = 0.3, 0.3, 4096, 10
 
 
+def one_region(parts: float) -> tuple[Forest, Array]:
+    """As `grow_top`, with no split."""
+    return Forest.of_leaf(np.zeros(1)), np.array([1 / max(parts, 1.0)])
+
+
 def grow_top(
     cells: Cells,
     layout: CellLayout,
@@ -28,15 +33,18 @@ def grow_top(
     parts: float,
     most_bytes: int,
     seed: int,
+    directions: Array,
 ) -> tuple[Forest, Array]:
     """A tree whose leaves vote their own numbers, and the share of each leaf's rows that its region can take.
 
     It splits, where both sides get a fair share, until no leaf has more than 1 / `parts` of the rows. Trees under
-    it vote on these rows as held out, so the labels choose only a feature and a cut, and never a level's side.
+    it vote on these rows as held out, so the labels choose only a feature and a cut, and never a level's side. It
+    splits no monotone feature.
     """
     if parts <= 1 or not len(rows):
-        return Forest.of_leaf(np.zeros(1)), np.array([min(1 / parts, 1.0)])
-    random, grower = np.random.default_rng(seed), TreeGrower(cells, layout, targets, outputs, most_bytes)
+        return one_region(parts)
+    random = np.random.default_rng(seed)
+    grower = TreeGrower(cells, layout, targets, outputs, most_bytes, directions)
     scores = targets[None, rows] if outputs <= 2 else random.normal(size=(3, outputs))[:, targets[rows].astype(int)]
     sketched = np.vstack([np.ones(len(rows)), scores - scores.mean(axis=1, keepdims=True)])
     columns, room = grower.columns, len(rows) / parts

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from deepforest_spark.boosting import best_first, residuals
+from deepforest_spark.boosting import best_first, sampling
 from deepforest_spark.boosting.best_first import Sample, TreeRule, Workspace
 from deepforest_spark.trees.cells import HIGH_BYTE, MISSING, ZERO, CellLayout, Cells
 from deepforest_spark.trees.flat import Forest
@@ -21,7 +21,11 @@ _HALF = 2.0**30  # A lane's half holds 31 bits and a sign.
 class TreeGrower:
     """For one table. It keeps its buffers from tree to tree."""
 
-    def __init__(self, cells: Cells, layout: CellLayout, targets: Array, outputs: int, most_bytes: int) -> None:
+    def __init__(
+        self, cells: Cells, layout: CellLayout, targets: Array, outputs: int, most_bytes: int, directions: Array
+    ) -> None:
+        """`directions` has one for each feature: 1 if a vote may only rise with it, -1 if only fall, or else 0."""
+        self._directions = directions
         self._cells, self._layout, self._targets, self._outputs = cells, layout, targets, outputs
         self._levels = np.append(layout.levels, np.zeros(layout.vectors + layout.sparse, np.int64))
         self._lowest, highest = np.zeros(layout.width, np.int64), np.zeros(layout.width, np.int64)
@@ -48,7 +52,7 @@ class TreeGrower:
         if not self._layout.sparse:
             return np.zeros(0, np.int64)
         sums, totals = np.zeros((self._layout.sparse, len(sketched))), sketched.sum(axis=1)
-        residuals.screen(self._cells.indptr, self._cells.entries, rows, sketched, sums)
+        sampling.screen(self._cells.indptr, self._cells.entries, rows, sketched, sums)
         present = np.flatnonzero(sums[:, 0])
         hessians = sums[present, 0]
         gradients = sums[present, 1:] - hessians[:, None] * totals[1:] / totals[0]
@@ -68,18 +72,20 @@ class TreeGrower:
         place_of[sparse] = len(columns) + np.arange(len(sparse))
         levels, sizes, lowest = self._levels[features], self._sizes[features], self._lowest[features]
         codes = np.empty((len(rows), len(features)), np.uint16)
-        residuals.gather(*cells, rows, columns, (levels > 256) * 1, sizes - 1, lowest, place_of, codes)
+        sampling.gather(*cells, rows, columns, (levels > 256) * 1, sizes - 1, lowest, place_of, codes)
 
         lanes = np.empty((len(rows), 1 + (len(sketched) > 2)), np.int64)
         scale, unit = _HALF / sketched[0].sum(), _HALF / max(np.abs(sketched[1:]).sum(axis=1).max(), 1e-200)
-        residuals.pack(sketched, scale, unit, lanes)
+        sampling.pack(sketched, scale, unit, lanes)
         starts = np.append(0, np.cumsum(sizes))
         words = lanes.shape[1] * int(starts[-1])
         leaves = max(2, min(rule.leaves, self._most_words // words))
         if len(self._pool) < leaves * words:
             self._pool = np.zeros(math.ceil(1.1 * leaves * words), np.int64)
         scaled = {name: getattr(rule, name) * scale for name in ("ridge", "least_hessian", "level_prior", "largest")}
-        sample = Sample(codes, lanes, starts, features, levels, lowest, self._agreeing[features], self._targets[rows])
+        agreeing = self._agreeing[features]
+        targets = self._targets[rows if self._layout.vectors else rows[:0]]
+        sample = Sample(codes, lanes, starts, features, levels, lowest, agreeing, targets, self._directions[features])
         nodes, own = np.zeros((2 * leaves, 2), np.int32), np.zeros(len(gains))
         buffers = Workspace.of(sample, leaves, self._pool), nodes, self._maps, own
         count, used = best_first.grow(sample, rule._replace(**scaled), self._outputs == 1, *buffers)

@@ -1,1 +1,1 @@
-"""The cascade on Spark: a layer's tasks, pre-aggregation, stopping and backup."""
+"""The cascade, wherever it runs: the tasks of a layer, judging them, and stopping. No pyspark."""

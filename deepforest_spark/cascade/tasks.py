@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import chain, groupby
 
 import numpy as np
@@ -13,22 +13,26 @@ from deepforest_spark.blocks import parts
 from deepforest_spark.blocks.block import Block
 from deepforest_spark.blocks.parts import Part
 from deepforest_spark.blocks.plan import BlockPlan
-from deepforest_spark.boosting.booster import BoostLimits, FoldRows, boost
+from deepforest_spark.boosting.booster import BoostLimits, BoostTask, boost
+from deepforest_spark.boosting.objectives import FoldRows
+from deepforest_spark.cascade.sums import LayerSums
+from deepforest_spark.linear.member import fit_linear
 from deepforest_spark.trees import layers
 from deepforest_spark.trees.cells import CellLayout
 from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.grow import BinnedRows
-from deepforest_spark.trees.layers import Subforest
-from deepforest_spark.trees.spec import LayerSpec
+from deepforest_spark.trees.layers import Subforest, Voter
+from deepforest_spark.trees.spec import LINEAR, LayerSpec
 from deepforest_spark.trees.targets import Targets
-from fregata_py.core.rows import Array, Arrays
-from fregata_py.spark.broadcast import Broadcast
+from fregata_py.core.rows import Array
+from fregata_py.engine.partitions import Shared
 
-_VALIDATION_BYTES, _VALIDATION_ROWS = 4 << 20, (2_000, 100_000)
+_VALIDATION_BYTES = 4 << 20  # Of one member's votes,
+_VALIDATION_ROWS = 2_000, 100_000  # within this range of rows.
 _TRIAL_ROWS = 60_000
 
-Grown = dict[int, dict[int, Forest]]
+Grown = dict[int, dict[int, Voter]]
 """Each member's voters, by their numbers."""
 
 
@@ -40,12 +44,16 @@ class LayerTask:
     number: int
     layout: CellLayout
     """With the class vectors of the layer before."""
+    directions: Array
+    """For each feature of the layout, as for `TreeGrower`."""
     min_split: int
     member_bytes: dict[int, int]
     """The most that each may take."""
     limits: BoostLimits
     rows: int
     """Of all the blocks."""
+    linear_rows: int
+    """The most that a linear model can train on."""
     members: tuple[int, ...] = ()
     on_trial: tuple[int, ...] = ()
     """Forests of which only a few trees are grown, on some of the first block, to see whether they would help."""
@@ -53,15 +61,20 @@ class LayerTask:
     def read(self, task: int, stream: Iterable[Part]) -> tuple[Block, Groups]:
         """The last layer's votes come already merged, or are merged here."""
         runs = groupby(stream, lambda part: part.kind == parts.VOTES)
-        merged = (class_vectors(self.spec, self.targets, task, some) if votes else some for votes, some in runs)
+        merged = (self.class_vectors(task, some) if are_votes else some for are_votes, some in runs)
         block = Block.read(chain.from_iterable(merged), self.layout, self.spec.outputs)
-        classes = block.targets.astype(np.int64) * (self.spec.outputs > 1)
-        groups = Groups.of(
-            block.cells, len(self.layout.levels), classes, self.spec.folds, block.copies, self.plan.blocks
-        )
-        if block.flags is not None:  # They judge as new rows would, so copies among the others can mislead nothing.
-            groups = groups.plain(np.arange(len(classes)))
+        classes = block.targets.astype(np.int64) if self.spec.outputs > 1 else np.zeros(len(block.targets), np.int64)
+        groups = Groups.of(block.cells, len(self.layout.levels), classes, block.copies, self.plan.blocks)
         return block, groups.with_keys(block.groups).with_flags(block.flags)
+
+    def class_vectors(self, task: int, stream: Iterable[Part]) -> Iterator[Part]:
+        """Merge the sub-forests' votes, which come by block, rows and member."""
+        for (block, start), same_rows in groupby(stream, lambda part: (part.block, part.start)):
+            vectors = []
+            for member, own in groupby(same_rows, lambda part: part.forest):
+                votes = np.asarray(sum(part.arrays()["votes"].astype(np.int64) for part in own))
+                vectors.append(self.targets.class_vectors(votes[:, :-1], votes[:, -1], not self.spec.is_forest(member)))
+            yield Part.of(block, parts.VECTORS, {"bins": np.hstack(vectors)}, start=start)
 
     def subforests(
         self,
@@ -70,95 +83,114 @@ class LayerTask:
         wanted: Iterable[tuple[int, Sequence[int]]],
         share: float = 1.0,
         above: int = 0,
+        head: Forest | None = None,
     ) -> Iterator[Subforest]:
         """For each member and some of its voters' numbers, those voters.
 
-        Where they are subtrees, each may take this share of its voter's size, less the bytes of a top `above` it.
+        Where they are subtrees, each may take this share of its voter's size, less the bytes of what is `above` it.
+        Boosting goes on from any `head`.
         """
-        spec, layout = self.spec, self.layout
-        table = cache(lambda: BinnedRows(block.cells, layout, block.targets, spec.outputs))
+        spec = self.spec
+        table = cache(lambda: BinnedRows(block.cells, self.layout, block.targets, spec.outputs))
         for member, numbers in wanted:
             most_bytes = int(share * (self.member_bytes[member] / spec.voters(member) - above))
-            if spec.is_boosted(member):
-                grower = self._booster(block, groups, member, most_bytes)
-            else:
+            if spec.is_forest(member):
                 rule = spec.rule(member, table(), self.min_split, most_bytes)._replace(usual=self.targets.usual)
-                grower = layers.tree_grower(
-                    table(), block.weights, groups, spec, rule, (self.number, member), self.targets
-                )
-            yield layers.grow_voters(grower, numbers, layout.width, self.plan.threads)
+                place = self.number, member
+                grower = layers.tree_grower(table(), block.weights, groups, spec, rule, place, self.targets)
+            else:
+                grower = partial(self._fold_model, block, groups, member, most_bytes, head)
+            yield layers.grow_voters(grower, numbers, self.layout.width, self.plan.threads)
 
-    def _booster(self, block: Block, groups: Groups, member: int, most_bytes: int) -> layers.Grower:
-        """It leaves wild labels to the forests."""
-        spec, (low, high), limits = self.spec, self.targets.usual, self.limits._replace(model_bytes=most_bytes)
-        weights = block.weights * ((block.targets >= low) & (block.targets <= high))
+    def _fold_model(
+        self, block: Block, groups: Groups, member: int, most_bytes: int, head: Forest | None, fold: int, gains: Array
+    ) -> Voter:
+        """A boosted or a linear one."""
+        rows = self._fold_rows(block, groups, member, fold)
+        seed = self.spec.voter_seed(self.number, member, fold)
+        if self.spec.kinds[member] == LINEAR:
+            rows = rows._replace(training=rows.training[: self.linear_rows])
+            return fit_linear(block.cells, self.layout, rows, self.targets, self.directions, most_bytes, seed, gains)
+        limits = self.limits._replace(model_bytes=most_bytes)
+        return boost(
+            block.cells, rows, BoostTask(self.layout, self.targets, limits, self.directions, seed, head), gains
+        )
 
-        def grow(fold: int, gains: Array) -> Forest:
-            left_out, seed = spec.judges(self.number, member, fold, groups), spec.voter_seed(self.number, member, fold)
-            judging = groups.flags if groups.flags is not None and groups.flags.any() else left_out
-            rows, own = FoldRows(~left_out & (weights > 0), judging), weights
-            if not rows.training.any():  # Only a tiny block can fall wholly in one fold.
-                rows, own = FoldRows(groups.trainable, judging), block.weights
-            return boost(block.cells, self.layout, block.targets, own, rows, spec.outputs, limits, seed, gains)
-
-        return grow
+    def _fold_rows(self, block: Block, groups: Groups, member: int, fold: int) -> FoldRows:
+        """Wild labels are left to the forests."""
+        low, high = self.targets.usual
+        is_usual = (block.targets >= low) & (block.targets <= high)
+        left_out = self.spec.judges(self.number, member, fold, groups)
+        judging = groups.flags if groups.flags is not None and groups.flags.any() else left_out
+        training = ~left_out & is_usual
+        if not training.any():  # Only a tiny block can fall wholly in one fold.
+            training = groups.trainable
+        return FoldRows(block.targets, block.weights, np.flatnonzero(training), np.flatnonzero(judging & is_usual))
 
     def grow(self, task: int, stream: Iterable[Part]) -> Iterator[Part]:
         """Grow this task's sub-forests on its block. If that is the only one, they vote on it here too."""
-        spec, plan = self.spec, self.plan
-        (index, copy), (block, groups) = divmod(task, plan.copies), self.read(task, stream)
+        index, copy = divmod(task, self.plan.copies)
+        block, groups = self.read(task, stream)
         check = _Validation(self, index, block)
-        pairs = [(member, at) for member, at in plan.dealt(copy, self.members) if self._numbers(index, member, at)]
+        pairs = [(member, at) for member, at in self.plan.dealt(copy, self.members) if self._numbers(index, member, at)]
         if task % 2:  # In a first fit, one worker then compiles the boosters' kernels while another does the forests'.
             pairs.reverse()
         wanted = [(member, self._numbers(index, member, subforest)) for member, subforest in pairs]
         for (member, subforest), grown in zip(pairs, self.subforests(block, groups, wanted), strict=True):
             yield from trees_of(grown, index, member, subforest)
-            check.add(f"size.{member}", [layers.size_of(grown.voters)])
-            if plan.blocks == 1:
-                votes = layers.held_out_votes(grown.voters, block.cells, groups, spec, (self.number, member))
+            check.sums.sizes[member] = check.sums.sizes.get(member, 0) + layers.size_of(grown.voters)[None]
+            if self.plan.blocks == 1:
+                votes = layers.held_out_votes(grown.voters, block.cells, groups, self.spec, (self.number, member))
                 yield from check.send(votes, member, subforest)
-        if plan.blocks == 1:
+        if self.plan.blocks == 1:
             yield self._judged(check, index, copy, block, groups)
 
     def _numbers(self, block: int, member: int, subforest: int) -> list[int]:
         turns = self.plan.share(self.spec.voters(member) // self.plan.blocks, subforest)
         return [turn * self.plan.blocks + block for turn in turns]
 
-    def vote(self, broadcast: Broadcast[Grown], task: int, stream: Iterable[Part]) -> Iterator[Part]:
+    def vote(self, grown: Shared, task: int, stream: Iterable[Part]) -> Iterator[Part]:
         """Each sub-forest sums its votes on the rows that its trees left out, and sends them once."""
-        spec, plan = self.spec, self.plan
-        (index, copy), (block, groups) = divmod(task, plan.copies), self.read(task, stream)
-        check, grown = _Validation(self, index, block), broadcast.own_copy()
-        for member, subforest in plan.dealt(copy, self.members):
-            if mine := {at: grown[member][at] for at in plan.share(spec.voters(member), subforest)}:
-                votes = layers.held_out_votes(mine, block.cells, groups, spec, (self.number, member))
+        index, copy = divmod(task, self.plan.copies)
+        block, groups = self.read(task, stream)
+        check = _Validation(self, index, block)
+        voters: Grown = grown.own_copy()
+        for member, subforest in self.plan.dealt(copy, self.members):
+            if mine := {at: voters[member][at] for at in self.plan.share(self.spec.voters(member), subforest)}:
+                votes = layers.held_out_votes(mine, block.cells, groups, self.spec, (self.number, member))
                 yield from check.send(votes, member, subforest)
         yield self._judged(check, index, copy, block, groups)
 
     def _judged(self, check: _Validation, index: int, copy: int, block: Block, groups: Groups) -> Part:
+        sums = check.sums
         if copy == 0:
-            check.add("targets", block.targets[check.rows])
-            check.add("weights", block.weights[check.rows])
+            sums.targets = block.targets[check.rows]
+            sums.weights = block.weights[check.rows]
+            if block.offsets is not None:
+                sums.offsets = block.offsets[check.rows]
         if copy == 0 and self.number == 1:
-            check.add("repetitive", [1 * groups.repetitive])
-            check.add("misleading", [1 * groups.misleads])
-        if index == 0 and (forests := self.on_trial[copy :: self.plan.copies]):
-            self._try(forests, check, block, groups)
-        return Part.of(index, parts.CHECK, check.arrays, self.members[0], copy)
+            sums.repetitive = np.array([groups.repetitive], np.int64)
+            sums.misleading = np.array([groups.misleads], np.int64)
+        if index == 0:
+            for member in self.on_trial[copy :: self.plan.copies]:
+                sums.trials[member] = self._trial(member, check.rows, block, groups)
+        return Part.of(index, parts.CHECK, sums.arrays(), self.members[0], copy)
 
-    def _try(self, forests: Sequence[int], check: _Validation, block: Block, groups: Groups) -> None:
-        """Two runs of trees, each of which has one vote on every row."""
-        spec, rows = self.spec, np.flatnonzero(groups.trainable)[:_TRIAL_ROWS]
-        judged = check.rows[: len(rows)]
+    def _trial(self, member: int, judged: Array, block: Block, groups: Groups) -> Array:
+        """The votes of two runs of trees, each of which has one vote on every row."""
+        spec = self.spec
+        rows = np.flatnonzero(groups.trainable)[:_TRIAL_ROWS]
+        judged = judged[: len(rows)]
         if groups.flags is not None:
             rows = np.union1d(rows, judged)
         few = Block(block.cells.take(rows), block.targets[rows], block.weights[rows], block.fingerprint)
-        groups = groups.plain(rows)
-        wanted = [(member, range(run * spec.folds, (run + 1) * spec.folds)) for member in forests for run in range(2)]
-        for at, ((member, _), grown) in enumerate(zip(wanted, self.subforests(few, groups, wanted), strict=True)):
-            votes = layers.held_out_votes(grown.voters, few.cells, groups, spec, (self.number, member))
-            check.add(f"trial.{member}.{at % 2}", votes[np.searchsorted(rows, judged)].astype(layers.vote_type(spec)))
+        groups = groups.take(rows)
+        wanted = [(member, range(run * spec.folds, (run + 1) * spec.folds)) for run in range(2)]
+        runs = [
+            layers.held_out_votes(grown.voters, few.cells, groups, spec, (self.number, member))
+            for grown in self.subforests(few, groups, wanted)
+        ]
+        return np.stack(runs, axis=1)[np.searchsorted(rows, judged)].astype(layers.vote_type(spec))
 
 
 def trees_of(grown: Subforest, block: int, member: int, subforest: int) -> Iterator[Part]:
@@ -173,25 +205,13 @@ class _Validation:
         rows = int(np.clip(_VALIDATION_BYTES // (8 * (task.spec.outputs + 1)), *_VALIDATION_ROWS))
         eligible = np.arange(len(block.targets)) if block.flags is None else np.flatnonzero(block.flags)
         self.rows = eligible[: -(-rows // task.plan.blocks)]
-        self._index, self._type = index, layers.vote_type(task.spec)
-        self.arrays: Arrays = {"fingerprints": block.fingerprint}
-
-    def add(self, name: str, more: Array | list) -> None:
-        self.arrays[name] = self.arrays.get(name, 0) + np.asarray(more)
+        self.sums = LayerSums(fingerprints=block.fingerprint, sent_bytes=np.zeros(1, np.int64))
+        self._index = index
+        self._type = layers.vote_type(task.spec)
 
     def send(self, votes: Array, member: int, subforest: int) -> Iterator[Part]:
         votes = votes.astype(self._type)
-        self.add(f"votes.{member}", votes[self.rows])
+        self.sums.votes[member] = self.sums.votes.get(member, 0) + votes[self.rows]
         for part in parts.by_rows(self._index, parts.VOTES, {"votes": votes}, member, subforest):
-            self.add("sent", [len(part.payload)])
+            self.sums.sent_bytes += len(part.payload)
             yield part
-
-
-def class_vectors(spec: LayerSpec, targets: Targets, task: int, stream: Iterable[Part]) -> Iterator[Part]:
-    """Merge the sub-forests' votes, which come by block, rows and member."""
-    for (block, start), same_rows in groupby(stream, lambda part: (part.block, part.start)):
-        vectors = []
-        for member, own in groupby(same_rows, lambda part: part.forest):
-            votes = np.asarray(sum(part.arrays()["votes"].astype(np.int64) for part in own))
-            vectors.append(targets.class_vectors(votes[:, :-1], votes[:, -1], spec.is_boosted(member)))
-        yield Part.of(block, parts.VECTORS, {"bins": np.hstack(vectors)}, start=start)

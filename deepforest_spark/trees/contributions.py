@@ -1,7 +1,8 @@
-"""Each prediction, split among the original features by the paths that its row takes (Saabas's method).
+"""Each prediction, split among the original features.
 
-A node's value is the mean of its leaves over the training rows, and each step down a tree is credited to the feature
-that was tested. `docs/deep-forest-algorithm.md` tells how credit passes through the blend and the layers.
+One layer of boosted trees is split by Shapley values (`shapley.py`). Any other trees are split by the paths that a row
+takes (Saabas's method): a node's value is the mean of its leaves over the training rows, and each step down is credited
+to the feature that was tested. `docs/deep-forest-algorithm.md` tells how credit passes through blends and layers.
 """
 
 from __future__ import annotations
@@ -9,21 +10,27 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy.special import softmax
 
-from deepforest_spark.trees.cells import Cells, find_entry
-from deepforest_spark.trees.flat import SHARE_STEPS, WHOLE_VOTE, Forest, goes_right
+from deepforest_spark.trees.cells import Cells
+from deepforest_spark.trees.flat import SHARE_STEPS, WHOLE_VOTE, Forest, feature_of, goes_right
+from deepforest_spark.trees.linear import LinearModel
+from deepforest_spark.trees.shapley import Slots, add_shapley_values, slot_at
 from deepforest_spark.trees.stack import LayerStack, Members
 from fregata_py.columns.encoder import Encoder
+from fregata_py.core.errors import InputError
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Csr, offsets
 from fregata_py.reports.contributions import BASELINE
 
 ABSENT = "(absent features)"
+TREE_SHAP = "TreeSHAP"
+SCALED_TREE_SHAP = "TreeSHAP, scaled to the prediction"
+SAABAS = "Saabas"
 _SHARES = 2.0 ** (-np.arange(256) / SHARE_STEPS)
 _POINTS, _POINT_WEIGHTS = np.polynomial.legendre.leggauss(8)
 
@@ -78,6 +85,14 @@ class Naming:
     """For each dense column, and then each sparse feature."""
     always: int
     """So many of the names are in every row's map. A later one is only in those of the rows that store its feature."""
+    offset: int = -1
+    """The place of the offset's name, if there is one."""
+
+    def with_offset(self, name: str) -> Naming:
+        if name in self.names[: self.always]:
+            return replace(self, offset=self.names.index(name))
+        name = name if name not in self.names else "(offset)"
+        return Naming([name, *self.names], self.owners + 1, self.always + 1, 0)
 
     @staticmethod
     def of(stack: LayerStack, encoder: Encoder | None, names: Sequence[str], column: str) -> Naming:
@@ -94,18 +109,41 @@ class Naming:
         return Naming(texts, np.append(owners, always + np.arange(len(features) - dense)), always)
 
 
-def explained(stack: LayerStack, naming: Naming, rows: Csr) -> pa.Array:
+def method_of(stack: LayerStack, is_exact: bool) -> str:
+    """`is_exact` says whether the user has asked for Shapley values of the margin."""
+    if is_exact and not stack.is_boosted_layer:
+        raise InputError(
+            "Exact contributions are for one layer of boosted trees, and this model has other members. Ask for them "
+            "on the estimator, and fit again."
+        )
+    if not stack.is_boosted_layer:
+        return SAABAS
+    has_link = stack.targets.outputs > 1 or stack.targets.loss.is_log
+    return SCALED_TREE_SHAP if has_link and not is_exact else TREE_SHAP
+
+
+def explained(
+    stack: LayerStack, naming: Naming, rows: Csr, is_exact: bool = False, row_offsets: Array | None = None
+) -> pa.Array:
     """For each row, a map from names to parts of its prediction, or of the second class's probability.
 
-    With more classes, each part is a list.
+    With more classes, each part is a list. With `is_exact` they are parts of the margin.
     """
     outputs, has_sparse = stack.targets.outputs, len(naming.owners) and naming.owners.max() >= naming.always
     longest = int(np.diff(rows.indptr).max(initial=0)) if has_sparse else 0
     row_bytes, names = 16 * outputs * (naming.always + longest + 1), pa.array([*naming.names, BASELINE])
     maps = []
+    done = 0
     for cells in stack.batches(rows, row_bytes):
         lengths = np.diff(cells.indptr) * has_sparse
-        base, parts = _Explainer(stack, naming, cells, int(lengths.max(initial=0))).split()
+        explainer = _Explainer(stack, naming, cells, int(lengths.max(initial=0)))
+        base, parts = found = explainer.margins() if is_exact else explainer.split()
+        if row_offsets is not None:
+            own = row_offsets[done : done + cells.height, None]
+            parts[:, naming.offset] += (
+                own if is_exact else stack.targets.loss.with_offsets(found.total, own) - found.total
+            )
+        done += cells.height
         parts = np.concatenate([parts, np.broadcast_to(base, (cells.height, 1, outputs))], axis=1)
         slots = np.arange(parts.shape[1])
         kept = (slots < naming.always + lengths[:, None]) | (slots == slots[-1])
@@ -126,72 +164,114 @@ class _Explainer:
     def __init__(self, stack: LayerStack, naming: Naming, cells: Cells, longest: int) -> None:
         self._stack, self._naming, self._cells, self._slots = stack, naming, cells, naming.always + longest + 1
 
+    def margins(self) -> _Split:
+        """Of one boosted layer: the labels' units, their logarithm, log-odds, or the margins of many classes."""
+        targets = self._stack.targets
+        base, parts = self._blended(self._stack.layers[0], self._cells, np.zeros((self._cells.height, 2)), False, True)
+        parts = parts[:, :-1]
+        if targets.outputs == 2:
+            return _Split(base - base[0], parts - parts[..., :1])
+        if targets.loss.is_log:
+            return _Split(base + np.log(targets.step), parts)
+        return _Split(base, parts) if targets.outputs > 1 else _Split(targets.decode(base), parts * targets.step)
+
     def split(self) -> _Split:
         stack, targets, table, earlier, output = self._stack, self._stack.targets, self._cells, None, None
         for layer in stack.layers:
-            earlier = self._layer(layer, table, earlier, layer is stack.layers[-1] and targets.knots is not None)
+            earlier = self._layer(layer, table, earlier, layer is stack.layers[-1] and targets.has_wild_means)
             pairs = zip(earlier, output or earlier, strict=True)
             output = _Split(*(own + layer.carry * (before - own) for own, before in pairs))
             if layer is not stack.layers[-1]:
                 table = self._cells.with_vectors(layer.vectors(layer.votes(table, targets.outputs), targets))
         assert output is not None
         # The trees' base is the output at the mean margin, which for a rare class is far below the mean output.
-        return output.moved_to(
-            output.base if stack.mean is None else stack.mean, stack.means(self._cells), output.parts
-        )
+        base = output.base if stack.mean is None or method_of(stack, False) == TREE_SHAP else stack.mean
+        return output.moved_to(base, stack.means(self._cells), output.parts)
+
+    def _predicted(self, margins: _Split) -> _Split:
+        targets = self._stack.targets
+        if targets.outputs > 1:
+            return margins.as_chances()
+        return margins.through(np.exp) if targets.loss.is_log else margins
+
+    def _blended(self, layer: Members, table: Cells, reliance: Array, is_wild: bool, as_margins: bool) -> _Split:
+        """The weighted sum of the members' margins, or else of their predictions."""
+        targets = self._stack.targets
+        base: Any = 0.0 if layer.blend is None else layer.blend.bias
+        parts: Any = 0.0
+        members = zip(layer.forests, layer.voters, layer.has_margins, layer.weights, strict=True)
+        for member, voters, has_margins, weight in members:
+            divisor = voters * targets.unit(has_margins)
+            if isinstance(member, LinearModel):
+                own = self._linear(member, divisor)
+            elif self._stack.is_boosted_layer:
+                own = self._shapley(member, divisor)
+            else:
+                amounts = member.entries >> 16
+                amounts = targets.apart(amounts)[0] if is_wild and not has_margins else amounts
+                own = self._paths(member, amounts * 1.0, divisor, table, reliance, weight)
+            if has_margins and not as_margins:
+                own = self._predicted(own)
+            elif layer.blend is not None and not has_margins and (targets.outputs > 1 or targets.loss.is_log):
+                own = own.through(partial(layer.blend.terms, has_margins=False))
+            base = base + weight * own.base
+            parts = parts + weight * own.parts
+        return _Split(base, parts)
 
     def _layer(self, layer: Members, table: Cells, earlier: _Split | None, is_wild: bool) -> _Split:
         """In probabilities, or in the labels' units."""
-        targets, blend, reliance = self._stack.targets, layer.blend, np.zeros((table.height, 2))
-        base, parts = 0.0 if blend is None else blend.bias, 0.0
-        for forest, voters, boosted, weight in zip(
-            layer.forests, layer.voters, layer.boosted, layer.weights, strict=True
-        ):
-            if is_wild and not boosted:
-                forest = replace(forest, entries=targets.apart(forest.entries >> 16)[0].astype(np.int64) << 16)
-            own = self._member(
-                forest, (forest.entries >> 16) * 1.0, voters * targets.unit(boosted), table, reliance, weight
-            )
-            if targets.outputs > 1 and blend is None and boosted:
-                own = own.as_chances()
-            elif targets.outputs > 1 and blend is not None and not boosted:
-                own = own.through(partial(blend.terms, boosted=False))
-            base, parts = base + weight * own.base, parts + weight * own.parts
-        found = _Split(np.asarray(base), np.asarray(parts))
+        targets = self._stack.targets
+        reliance = np.zeros((table.height, 2))
+        found = self._blended(layer, table, reliance, is_wild, layer.blend is not None)
+        if layer.blend is not None:
+            found = self._predicted(found)
         if targets.outputs == 1:
             found = _Split(targets.decode(found.base), found.parts * targets.step)
-        elif blend is not None:
-            found = found.as_chances()
         else:
             found = _Split(found.base / found.base.sum(), found.parts / found.base.sum())
-        if is_wild and not all(layer.boosted):
-            trees = Forest.concat(
-                [forest for forest, folds in zip(layer.forests, layer.folds, strict=True) if not folds]
-            )
-            beyond = self._member(trees, targets.apart(trees.entries >> 16)[1], len(trees), table, reliance, 0.0)
+        if is_wild and not all(layer.has_margins):
+            members = zip(layer.forests, layer.folds, strict=True)
+            trees = Forest.concat([each for each, folds in members if isinstance(each, Forest) and not folds])
+            beyond = self._paths(trees, targets.apart(trees.entries >> 16)[1], len(trees), table, reliance, 0.0)
             found = _Split(found.base + beyond.base, found.parts + beyond.parts)
         direct, credit = found.parts[:, :-1], found.parts[:, -1]
         if earlier is not None:
             direct = direct + _passed_back(credit, earlier.parts, reliance[:, :1] / np.maximum(reliance[:, 1:], 1e-300))
         return _Split(found.base, direct)
 
-    def _member(
+    def _blank(self) -> _Split:
+        outputs = self._stack.targets.outputs
+        return _Split(np.zeros(outputs), np.zeros((self._cells.height, self._slots, outputs)))
+
+    def _slots_of(self, table: Cells) -> Slots:
+        """Class vectors take the last."""
+        naming = self._naming
+        dense = self._stack.bins.layout.dense
+        sparse = np.where(naming.owners[dense:] >= naming.always, -1, naming.owners[dense:])
+        vectors = np.full(table.dense.shape[1] - dense, self._slots - 1)
+        return Slots(np.concatenate([naming.owners[:dense], vectors, sparse]), naming.always)
+
+    def _linear(self, model: LinearModel, divisor: float) -> _Split:
+        base, parts = found = self._blank()
+        base[-1] = model.base[0] / divisor
+        for column, own in enumerate(model.parts(self._cells).T):
+            parts[:, self._naming.owners[column], -1] += own / divisor
+        return found
+
+    def _shapley(self, forest: Forest, divisor: float) -> _Split:
+        base, parts = self._blank()
+        add_shapley_values(forest, self._cells, self._naming.owners, self._slots_of(self._cells), base, parts)
+        return _Split(base / divisor, parts / divisor)
+
+    def _paths(
         self, forest: Forest, amounts: Array, divisor: float, table: Cells, reliance: Array, weight: float
     ) -> _Split:
         """It adds, to `reliance`, the share of its steps' sizes that are on class vectors, and its weight."""
-        outputs, naming, dense = self._stack.targets.outputs, self._naming, self._stack.bins.layout.dense
-        slot_of = np.insert(naming.owners, dense, np.full(table.dense.shape[1] - dense, self._slots - 1))
-        slot_of[table.dense.shape[1] :][slot_of[table.dense.shape[1] :] >= naming.always] = -1
-        base, parts, steps = (
-            np.zeros(outputs),
-            np.zeros((table.height, self._slots, outputs)),
-            np.zeros((table.height, 2)),
-        )
+        base, parts = self._blank()
+        steps = np.zeros((table.height, 2))
+        values = np.empty((forest.sizes[:, 0].max(), len(base)))
         trees = forest.sizes, forest.nodes, forest.entries, amounts, forest.maps, _SHARES[forest.shares]
-        rows = table.dense.reshape(-1), table.dense.shape[1], table.indptr, table.entries
-        _credit(
-            *trees, *rows, slot_of, naming.always, np.empty((forest.sizes[:, 0].max(), outputs)), base, parts, steps
-        )
+        _credit(*trees, table, self._slots_of(table), values, base, parts, steps)
         reliance[:, 0] += weight * steps[:, 0] / np.maximum(steps[:, 1], 1e-300)
         reliance[:, 1] += weight
         return _Split(base / divisor, parts / divisor)
@@ -211,9 +291,10 @@ def _passed_back(credit: Array, earlier: Array, reliance: Array) -> Array:
 @lean
 def _credit(
     sizes: Array, all_nodes: Array, entries: Array, amounts: Array, all_maps: Array, all_shares: Array,
-    dense: Array, width: int, indptr: Array, stored: Array, slot_of: Array, always: int,
-    values: Array, base: Array, parts: Array, steps: Array,
+    cells: Cells, slots: Slots, values: Array, base: Array, parts: Array, steps: Array,
 ) -> None:  # fmt: skip
+    dense = cells.dense.reshape(-1)
+    width = cells.dense.shape[1]
     root = first_entry = first_map = 0
     for tree in range(len(sizes)):
         nodes, shares, maps = all_nodes[root:], all_shares[root:], all_maps[first_map:]
@@ -232,12 +313,9 @@ def _credit(
             node = 0
             while nodes[node, 1] >= 0:
                 test = np.int64(nodes[node, 0])
-                child = nodes[node, 1] + goes_right(test, maps, dense, row * width, width, indptr, stored, row)
-                feature = test >> 9 if test >= 0 else np.int64(maps[~test >> 9]) >> 1
-                slot = slot_of[feature]
-                if slot < 0:
-                    at = find_entry(stored, indptr[row], indptr[row + 1], feature - width)
-                    slot = always - 1 if at < 0 else always + at - indptr[row]
+                side = goes_right(test, maps, dense, row * width, width, cells.indptr, cells.entries, row)
+                child = nodes[node, 1] + side
+                slot = slot_at(slots, feature_of(test, maps), cells, row)
                 for k in range(len(base)):
                     step = values[child, k] - values[node, k]
                     parts[row, slot, k] += step

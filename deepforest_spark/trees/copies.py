@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from deepforest_spark.trees.cells import Cells
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import mixed
 from fregata_py.core.jit import kernel
-from fregata_py.core.rows import NO_GROUP, Array, Arrays, offsets
+from fregata_py.core.rows import NO_GROUP, Array, offsets
 
-_COMMON_ROWS, _COMMON_SHARE = 16, 0.01
-_FEWEST_REPEATED, _FEWEST_SMOOTHED, _RAREST_LEFT_OUT = 20, 4, 1 / 64
-_BEYOND_CHANCE, _CHANCE_ROWS, _MISLEADING_SHARE = 30, 2000, 0.25
+_COMMON_ROWS = 16  # So many copies are natural,
+_COMMON_SHARE = 0.01  # if they are this share of the rows too.
+_BEYOND_CHANCE = 30  # All are natural, if pairs of copies are at most so many times as common as by chance.
+_CHANCE_ROWS = 2000  # From which that chance is estimated.
+_FEWEST_REPEATED = 20  # Of a class, for its repeats to count.
+_MISLEADING_SHARE = 0.25
 
 
 @kernel
@@ -38,34 +41,30 @@ def cell_hashes(cells: Cells, width: int) -> Array:
 
 @dataclass(frozen=True)
 class Groups:
-    """A block's rows, grouped by their original features.
+    """What the folds of a block's rows go by.
 
-    A group of copies is left out of a tree whole, in every block. A natural group is one that new rows will be in
-    too, since the features can take few values or it is very large. Its rows are left out one by one.
+    Copies share a fold, in every block, unless they are natural: so common, or so likely by chance, that new rows
+    will repeat them too.
     """
 
     keys: Array
-    """Each row's group."""
-    fold_keys: Array
-    """What each row's fold goes by."""
-    repetitive: bool = False
-    """Whether most of some class's rows have a copy."""
-    held_out: Array | float = 1.0
-    """For each row, the share of its fold's trees that leave it out and vote on it. Where rows are repetitive, new ones
-    may repeat them too, so a group of n copies is left out of only about one tree in n."""
-    dropped: Array | None = None
-    """The same share, for leaving a natural group out whole. What other groups say of it then weighs as about one more
-    row, so that a class that it happens to lack is not ruled out."""
+    """Rows with the same key share a fold."""
     flags: Array | None = None
     """The user's validation rows, which every tree leaves out."""
+    repetitive: bool = False
+    """Whether most of some class's rows have a copy."""
+    misleads: bool = False
+    """Whether held-out rows are unlike new ones: many have lost the copies that new rows may have."""
 
     @staticmethod
-    def of(cells: Cells, width: int, classes: Array, folds: int, sizes: Array | None = None, blocks: int = 1) -> Groups:
-        """`classes` is each row's, or all zeros for a regressor. `sizes` is its group's, over so many blocks."""
-        keys, rows = cell_hashes(cells, width), np.bincount(classes)
+    def of(cells: Cells, width: int, classes: Array, sizes: Array | None = None, blocks: int = 1) -> Groups:
+        """`classes` is each row's, or all zeros for a regressor. `sizes` is its number of copies, in so many blocks."""
+        keys = cell_hashes(cells, width)
+        rows = np.bincount(classes)
         if sizes is None:
             _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
-            sizes, blocks = counts[group], 1
+            sizes = counts[group]
+            blocks = 1
 
         def is_even(flags: Array) -> bool:
             """Oversampling repeats some classes and not others."""
@@ -79,25 +78,21 @@ class Groups:
         if repetitive and is_even(sizes > 1):
             alike = (sizes.mean() - 1) / (len(keys) * blocks)
             natural |= alike <= _BEYOND_CHANCE * _chance_alike(cells.slice(0, _CHANCE_ROWS), width)
-        one_in_n = folds / (sizes + folds - 1)
-        held_out = np.where(natural, 1, np.maximum(one_in_n, min(folds * _RAREST_LEFT_OUT, 1))) if repetitive else 1.0
-        if not natural.any():
-            return Groups(keys, keys, repetitive, held_out)
-        dropped = one_in_n * (natural & (sizes >= _FEWEST_SMOOTHED)) if len(rows) > 1 else None
-        return Groups(keys, np.where(natural, Groups.apart(len(keys)).keys, keys), repetitive, held_out, dropped)
+        misleads = repetitive and bool(np.mean(~natural & (sizes > 1)) > _MISLEADING_SHARE)
+        if natural.any():
+            keys = np.where(natural, Groups.apart(len(keys)).keys, keys)
+        return Groups(keys, None, repetitive, misleads)
 
     def with_keys(self, keys: Array | None) -> Groups:
         """With folds that go by these keys, whatever the features are. A row of `NO_GROUP` keeps its fold."""
-        if keys is None:
-            return self
-        return Groups(self.keys, np.where(keys == NO_GROUP, self.fold_keys, keys))
+        return self if keys is None else Groups(np.where(keys == NO_GROUP, self.keys, keys), self.flags)
 
     def with_flags(self, flags: Array | None) -> Groups:
-        return replace(self, flags=flags)
+        """Flagged rows judge as new ones would, so copies among the others can then mislead nothing."""
+        return self if flags is None else Groups(self.keys, flags)
 
-    def plain(self, rows: Array) -> Groups:
-        """Some rows, each of which is left out by every tree of its fold."""
-        return Groups(self.keys[rows], self.fold_keys[rows], flags=None if self.flags is None else self.flags[rows])
+    def take(self, rows: Array) -> Groups:
+        return Groups(self.keys[rows], None if self.flags is None else self.flags[rows])
 
     @property
     def trainable(self) -> Array:
@@ -108,47 +103,10 @@ class Groups:
             raise InputError("A block has only validation rows. Flag fewer rows, or use fewer blocks.")
         return ~self.flags
 
-    @property
-    def misleads(self) -> bool:
-        """Whether held-out rows are unlike new ones: many have lost the copies that new rows may have."""
-        return bool(np.mean(np.less(self.held_out, 1)) > _MISLEADING_SHARE)
-
-    def arrays(self) -> Arrays:
-        """What a tree needs to leave the same rows out, wherever they are sent."""
-        shares = {"held_out": self.held_out, "dropped": 0.0 if self.dropped is None else self.dropped}
-        needed = {name: np.broadcast_to(share, len(self.keys)) for name, share in shares.items()}
-        flags = {} if self.flags is None else {"flags": self.flags}
-        return {"fold_keys": self.fold_keys} | flags | (needed | {"keys": self.keys} if self._has_shares else {})
-
-    @property
-    def _has_shares(self) -> bool:
-        return self.repetitive or self.dropped is not None
-
-    @staticmethod
-    def joined(parts: list[Arrays]) -> Groups:
-        """From the `arrays` of some rows of several blocks."""
-        keys = np.concatenate([part["fold_keys"] for part in parts])
-        flags = np.concatenate([part["flags"] for part in parts]) if "flags" in parts[0] else None
-        if not any("keys" in part for part in parts):
-            return Groups(keys, keys, flags=flags)
-        held_out, dropped = (
-            np.concatenate([part.get(name, np.full(len(part["fold_keys"]), usual)) for part in parts])
-            for name, usual in (("held_out", 1.0), ("dropped", 0.0))
-        )
-        return Groups(
-            np.concatenate([part.get("keys", part["fold_keys"]) for part in parts]),
-            keys,
-            True,
-            held_out,
-            dropped,
-            flags,
-        )
-
     @staticmethod
     def apart(rows: int) -> Groups:
         """Every row in a group of its own."""
-        keys = np.random.default_rng(0).integers(0, 2**64, rows, np.uint64)
-        return Groups(keys, keys)
+        return Groups(np.random.default_rng(0).integers(0, 2**64, rows, np.uint64))
 
 
 def _chance_alike(cells: Cells, width: int) -> float:

@@ -13,7 +13,8 @@ from fregata_py.core.rows import Array, Csr
 
 _MOST_VALUES, _MOST_KEPT = 1 << 18, 256
 _SAMPLED_LABELS, _END_LABELS = 4096, 400
-_WILD_SHARE, _GAP_A_LABEL, _WIDEST_GAP, _FARTHEST = 0.05, 10, 1000, 1e4
+_WILD_SHARE = 0.05
+_GAP_A_LABEL = 10
 _LONE_GAP = 100  # A wild label that is so many times as far from the median as any other is taken for a mistake.
 
 
@@ -69,17 +70,23 @@ class LabelSketch:
     sample: Array
     ends: Array
     """Ascending."""
+    count: int
+    """Of all the labels."""
 
     @staticmethod
     def of(labels: Array, row_hashes: Array) -> LabelSketch:
         labels = labels.astype(np.float64)
-        return LabelSketch.merged([LabelSketch(mixed(row_hashes + labels.view(np.uint64)), labels, labels)])
+        return LabelSketch.merged(
+            [LabelSketch(mixed(row_hashes + labels.view(np.uint64)), labels, labels, len(labels))]
+        )
 
     @staticmethod
     def merged(parts: Iterable[LabelSketch]) -> LabelSketch:
+        parts = list(parts)
         hashes, sample, ends = map(np.concatenate, zip(*((p.hashes, p.sample, p.ends) for p in parts), strict=True))
         at, ends = np.unique(hashes, return_index=True)[1][:_SAMPLED_LABELS], np.sort(ends)
-        return LabelSketch(hashes[at], sample[at], np.delete(ends, np.s_[_END_LABELS:-_END_LABELS]))
+        ends = np.delete(ends, np.s_[_END_LABELS:-_END_LABELS])
+        return LabelSketch(hashes[at], sample[at], ends, sum(part.count for part in parts))
 
     @property
     def _centre(self) -> float:
@@ -101,23 +108,20 @@ class LabelSketch:
         """The range without wild labels.
 
         The k labels farthest from the median, up to a twentieth of all, are wild if they are 10 k times as far as the
-        next, or 1,000 times. So is any that is 10,000 times as far as all but a twentieth. An ordinary heavy tail has
-        neither.
+        next. An ordinary heavy tail has no such gap.
         """
         centre = self._centre
         inner = self.sample[:0]
-        if len(self.ends) == 2 * _END_LABELS:
+        if self.count > len(self.ends):
             inner = self.sample[(self.sample > self.ends[_END_LABELS - 1]) & (self.sample < self.ends[_END_LABELS])]
         labels = np.concatenate([self.ends, inner])
-        labels = labels[np.argsort(-np.abs(labels - centre), kind="stable")]
-        distances, count = np.abs(labels - centre), np.arange(1, len(labels))
-        apart = distances[:-1] > np.minimum(_GAP_A_LABEL * count, _WIDEST_GAP) * distances[1:]
-        sampled = np.sort(np.abs(self.sample - centre))
-        if sampled[-1]:  # Among the labels that differ from the median, which may be a few.
-            apart |= distances[:-1] > _FARTHEST * np.quantile(sampled[sampled > 0], 1 - _WILD_SHARE, method="lower")
-        sampled_beyond = 1 - np.searchsorted(sampled, distances[:-1]) / len(sampled)
-        rare = (count <= _WILD_SHARE * len(self.ends)) | (sampled_beyond <= _WILD_SHARE)
+        # A label at an end stands for itself, and a sampled one for its share of the others.
+        sizes = np.append(np.ones(len(self.ends)), np.full(len(inner), self.count / len(self.sample)))
+        order = np.argsort(-np.abs(labels - centre), kind="stable")
+        distances = np.abs(labels[order] - centre)
+        counts = np.cumsum(sizes[order])[:-1]
+        are_apart = (distances[:-1] > _GAP_A_LABEL * counts * distances[1:]) & (counts <= _WILD_SHARE * self.count)
         # The rest must have a scale of their own, which labels that differ only by rounding do not.
-        scaled = distances[1:] > 1e-12 * np.maximum(abs(centre), np.minimum(distances[:-1], 1))
-        usual = labels[count[apart & rare & scaled].max(initial=0) :]
+        have_scale = distances[1:] > 1e-12 * np.maximum(abs(centre), np.minimum(distances[:-1], 1))
+        usual = labels[order[np.flatnonzero(are_apart & have_scale).max(initial=-1) + 1 :]]
         return float(usual.min()), float(usual.max())

@@ -21,7 +21,7 @@ import numpy as np
 
 from deepforest_spark.trees.cells import CellLayout, Cells, sparse_bin
 from fregata_py.core.jit import inlined, lean
-from fregata_py.core.rows import Array, Arrays
+from fregata_py.core.rows import Array, Arrays, offsets
 
 WHOLE_VOTE = 1 << 12
 MAX_WIDTH = 1 << 22
@@ -100,6 +100,26 @@ class Forest:
             return Forest(sizes, nodes, entries, maps, shares)
         raise ValueError("the arrays do not describe a forest")
 
+    def side_shares(self) -> Array:
+        """Of one tree: each node's share of its parent's training rows. Two sides' add up to 1."""
+        shares = 2.0 ** (self.shares / -SHARE_STEPS)
+        lefts = self.nodes[self.nodes[:, 1] >= 0, 1]
+        totals = shares[lefts] + shares[lefts + 1]
+        shares[lefts] /= totals
+        shares[lefts + 1] /= totals
+        return shares
+
+    def leaf_values(self, outputs: int) -> Array:
+        """Of one boosted tree: its votes by node and output, with zeros for a split."""
+        values = np.zeros((len(self.nodes), outputs))
+        leaves = np.flatnonzero(self.nodes[:, 1] < 0)
+        counts = self.nodes[leaves, 0].astype(np.int64)
+        entries = self.entries[
+            np.repeat(~self.nodes[leaves, 1] - offsets(counts)[:-1], counts) + np.arange(counts.sum())
+        ]
+        values[np.repeat(leaves, counts), entries & 0xFFFF] = entries >> 16
+        return values
+
     def leaves(self, cells: Cells) -> Array:
         """Of one tree: the leaf that each row reaches, as its number among the nodes."""
         nodes, is_leaf = self.nodes.copy(), self.nodes[:, 1] < 0
@@ -176,6 +196,11 @@ def _mapped(column: int, shape: int, words: Array, first: int, dense: Array, sta
     code = np.int64(dense[np.uint64(start)]) + (column & 1) * (np.int64(dense[np.uint64(start + (column & 1))]) << 8)
     bit = code * (code < shape >> 2) << (shape & 3)
     return np.int64(words[np.uint64(first + (bit >> 5))]) >> (bit & 31) & (1 << (1 << (shape & 3))) - 1  # type: ignore[return-value]
+
+
+@inlined
+def feature_of(test: int, maps: Array) -> int:
+    return test >> 9 if test >= 0 else np.int64(maps[~test >> 9]) >> 1  # type: ignore[return-value]
 
 
 @lean

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,24 +13,28 @@ from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import WHOLE_VOTE, Forest
 from deepforest_spark.trees.grow import BinnedRows, SplitRule
+from deepforest_spark.trees.linear import LinearModel
+from deepforest_spark.trees.losses import Loss, leaf_quantiles
 from deepforest_spark.trees.spec import RANDOM, LayerSpec
 from deepforest_spark.trees.targets import Targets
 from fregata_py.core.rows import Array
 
 _IMPORTANCE_UNIT = 1 << 32
 
-Grower = Callable[[int, Array], Forest]
-"""From a voter's number to its trees. It adds their gains to the array. A voter is a tree, or a boosted model."""
+Voter = Forest | LinearModel
+"""A forest's tree, or one fold's boosted or linear model."""
+Grower = Callable[[int, Array], Voter]
+"""From a voter's number to the voter. It adds each feature's gain to the array."""
 
 
 @dataclass(frozen=True)
 class Subforest:
-    voters: dict[int, Forest]
+    voters: dict[int, Voter]
     gains: Array
     """Each feature's share of a voter's gains, summed over the voters as integers."""
 
 
-def size_of(voters: dict[int, Forest]) -> Array:
+def size_of(voters: dict[int, Voter]) -> Array:
     """Their number of trees, and their bytes."""
     return np.sum([(len(trees), trees.nbytes) for trees in voters.values()], axis=0)
 
@@ -38,7 +42,7 @@ def size_of(voters: dict[int, Forest]) -> Array:
 def grow_voters(grower: Grower, numbers: Sequence[int], width: int, threads: int) -> Subforest:
     gains, lock = np.zeros(width, np.int64), threading.Lock()
 
-    def grow(number: int) -> Forest:
+    def grow(number: int) -> Voter:
         trees = grower(number, own := np.zeros(width))
         with lock:
             gains[:] += (own * (_IMPORTANCE_UNIT / (own.sum() or 1))).astype(np.int64)
@@ -57,37 +61,44 @@ def tree_grower(
     place: tuple[int, int],
     kind: Targets | None = None,
 ) -> Grower:
-    """For the forest at `place`, which is (layer, member). `kind` is needed where there may be wild labels."""
+    """For the forest at `place`, which is (layer, member). `kind` is needed where leaves may not hold mean targets."""
 
     def grow(number: int, gains: Array) -> Forest:
         counts, seed = spec.sample(*place, number, groups)
         if not counts.any():  # Only a tiny block can fall wholly in one fold.
             counts = groups.trainable
         tree = table.grow(counts * weights, rule, seed, gains)
-        if kind is not None and kind.knots is not None:
-            _average_labels(tree, table, counts * weights, kind)
+        if kind is not None and (kind.has_wild_means or kind.loss.quantile is not None):
+            _refill_leaves(tree, table, counts * weights, kind)
         return tree
 
     return grow
 
 
-def _average_labels(tree: Forest, table: BinnedRows, weights: Array, kind: Targets) -> None:
-    """Give each leaf the mean of its labels. That of their targets is too near, where some are on a log scale."""
+def _refill_leaves(tree: Forest, table: BinnedRows, weights: Array, kind: Targets) -> None:
+    """Give each leaf the quantile of its targets, or the mean of its labels where some are on a log scale."""
     leaves = tree.leaves(table.cells)
     totals = np.bincount(leaves, weights, len(tree.nodes))
-    sums = np.bincount(leaves, weights * kind.decode(table.targets), len(tree.nodes))
     filled = np.flatnonzero(totals)
-    tree.entries[~tree.nodes[filled, 1]] = kind.encode(sums[filled] / totals[filled]).astype(np.int64) << 16
+    if kind.loss.quantile is None:
+        sums = np.bincount(leaves, weights * kind.decode(table.targets), len(tree.nodes))
+        values = kind.encode(sums[filled] / totals[filled])
+    else:
+        values = leaf_quantiles(table.targets, weights, leaves, len(tree.nodes), kind.loss.quantile)[filled]
+    tree.entries[~tree.nodes[filled, 1]] = values.astype(np.int64) << 16
 
 
 def held_out_votes(
-    voters: dict[int, Forest], cells: Cells, groups: Groups, spec: LayerSpec, place: tuple[int, int]
+    voters: dict[int, Voter], cells: Cells, groups: Groups, spec: LayerSpec, place: tuple[int, int]
 ) -> Array:
     """For each row, the summed votes of the voters that left it out, and then their number."""
     votes = np.zeros((cells.height, spec.outputs + 1), np.int64)
     for number, trees in voters.items():
         rows = np.flatnonzero(spec.judges(*place, number, groups))
-        trees.vote(cells, rows, votes)
+        if isinstance(trees, LinearModel):
+            trees.vote(cells, rows, votes, spec.outputs - 1)
+        else:
+            trees.vote(cells, rows, votes)
         votes[rows, -1] += 1
     return votes
 
@@ -105,6 +116,7 @@ def pilot(
     `keys` are the hashes of the rows' groups, if they have any.
     """
     table, groups = BinnedRows(cells, layout, targets, kind.outputs), Groups.apart(cells.height).with_keys(keys)
+    kind = replace(kind, loss=Loss())
     spec = LayerSpec((RANDOM, RANDOM), 16, 1, 2, None, 120, kind.outputs, seed)
 
     def votes(fewest: int, half: int) -> Array:

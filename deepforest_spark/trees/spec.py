@@ -10,8 +10,13 @@ from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.grow import BinnedRows, SplitRule
 from fregata_py.core.rows import Array
 
-RANDOM, EXTRA, COMPLETELY_RANDOM, BOOSTED = "random", "extra", "completely random", "boosted"
+RANDOM = "random"
+EXTRA = "extra"
+COMPLETELY_RANDOM = "completely random"
+BOOSTED = "boosted"
+LINEAR = "linear"
 _FOLDS, _SUBSAMPLE, _TREE, _TOP, _THINNING = range(5)
+_ROWS_BEYOND = 6  # A node needs so many rows beyond its quantile to be split.
 _VOCABULARY_A_VALUE = 16  # Sparse candidates are drawn where they occur, so few are needed, however wide the rows are.
 
 
@@ -32,12 +37,13 @@ class LayerSpec:
     groups: int = 0
     """If set, the rows' fold keys number so many groups from 1, and those are dealt to the folds in turn."""
 
-    def is_boosted(self, member: int) -> bool:
-        return self.kinds[member] == BOOSTED
+    def is_forest(self, member: int) -> bool:
+        """Otherwise it is boosted or linear: it has a model for each fold, and those vote margins."""
+        return self.kinds[member] not in (BOOSTED, LINEAR)
 
     def voters(self, member: int) -> int:
-        """A forest's trees, or a boosted member's models, of which there is one for each fold."""
-        return self.folds if self.is_boosted(member) else self.trees
+        """Its trees, or its models."""
+        return self.trees if self.is_forest(member) else self.folds
 
     def rule(self, forest: int, table: BinnedRows, min_split: int, most_bytes: int) -> SplitRule:
         kind, width, stored = self.kinds[forest], table.features, table.stored
@@ -51,7 +57,7 @@ class LayerSpec:
     def _random(self, *place: int) -> np.random.Generator:
         return np.random.default_rng([self.seed % 2**64, *place])
 
-    def left_out(self, layer: int, forest: int, tree: int, keys: Array, portions: Array | float = 1.0) -> Array:
+    def left_out(self, layer: int, forest: int, tree: int, keys: Array) -> Array:
         """The rows of the tree's fold, in any block. Each run of `folds` trees cuts the keys into folds afresh."""
         cut, fold = divmod(tree, self.folds)
         if self.groups:
@@ -60,12 +66,11 @@ class LayerSpec:
             return folds.take(keys.astype(np.int64) - 1, mode="clip") == fold % filled
         factor = np.uint64(self._random(_FOLDS, layer, forest, cut).integers(1 << 63)) * np.uint64(2) + np.uint64(1)
         share = 2**64 // self.folds
-        return (keys ^ factor) * factor - np.uint64(fold * share) < portions * float(share)
+        return (keys ^ factor) * factor - np.uint64(fold * share) < np.uint64(share)
 
     def judges(self, layer: int, member: int, voter: int, groups: Groups) -> Array:
         """The rows that a voter does not train on, and so votes on."""
-        portions = 1.0 if self.is_boosted(member) else groups.held_out
-        in_fold = self.left_out(layer, member, voter, groups.fold_keys, portions)
+        in_fold = self.left_out(layer, member, voter, groups.keys)
         return in_fold if groups.flags is None else in_fold | groups.flags
 
     def voter_seed(self, layer: int, member: int, voter: int) -> int:
@@ -86,8 +91,6 @@ class LayerSpec:
         """
         rows, block = len(groups.keys), tree % self.blocks
         drawn = ~self.judges(layer, forest, tree, groups)
-        if groups.dropped is not None:
-            drawn &= ~self.left_out(layer, forest, tree, groups.keys, groups.dropped)
         random = self._random(_TREE, layer, forest, tree)
         if self.gamma is None:
             return drawn, int(random.integers(1 << 63))
@@ -99,9 +102,10 @@ class LayerSpec:
         return counts, int(random.integers(1 << 63))
 
 
-def min_split(rows: float, unexplained: float) -> int:
+def min_split(rows: float, unexplained: float, quantile: float | None = None) -> int:
     """The fewest rows that a node is split at. The more of the labels is noise, the more rows a leaf averages."""
-    return max(2, int(2 * min(unexplained, 1) ** 3 * rows**0.5))
+    least = 2 if quantile is None else round(_ROWS_BEYOND / min(quantile, 1 - quantile))
+    return max(least, int(2 * min(unexplained, 1) ** 3 * rows**0.5))
 
 
 def blind_rule(table: BinnedRows, rule: SplitRule) -> SplitRule:

@@ -1,4 +1,4 @@
-"""A fitted cascade: bins, then layers of forests and boosted members."""
+"""A fitted cascade: bins, then layers of forests, boosted members and a linear one."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ import numpy as np
 
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.blend import Blend, plain_mean
-from deepforest_spark.trees.cells import Cells
+from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.flat import Forest
+from deepforest_spark.trees.linear import LinearModel
+from deepforest_spark.trees.losses import Loss
 from deepforest_spark.trees.targets import Targets
 from fregata_py.core.rows import Array, Arrays, Csr
 
@@ -23,16 +25,16 @@ FLOOR = 0.5
 class Members:
     """One layer."""
 
-    forests: list[Forest]
+    forests: list[Forest | LinearModel]
     folds: list[int]
-    """For a boosted member, how many models its trees make up. For a forest, 0."""
+    """For a boosted or linear member, how many models it is the sum of. For a forest, 0."""
     blend: Blend | None = None
     """None where they all weigh the same."""
     carry: float = 0.0
     """The share of the layer before's output in this one's."""
 
     @property
-    def boosted(self) -> list[bool]:
+    def has_margins(self) -> list[bool]:
         return [count > 0 for count in self.folds]
 
     @property
@@ -47,14 +49,17 @@ class Members:
         return [forest.votes(cells, outputs) for forest in self.forests]
 
     def vectors(self, votes: list[Array], targets: Targets) -> list[Array]:
-        return list(map(targets.class_vectors, votes, self.voters, self.boosted))
+        return list(map(targets.class_vectors, votes, self.voters, self.has_margins))
 
     def means(self, votes: list[Array], targets: Targets) -> list[Array]:
-        return list(map(targets.means, votes, self.voters, self.boosted))
+        return list(map(targets.means, votes, self.voters, self.has_margins))
 
-    def output(self, means: list[Array], before: Array | None = None) -> Array:
+    def output(self, means: list[Array], targets: Targets, before: Array | None = None) -> Array:
         """Probabilities, or a column of targets."""
-        own = (plain_mean if self.blend is None else self.blend.of)(means, self.boosted)
+        if self.blend is None:
+            own = plain_mean(means, self.has_margins, targets.loss.is_log)
+        else:
+            own = self.blend.of(means, self.has_margins)
         return own if before is None or not self.carry else own + self.carry * (before - own)
 
 
@@ -73,12 +78,21 @@ class LayerStack:
     mean: Array | None = None
     """The mean prediction on held-out rows, from which contributions count. Formats 1 to 4 have none."""
 
-    def scores(self, rows: Csr) -> tuple[Array, Array]:
+    @property
+    def is_boosted_layer(self) -> bool:
+        """Whether the link of its prediction is a sum of boosted trees."""
+        first, *others = self.layers
+        are_boosted = all(first.folds) and all(isinstance(each, Forest) for each in first.forests)
+        return are_boosted and not others and (first.blend is not None or len(first.folds) == 1)
+
+    def scores(self, rows: Csr, offsets: Array | float | None = None) -> tuple[Array, Array]:
         """Raw predictions, which are their mean times the last layer's number of trees as in MLlib, and that mean."""
         members = max(len(layer.folds) for layer in self.layers)
         row_bytes = 2 * self.bins.layout.dense + 24 * (1 + members) * self.targets.outputs
         means = np.concatenate([self.means(cells) for cells in self.batches(rows, row_bytes)])
-        return means * sum(map(len, self.layers[-1].forests)), means
+        if offsets is not None:
+            means = self.targets.loss.with_offsets(means, np.reshape(offsets, (-1, 1)))
+        return means * max(sum(map(len, self.layers[-1].forests)), 1), means
 
     def batches(self, rows: Csr, row_bytes: int) -> Iterator[Cells]:
         step = max(1, _BATCH_BYTES // row_bytes)
@@ -87,10 +101,10 @@ class LayerStack:
     def means(self, cells: Cells) -> Array:
         targets, table, first, output = self.targets, cells, None, None
         for layer in self.layers:
-            if targets.knots is not None and layer is self.layers[-1]:
+            if targets.has_wild_means and layer is self.layers[-1]:
                 return self._with_wild_labels(table)
             votes, first = layer.votes(table, targets.outputs), output if first is None else first
-            output = layer.output(layer.means(votes, targets), output)
+            output = layer.output(layer.means(votes, targets), targets, output)
             if layer is not self.layers[-1]:
                 table = cells.with_vectors(layer.vectors(votes, targets))
         assert output is not None
@@ -107,16 +121,17 @@ class LayerStack:
         targets, last, means, beyond, trees = self.targets, self.layers[-1], [], np.zeros(1), 0
         for forest, folds in zip(last.forests, last.folds, strict=True):
             total = np.zeros((table.height, 1))
-            for tree in [] if folds else forest.trees():
+            for tree in forest.trees() if isinstance(forest, Forest) and not folds else []:
                 usual, excess = targets.apart(tree.votes(table, 1))
                 total, beyond, trees = total + usual, beyond + excess, trees + 1
             means.append(forest.votes(table, 1) / folds if folds else total / len(forest))
-        return targets.decode(np.clip(last.output(means), *targets.usual)) + beyond / max(trees, 1)
+        return targets.decode(np.clip(last.output(means, targets), *targets.usual)) + beyond / max(trees, 1)
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         kind, arrays = self.targets, self.bins.arrays()
         facts = {"layers": len(self.layers), "folds": [layer.folds for layer in self.layers], "floor": self.floor}
         facts["carries"] = [layer.carry for layer in self.layers]
+        facts["loss"] = [kind.loss.power, kind.loss.quantile]
         if self.mean is not None:
             arrays["mean"] = self.mean
         if kind.edges is not None:
@@ -125,7 +140,7 @@ class LayerStack:
             arrays["targets.knots"] = kind.knots
         for number, layer in enumerate(self.layers):
             if layer.blend is not None:
-                arrays |= {f"{number}.{name}": array for name, array in vars(layer.blend).items()}
+                arrays |= layer.blend.arrays(f"{number}.")
             for at, forest in enumerate(layer.forests):
                 arrays |= forest.arrays(f"{number}.{at}.")
         return facts | {"outputs": kind.outputs, "low": kind.low, "step": kind.step}, arrays
@@ -138,6 +153,9 @@ class LayerStack:
         knots, floor = arrays.get("targets.knots"), float(facts.get("floor", 0))  # Format 1 has neither.
         if not 0 <= floor <= 1 or not (knots is None or (outputs == 1 and knots.shape[0] == knots.ndim == 2)):
             raise ValueError("the floor or the labels' scale is not a forest's")
+        loss = Loss.checked(facts.get("loss", [0, None]))  # Formats 1 to 4 have only squared error.
+        if outputs > 1 and not loss.is_squared:
+            raise ValueError("the loss is not a classifier's")
         mean = arrays.get("mean")
         if mean is not None and not (mean.shape == (outputs,) and np.isfinite(mean).all()):
             raise ValueError("the mean prediction does not fit the outputs")
@@ -147,25 +165,21 @@ class LayerStack:
             folds = list(map(int, facts["folds"][number])) if "folds" in facts else [0] * min(facts["forests"], 256)
             if min(outputs, len(folds)) < 1 or not 0 <= min(folds) <= max(folds) < 256:
                 raise ValueError("a layer is empty")
-            forests = [Forest.checked(arrays, layout, outputs, f"{number}.{at}.") for at in range(len(folds))]
+            forests = [_checked_member(arrays, layout, outputs, f"{number}.{at}.", n) for at, n in enumerate(folds)]
             carry = float(facts["carries"][number]) if "folds" in facts else 0.0
             if not 0 <= carry <= 1:
                 raise ValueError("a layer's share of the one before is not a share")
-            layers.append(Members(forests, folds, checked_blend(arrays, f"{number}.", len(folds), outputs), carry))
+            blend = Blend.checked(arrays, f"{number}.", len(folds), outputs, loss.is_log)
+            layers.append(Members(forests, folds, blend, carry))
             layout = layout._replace(vectors=len(folds) * outputs)
-        return LayerStack(
-            bins, Targets(outputs, float(facts["low"]), float(facts["step"]), edges, knots), layers, floor, mean
-        )
+        targets = Targets(outputs, float(facts["low"]), float(facts["step"]), edges, knots, loss)
+        return LayerStack(bins, targets, layers, floor, mean)
 
 
-def checked_blend(arrays: Arrays, prefix: str, members: int, outputs: int) -> Blend | None:
-    if prefix + "weights" not in arrays:
-        return None
-    parts = [np.asarray(arrays[prefix + name], np.float64) for name in ("weights", "bias", "prior")]
-    shaped = [each.shape for each in parts] == [(members,), (outputs,), (outputs,)]
-    if not shaped or not np.isfinite(np.concatenate(parts)).all() or (outputs > 1 and parts[2].min() <= 0):
-        raise ValueError("a layer's weights do not fit its members")
-    return Blend(*parts)
+def _checked_member(arrays: Arrays, layout: CellLayout, outputs: int, prefix: str, folds: int) -> Forest | LinearModel:
+    if folds and prefix + "effects" in arrays:
+        return LinearModel.checked(arrays, layout, prefix)
+    return Forest.checked(arrays, layout, outputs, prefix)
 
 
 def importances(stack: LayerStack, gains: list[Array]) -> Array:

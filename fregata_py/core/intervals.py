@@ -16,6 +16,7 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array, Arrays
 
 _TAILS = np.linspace(1, 0, 201) ** 2 / 2  # On each side, from the narrowest interval to the widest.
+FEWEST_ROWS = 20
 _ROWS_A_BIN = 1000
 _MOST_BINS = 20
 _PREFIX = "intervals."

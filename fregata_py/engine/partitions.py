@@ -32,6 +32,9 @@ class Shared(Protocol):
 
     def get(self) -> Any: ...
 
+    def own_copy(self) -> Any:
+        """As `get`, but a worker does not keep it for later tasks."""
+
 
 class Steps(Protocol):
     """Where a fit says what it is doing."""
@@ -98,10 +101,13 @@ class Partitions(ABC):
         return False
 
 
-class _AtHand(NamedTuple):
+class AtHand(NamedTuple):
     value: Any
 
     def get(self) -> Any:
+        return self.value
+
+    def own_copy(self) -> Any:
         return self.value
 
 
@@ -140,7 +146,7 @@ class LocalPartitions(Partitions):
         return self._each(merger, map(iter, shards)) if merger else [value for own in shards for value in own]
 
     def shared(self, value: Any) -> AbstractContextManager[Shared]:
-        return nullcontext(_AtHand(value))
+        return nullcontext(AtHand(value))
 
     def regrouped(self, count: int) -> LocalPartitions:
         runs: list[list[Any]] = [[] for _ in range(count)]

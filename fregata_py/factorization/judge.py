@@ -29,12 +29,18 @@ class HeldOutFit(NamedTuple):
 
 class HeldOutJudge:
     def __init__(self, rows: FactorRows, family: Family) -> None:
-        self.rows, self._family = rows, family
+        self.rows = rows
+        self.family = family
         self._shares = rows.weights / rows.weights.sum()
         additive = rows.derivatives(family, np.zeros(len(rows)))
         self._losses = additive.loss
         self.additive = HeldOutFit(float(self._shares @ additive.loss), 0.0, False, self._noise(additive))
-        self.curvature = float(self._shares @ additive.curvature[:, 0])
+        self._curvature = float(self._shares @ additive.curvature[:, 0])
+
+    @property
+    def deviation(self) -> float:
+        """That of the additive model's errors, in its margin."""
+        return math.sqrt(self.additive.noise / self._curvature)
 
     def _noise(self, found: Derivatives) -> float:
         weights = self.rows.weights
@@ -44,7 +50,7 @@ class HeldOutJudge:
         scores = machine.scores(learnt.table, self.rows)
         best, least = self.additive._replace(loss=math.inf), self._losses
         for size in _SIZES:
-            losses = self.rows.derivatives(self._family, size * scores).loss
+            losses = self.rows.derivatives(self.family, size * scores).loss
             if (loss := float(self._shares @ losses)) < best.loss:
                 best, least = best._replace(loss=loss, size=size), losses
         if not best.size:
@@ -52,6 +58,6 @@ class HeldOutJudge:
         gain = self.additive.loss - best.loss
         error = math.sqrt(np.square(self._shares * (self._losses - least - gain)).sum())
         noise = max(
-            self._noise(self.rows.derivatives(self._family, best.size * scores)), _LEAST_NOISE * self.additive.noise
+            self._noise(self.rows.derivatives(self.family, best.size * scores)), _LEAST_NOISE * self.additive.noise
         )
         return best._replace(is_clear=gain > _STANDARD_ERRORS * error, noise=noise)

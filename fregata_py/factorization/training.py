@@ -7,7 +7,6 @@ partitions follow.
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +16,11 @@ import numpy as np
 
 from fregata_py.core.errors import InputError
 from fregata_py.engine.partitions import Partitions, Shared, Steps, Traffic, Transform
-from fregata_py.factorization import machine, rounds
+from fregata_py.factorization import rounds
 from fregata_py.factorization.judge import HeldOutJudge
 from fregata_py.factorization.machine import Machine
 from fregata_py.factorization.rows import FactorRows, factor_rows
+from fregata_py.factorization.search import FactorSearch
 from fregata_py.factorization.slots import Slotting
 from fregata_py.optim.goal import Goal
 from fregata_py.optim.state import State
@@ -34,11 +34,9 @@ _ENOUGH_HELD_ROWS = 1000
 _MOST_HELD_ROWS = 50_000
 _FEWEST_ROWS = 5  # On each side of the split.
 _MOST_ROUNDS = 10
-_TOLERANCE = 0.001  # The share of the held-out loss that a pass must gain.
-_ROUND_TOLERANCE = 0.005  # The same for a round. Each gains far less than the one before.
+_ROUND_TOLERANCE = 0.005  # The share of the held-out loss that a round must gain. Each gains far less than the last.
 _PATIENT_ENTRIES = 4_000_000  # Vectors leave 0 slowly, so passes with no clear gain may read this many values.
 _MOST_IDLE_PASSES = 20  # The most passes with no clear gain, however small the table.
-_CARRIED = 0.15  # The share of a pass's curvature with which the next begins. More would shorten its steps.
 _ROUND_LENGTHS = 0.25, 0.5, 1.0, 2.0  # Along a round's joined change. The held-out rows choose one.
 
 
@@ -77,7 +75,7 @@ class FactorTrainer:
         training, held = self._sample(share)
         if min(len(training), len(held), len(training.rows.values)) < _FEWEST_ROWS:
             return Factorized(self.state, [])
-        search = _Search(HeldOutJudge(held, self.goal.family), options.most_passes)
+        search = FactorSearch(HeldOutJudge(held, self.goal.family), options.most_passes)
         if not 0 < search.judge.additive.noise < math.inf:  # The additive model is exact.
             return Factorized(self.state, search.losses)
         with self.steps.step("learn the factors on the driver", scans=0):
@@ -87,7 +85,7 @@ class FactorTrainer:
         if not (search.best and search.verdict.is_clear):
             return Factorized(self.state, search.losses)
         # The held-out rows have done their work, so they are learnt from too.
-        last = self._pass(search.best, search.judge.rows, search.verdict.noise, carried=1.0, share=1.0)
+        last = search.passed(search.best, [search.judge.rows], search.verdict.noise, carried=1.0, share=1.0)
         last = last if np.isfinite(last.table).all() else search.best
         return Factorized(last.added_to(self.state, search.verdict.size), search.losses)
 
@@ -114,24 +112,14 @@ class FactorTrainer:
     def _reader(self, model: Shared, share: float) -> Transform:
         return partial(factor_rows, model, self.options.seed, self.options.by_flags, share)
 
-    def _pass(self, start: Machine, rows: FactorRows, noise: float, carried: float, share: float) -> Machine:
-        opening = start.opening(carried, share)
-        table = machine.copied(opening)
-        machine.learn(table, start.factors, self.goal.family, noise, [rows])
-        with np.errstate(all="ignore"):
-            return start.after(opening, table - opening)
-
-    def _passes(self, search: _Search, rows: FactorRows, share: float) -> None:
-        options, judge = self.options, search.judge
-        noise = judge.additive.noise
-        unit = math.sqrt(noise / judge.curvature) if self.goal.family.dispersed else self.goal.margin_unit
-        current = Machine.random(self.slotting, rows, options.factors, unit, options.has_linear, options.seed)
+    def _passes(self, search: FactorSearch, rows: FactorRows, share: float) -> None:
+        options = self.options
+        unit = search.judge.deviation if self.goal.family.dispersed else self.goal.margin_unit
+        first = Machine.random(self.slotting, rows, options.factors, unit, options.has_linear, options.seed)
         patience = int(np.clip(_PATIENT_ENTRIES // len(rows.rows.values), 1, _MOST_IDLE_PASSES))
-        while search.has_passes_left and search.is_gaining(_TOLERANCE, 1 if search.verdict.is_clear else patience):
-            current = self._pass(current, rows, noise, _CARRIED, share).with_likeliest_priors()
-            noise = search.offer([current])
+        search.learn(first, [rows], share, patience)
 
-    def _rounds(self, search: _Search, growth: float) -> None:
+    def _rounds(self, search: FactorSearch, growth: float) -> None:
         """`growth` is all the rows over the sample's. Slots that the rows cannot move are dropped, to save time."""
         assert search.best
         current = search.best.with_more_rows(growth)
@@ -154,38 +142,6 @@ class FactorTrainer:
                 current = search.best.with_likeliest_priors()
                 if not (search.has_passes_left and search.is_gaining(_ROUND_TOLERANCE, 1)):
                     break
-
-
-class _Search:
-    """The best machine so far, and whether to go on."""
-
-    def __init__(self, judge: HeldOutJudge, most_passes: int) -> None:
-        self.judge, self._most_passes = judge, most_passes
-        self.best: Machine | None = None
-        self.verdict = judge.additive._replace(loss=math.inf)
-        self.losses = [judge.additive.loss]
-
-    def restart(self, judge: HeldOutJudge, best: Machine) -> None:
-        self.judge, self.best = judge, best
-        self.verdict = judge.verdict(best)
-
-    def offer(self, machines: Iterable[Machine]) -> float:
-        """The results of one pass. Gives the noise that the best of them leaves."""
-        verdict, learnt = min(((self.judge.verdict(each), each) for each in machines), key=lambda pair: pair[0].loss)
-        if verdict.loss < self.verdict.loss:
-            self.best, self.verdict = learnt, verdict
-        self.losses.append(min(verdict.loss, sys.float_info.max))
-        return verdict.noise
-
-    @property
-    def has_passes_left(self) -> bool:
-        return len(self.losses) <= self._most_passes
-
-    def is_gaining(self, tolerance: float, patience: int) -> bool:
-        """Whether the last `patience` passes have gained that share of the loss. The first two are not judged."""
-        if len(self.losses) <= patience + 2:
-            return self.losses[-1] < sys.float_info.max
-        return min(self.losses[-patience:]) < (1 - tolerance) * min(self.losses[:-patience])
 
 
 def _held_share(rows: float) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fregata_py.columns.choice import ChosenFeatures
 from fregata_py.core.errors import InputError
-from fregata_py.core.intervals import Intervals
+from fregata_py.core.intervals import FEWEST_ROWS, Intervals
 from fregata_py.core.rows import Array, Examples
 from fregata_py.engine import digests
 from fregata_py.engine.partitions import Shared, Steps
@@ -30,7 +30,6 @@ from fregata_py.optim.survey import FeatureSurvey
 _FOLDS = 10
 _ENOUGH_HELD_ROWS = 10_000  # Folds are held out in turn until they have so many rows.
 _MOST_HELD_ROWS = 100_000
-_FEWEST_ROWS = 20
 
 
 class Fitted(NamedTuple):
@@ -108,8 +107,8 @@ class WholeFit:
     def _intervals(self, goal: Goal | None) -> Intervals:
         """From the residuals of held-out rows, under the same fit without them."""
         count, parts = self.rows.count, []
-        if count < _FEWEST_ROWS:
-            raise InputError(f"An interval needs at least {_FEWEST_ROWS} training rows, but there are {count}.")
+        if count < FEWEST_ROWS:
+            raise InputError(f"An interval needs at least {FEWEST_ROWS} training rows, but there are {count}.")
         share = min(1 / _FOLDS, _MOST_HELD_ROWS / count)
         glm = goal.family if goal and isinstance(goal.family, Glm) else None
         table = self.table and self.table._replace(middles={})  # The rows are inside the periods, so need no forecast.

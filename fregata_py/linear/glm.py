@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import Any
 
-from fregata_py.columns import records
-from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Arrays
 from fregata_py.fitting import fit
 from fregata_py.fitting.trainer import Problem
@@ -65,11 +62,7 @@ class LinkedModel(LinearModel, IntervalModel, LinkParams):
 
     def predict(self, value: Any, offset: float | None = None) -> float:
         """The prediction for one record or vector. Unless `offset` is given, it is the record's own, or 0."""
-        if offset is None and self._encoder and (name := self.getOffsetCol()):
-            ((offset,),) = records.columns_of([value], [name])
-            if offset is None or not math.isfinite(offset):
-                raise InputError(f"Column {name!r} has the value {offset}. Fill the value in.")
-        return float(self._scorer.scores(self._one_row(value), float(offset or 0))[1][0, 0])
+        return self._predicted_with_offset(value, offset)
 
     def _fitted_scorer(self, state: State, outcome: Outcome) -> GlmScorer:
         return GlmScorer.fitted(state, self._family(), outcome)

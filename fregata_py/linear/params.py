@@ -7,27 +7,20 @@ from typing import Any
 import numpy as np
 from pyspark.ml.param import TypeConverters
 
-from fregata_py.columns import declared
 from fregata_py.columns.choice import MOST_LEVELS
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.factorization.training import FactorOptions
 from fregata_py.gsa.learners import Settings
 from fregata_py.ml.classifier import ClassifierParams
-from fregata_py.ml.params import CROSSES, Option, PredictorParams, Self, between, lists_of_names, one_of
+from fregata_py.ml.params import CROSSES, MonotoneParams, Option, Self, between, lists_of_names, one_of
 from fregata_py.optim.families import Classes, Family
 from fregata_py.optim.goal import Goal
 
 PENALTY = "regParam", "elasticNetParam"
 
 
-def _directions(value: Any) -> dict[str, int]:
-    if not declared.are_directions(value):
-        raise TypeError(f"It must be {declared.DIRECTIONS}")
-    return {name: int(sign) for name, sign in value.items()}
-
-
-class FitParams(PredictorParams):
+class FitParams(MonotoneParams):
     """Those of every linear model."""
 
     tol = Option(
@@ -46,11 +39,6 @@ class FitParams(PredictorParams):
     crosses = Option(lists_of_names, None, "Lists of columns whose combinations are features too.", CROSSES)
     curveCols = Option(
         TypeConverters.toListString, None, "Columns of numbers that each get a smooth curve. They join featuresCols."
-    )
-    monotone = Option(
-        _directions,
-        None,
-        "For some of featuresCols: 1 if the prediction may only rise with it, and -1 if it may only fall.",
     )
     maxLevels = Option(
         int, MOST_LEVELS, "The most levels of one of featuresCols to keep. The rarest go.", between(1, 100_000_000)

@@ -13,6 +13,7 @@ from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.param.shared import HasWeightCol
 
 from fregata_py.arrow.labels import ColumnNames
+from fregata_py.columns import declared
 from fregata_py.core.errors import InputError
 
 Rule = tuple[Callable[[Any], bool], str]
@@ -182,3 +183,17 @@ class LearnerParams(Configurable, HasWeightCol):
 
 class PredictorParams(LearnerParams):
     predictionCol = Option(str, "prediction", "The output column of predictions. Empty leaves it out.")
+
+
+def _directions(value: Any) -> dict[str, int]:
+    if not declared.are_directions(value):
+        raise TypeError(f"It must be {declared.DIRECTIONS}")
+    return {name: int(sign) for name, sign in value.items()}
+
+
+class MonotoneParams(PredictorParams):
+    monotone = Option(
+        _directions,
+        None,
+        "For some of featuresCols: 1 if the prediction may only rise with it, and -1 if it may only fall.",
+    )

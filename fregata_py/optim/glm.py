@@ -195,8 +195,11 @@ class Glm(Family):
             return labels / mean - 1 - np.log(labels / mean)
         return labels ** (2 - p) / ((1 - p) * (2 - p)) - labels * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p)
 
-    def derivatives(self, margins: Array, targets: Array) -> Derivatives:
-        """The curvature is Fisher's information: its mean over the labels, which is never negative."""
+    def derivatives(self, margins: Array, targets: Array, has_loss: bool = True) -> Derivatives:
+        """The curvature is Fisher's information: its mean over the labels, which is never negative.
+
+        The loss costs more than its derivatives, so it can be left empty.
+        """
         labels, offsets = labels_and_offsets(targets)
         mean, slope, rest = self._inverse(margins[:, 0] + offsets)
         if self.power is None:
@@ -206,7 +209,8 @@ class Glm(Family):
             mean = np.maximum(mean, 1e-100) if self.link == 0 else mean
             residuals, variance = mean - labels, self.variance(mean)
         ratio = slope / variance
-        return Derivatives(self.loss(labels, mean, rest), (residuals * ratio)[:, None], (slope * ratio)[:, None])
+        loss = self.loss(labels, mean, rest) if has_loss else mean[:0]
+        return Derivatives(loss, (residuals * ratio)[:, None], (slope * ratio)[:, None])
 
     def null_margin(self, mean: float) -> float:
         """That which predicts the labels' mean, or the nearest value that the link allows."""

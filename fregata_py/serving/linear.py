@@ -10,15 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 
-from fregata_py.columns import records
 from fregata_py.columns.choice import ChosenFeatures
 from fregata_py.columns.layout import layout_of
 from fregata_py.core.errors import InputError
-from fregata_py.core.hashing import KINDS, keyed_rows
+from fregata_py.core.hashing import KINDS
 from fregata_py.core.intervals import Intervals
-from fregata_py.core.rows import LARGEST_VALUE, Array, Arrays, Csr, Examples
+from fregata_py.core.rows import Array, Arrays, Examples
 from fregata_py.factorization.training import MOST_FACTORS, FactorOptions
 from fregata_py.fitting import fit, stream, tables, units
 from fregata_py.fitting.trainer import Problem
@@ -33,8 +31,8 @@ from fregata_py.optim.outcome import Outcome
 from fregata_py.optim.scorers import GlmScorer, NumberScorer
 from fregata_py.optim.state import State
 from fregata_py.reports.effects import Support
-from fregata_py.serving.estimators import as_rows
-from fregata_py.serving.tables import MOST_EXPLAINED, TableEstimator, in_local_words
+from fregata_py.serving.learners import in_local_words
+from fregata_py.serving.tables import MOST_EXPLAINED, TableEstimator
 
 _DENSE_WEIGHTS = 1 << 25
 _RANGES: dict[str, tuple[Any, int, float, bool]] = {
@@ -47,10 +45,6 @@ _RANGES: dict[str, tuple[Any, int, float, bool]] = {
     "elastic_net_param": (Real, 0, 1, False),
 }
 """Each number's type, its least and greatest value, and whether it may be None."""
-_FITTED = (
-    "_fitted", "_stream", "_keys", "_names", "_encoder", "_thresholds", "_support", "_feature_means", "classes_",
-    "feature_names_in_",
-)  # fmt: skip
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -58,7 +52,6 @@ class LocalLinear(TableEstimator):
     fit_intercept: bool = True
 
     _scorer_class: ClassVar[Any] = NumberScorer
-    _intervals = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Learn afresh, on to the optimum. X is a matrix, or a pandas frame of raw columns."""
@@ -66,8 +59,7 @@ class LocalLinear(TableEstimator):
 
     def _fit(self, x: Any, y: Any, weights: Any, offset: Any, groups: Any = None) -> Any:
         settings = self._settings()
-        for name in _FITTED:
-            self.__dict__.pop(name, None)
+        self._forget()
         with in_local_words():
             table, examples = self._training_rows(x, y, weights, offset, groups)
             scaled, settings, start = self._begin(settings, None, examples)
@@ -82,17 +74,6 @@ class LocalLinear(TableEstimator):
         fitted = whole.fitted(recipe.goal and replace(recipe.goal, layout=layout))
         self._keep(fitted, table, scaled, float(examples.weights.sum()))
         return self
-
-    def _training_rows(
-        self, x: Any, y: Any, weights: Any, offset: Any, groups: Any
-    ) -> tuple[ChosenFeatures | None, Examples]:
-        self._check_label_is_apart(x, y)
-        if not self._is_table(x):
-            return None, self._examples(x, y, weights, None, offset, groups)
-        y = column_or_1d(y)
-        table, rows = self._fitted_table(x, self._checked_weights(weights, x))
-        self.n_features_in_ = table.encoder.width
-        return table, self._with_labels(rows, y, weights, None, offset, groups)
 
     def _whole_goal(self, examples: Examples, scaled: units.Units, outputs: int) -> Goal:
         goal, width = replace(self._goal(), is_shaped=self._factor_options() is not None), self.n_features_in_
@@ -127,10 +108,6 @@ class LocalLinear(TableEstimator):
 
     def _family(self) -> Family:
         raise NotImplementedError
-
-    def _param(self, name: str, default: Any) -> Any:
-        """One that not every estimator has."""
-        return vars(self).get(name, default)
 
     def _new_scorer(self, state: State, outcome: Outcome) -> Any:
         return self._scorer_class(state)
@@ -176,12 +153,8 @@ class LocalLinear(TableEstimator):
         return scorer.get() if isinstance(scorer, _Lazy) else scorer
 
     def _check_numbers(self) -> None:
-        for name, (kind, least, most, optional) in _RANGES.items():
-            value = self._param(name, least)
-            is_valid = isinstance(value, kind) and least <= float(value) <= most and math.isfinite(value)
-            if not (is_valid or (value is None and optional)):
-                span = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
-                raise InputError(f"{name} is {value!r}, but must be a {'whole ' * (kind is Integral)}number {span}.")
+        for name, rule in _RANGES.items():
+            self._check_number(name, *rule)
 
     def _settings(self) -> Settings:
         self._check_numbers()
@@ -193,43 +166,10 @@ class LocalLinear(TableEstimator):
         rule = published, bool(self.fit_intercept), float(self.reg_param or 0), bool(self.standardization)
         return Settings(*rule, self._seed(), budget=self.max_features or 0)
 
-    def _seed(self) -> int:
-        seed = self._param("random_state", 0)
-        return int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(1 << 31))
-
-    def _examples(self, x: Any, y: Any, weights: Any, classes: Any, offset: Any = None, groups: Any = None) -> Examples:
-        if self._encoder:
-            rows, y = self._encoder.rows(records.as_batch(self._encoder.design, x)), column_or_1d(y)
-        elif self._keys:
-            rows, y = keyed_rows(x, self._keys), column_or_1d(y)
-        else:
-            x, y = self._checked(x, y, reset=not self.__sklearn_is_fitted__())
-            rows = as_rows(x)
-            if np.abs(rows.values).max(initial=0) > LARGEST_VALUE:
-                raise InputError(f"X has a value beyond ±{LARGEST_VALUE:.1e}, which is the limit. Scale that feature.")
-        return self._with_labels(rows, y, weights, classes, offset, groups)
-
     def _checked_weights(self, weights: Any, like: Any) -> Array:
         if weights is not None and self._param("solver", "") == "gsa-paper":
             raise InputError("solver='gsa-paper' has no weights. Use solver='gsa'.")
-        if not len(like):
-            raise InputError("There are no rows. Check the input.")
-        weights = np.ones(len(like)) if weights is None else check_array(weights, ensure_2d=False, dtype=np.float64)
-        check_consistent_length(range(len(like)), weights)
-        if weights.ndim != 1 or weights.min() < 0 or not weights.any():
-            raise InputError("sample_weight must be a number of 0 or more for each row, and not all weights zero.")
-        return weights
-
-    def _with_labels(self, rows: Csr, y: Array, weights: Any, classes: Any, offset: Any, groups: Any) -> Examples:
-        check_consistent_length(range(len(rows)), y, groups)
-        weights, targets = self._checked_weights(weights, y), self._targets(y, classes)
-        if offset is not None:
-            targets = np.column_stack([targets, checked_offsets(offset, y)])
-        examples = Examples(rows, targets, weights, None if groups is None else _group_keys(groups))
-        return examples if weights.all() else examples.take(np.flatnonzero(weights))
-
-    def _targets(self, y: Array, classes: Any) -> Array:
-        raise NotImplementedError
+        return super()._checked_weights(weights, like)
 
     def _begin(self, settings: Settings, earlier: State | None, first: Examples) -> tuple[units.Units, Settings, State]:
         raise NotImplementedError
@@ -267,19 +207,6 @@ def with_extras(estimator: LocalLinear, support: Support, intervals: Intervals |
     """The estimator, with a Spark model's."""
     estimator._support, estimator._intervals = support.without_rows(), intervals
     return estimator
-
-
-def _group_keys(groups: Any) -> Array:
-    """A gap, whose code is -1, becomes `NO_GROUP`."""
-    import pandas as pd
-
-    return (pd.factorize(column_or_1d(groups))[0] + 1).astype(np.uint64)
-
-
-def checked_offsets(offset: Any, like: Any) -> Array:
-    offset = column_or_1d(check_array(offset, ensure_2d=False, dtype=np.float64))
-    check_consistent_length(offset, like)
-    return offset
 
 
 class _Lazy:

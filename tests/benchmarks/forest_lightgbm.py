@@ -28,7 +28,7 @@ def loss(model, rows, task):
 
 def for_lightgbm(task):
     kinds = {name: pd.CategoricalDtype(task.train[name].dropna().unique()) for name in task.categories}
-    return (rows.drop(columns="label").astype(kinds) for rows in (task.train, task.test))
+    return (rows[task.features].astype(kinds) for rows in (task.train, task.test))
 
 
 def peer(task, x, stopping):

@@ -8,9 +8,9 @@ from contextlib import suppress
 import numpy as np
 import psutil
 import pytest
+from deepforest_spark.cascade.backup import Backup
 
 from deepforest_spark import DeepForestClassificationModel, DeepForestClassifier
-from deepforest_spark.cascade.backup import Backup
 from deepforest_spark.cascade.trainer import Cascade
 from fregata_py.spark import session
 from tests import processes

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from functools import reduce as fold
 from typing import Any
 
 import pyarrow as pa
@@ -14,10 +16,14 @@ from deepforest_spark.blocks import block, parts
 from deepforest_spark.blocks.parts import Part, Work
 from deepforest_spark.blocks.plan import BlockPlan
 from deepforest_spark.blocks.survey import Survey, SurveyResult
-from fregata_py.engine.partitions import Traffic
-from fregata_py.spark import columns, reduce, session
+from deepforest_spark.cascade.runner import in_order
+from deepforest_spark.spark import batches
+from fregata_py.spark import columns, jvm, reduce, session
 from fregata_py.spark.broadcast import Broadcast
 from fregata_py.spark.training import TrainingData
+
+_ROWS_A_TASK = 2000  # Fewer do not repay the start of another executor.
+_BLIND_TASKS = 8  # Where the slots cannot be read.
 
 
 def threads(data: TrainingData) -> int:
@@ -25,20 +31,30 @@ def threads(data: TrainingData) -> int:
     return max(1, int(session.task_cpus(data.spark)))
 
 
-def survey(
-    data: TrainingData,
-    channels: int,
-    most_bytes: int,
-    seed: int,
-    categories: Mapping[int, int] | None = None,
-    linear_labels: bool = False,
-) -> SurveyResult:
-    """One scan, for the bins and the rows' fingerprint. The last two are as for `Survey`."""
-    rows, reader, has_weights = data.label_counts.rows, data.reader, bool(data.source.names.weight)
-    task = Survey(reader, has_weights, channels, rows, data.values, most_bytes, seed, categories, linear_labels)
-    with data.progress.step("find the bins", reduces=1):
-        (result,) = data.examples.scan(task.scan, task.conclude, Traffic(64 * channels + 2048 * min(channels, 1 << 16)))
-    return result
+def count_tasks(data: TrainingData) -> int:
+    """Use every slot that is running, but ask for more of the cluster's only as far as the rows justify."""
+    if data.scheduled:
+        return data.scheduled.slots
+    justified = math.ceil(data.label_counts.rows / _ROWS_A_TASK)
+    slots = session.slots(data.spark)
+    if slots is None:
+        return min(justified, _BLIND_TASKS)
+    return min(slots, max(justified, jvm.live_slots(data.spark)))
+
+
+def survey_of(data: TrainingData, channels: int, most_bytes: int, seed: int) -> Survey:
+    names = data.source.names
+    return Survey(
+        reader=data.reader,
+        has_weights=bool(names.weight),
+        channels=channels,
+        rows=data.label_counts.rows,
+        values=data.values,
+        most_bytes=most_bytes,
+        seed=seed,
+        label_name=f"Column {names.label!r}",
+        has_offsets=bool(names.offset),
+    )
 
 
 def make_blocks(
@@ -69,7 +85,7 @@ def mapped(
 ) -> DataFrame:
     """The partition's number comes with its rows: a task's own number changes when it runs inside a union."""
     numbered = frame.withColumn("task", F.spark_partition_id())
-    return numbered.mapInArrow(guard(partial(parts.run_task, work)), parts.SCHEMA)
+    return numbered.mapInArrow(guard(partial(batches.run_task, work)), batches.SCHEMA)
 
 
 def _copies(inputs: DataFrame, plan: BlockPlan) -> DataFrame:
@@ -81,12 +97,15 @@ def _copies(inputs: DataFrame, plan: BlockPlan) -> DataFrame:
 
 def on_blocks(inputs: DataFrame, plan: BlockPlan, work: Work, guard: Any = lambda task: task) -> DataFrame:
     """Run one task for each copy of each block. `guard` is a scheduler's decorator of the task."""
-    return mapped(_copies(inputs, plan), partial(parts.on_parts, work), guard)
+    return mapped(_copies(inputs, plan), partial(batches.on_parts, work), guard)
 
 
 def tree_parts(layer: DataFrame, most_bytes: float) -> list[Part]:
     """With any tops, by forest, block and tree."""
     key = F.concat_ws(" ", *Part._fields[:-1])
     tables = reduce.collect(layer.where(F.col("kind").isin(parts.TREES, parts.TOP)), most_bytes, key)
-    found = parts.from_batches(batch for table in tables for batch in table.to_batches())
-    return sorted(found, key=lambda part: (part.forest, part.block, part.subforest, part.start))
+    return in_order(batches.parts_of(batch for table in tables for batch in table.to_batches()))
+
+
+def joined(several: Sequence[DataFrame]) -> DataFrame:
+    return fold(lambda one, other: one.union(other), several)

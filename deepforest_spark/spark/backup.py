@@ -11,12 +11,15 @@ import re
 import uuid
 import warnings
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from deepforest_spark.blocks import parts
+from deepforest_spark.cascade.runner import StoredStep
+from deepforest_spark.spark import batches, jobs
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Arrays
 from fregata_py.spark import caching, jvm, session
@@ -24,6 +27,7 @@ from fregata_py.storage import generations, store
 
 FORMAT_VERSION = 4
 _BEFORE_3 = {"numBoosters": 0, "selectMembers": False, "shareRows": False}
+_BEFORE_4 = {"linearMember": False, "exactContributions": False, "loss": "squaredError"}
 """What the fits of older backups did, for which there was then no param."""
 _MANIFESTS = "deep-forest-manifests"
 _FOLDER = re.compile(r"[a-z0-9-]+")
@@ -34,8 +38,8 @@ class CachedSteps(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.done: list[dict[str, Any]] = []
-        """The facts of the steps that an earlier fit committed."""
+        self.done: list[StoredStep] = []
+        """The steps that an earlier fit committed."""
         self._steps: dict[int, ExitStack] = {}
 
     def holder(self, step: int) -> ExitStack:
@@ -106,12 +110,16 @@ class Backup(CachedSteps):
         names = [self._run, *(name for each in self._found.values() for name in each["folders"])]
         if not all(map(_FOLDER.fullmatch, names)):
             raise TypeError("a folder's name is not ours")
-        while len(self.done) in self._found:
-            self.done.append(self._found[len(self.done)]["facts"])
+        while (step := len(self.done)) in self._found:
+            self.done.append(
+                StoredStep(self._found[step]["facts"], partial(self._arrays, step), partial(self._parts, step))
+            )
 
     def _check_identity(self, manifest: dict[str, Any]) -> None:
-        manifest = manifest | {"params": _BEFORE_3 | manifest["params"]}
-        self.params.update({name: manifest["params"][name] for name in self._open & {*_BEFORE_3, "block count"}})
+        manifest = manifest | {"params": _BEFORE_3 | _BEFORE_4 | manifest["params"]}
+        self.params.update(
+            {name: manifest["params"][name] for name in self._open & {*_BEFORE_3, "linearMember", "block count"}}
+        )
         for group, ours in self._identity.items():
             for name, value in ours.items():
                 if (theirs := manifest[group].get(name)) != value:
@@ -146,10 +154,10 @@ class Backup(CachedSteps):
         store.append_json(self._spark, self._manifests, generations.sealed(head | self._identity | more))
 
     def _read(self, name: str) -> DataFrame:
-        frame = session.reader(self._spark).schema(parts.SCHEMA).parquet(session.literal_path(self._path(name)))
+        frame = session.reader(self._spark).schema(batches.SCHEMA).parquet(session.literal_path(self._path(name)))
         return jvm.detached(frame, parts.PART_BYTES) or frame
 
-    def frames(self, step: int) -> list[DataFrame]:
+    def _parts(self, step: int) -> DataFrame:
         """What was kept for a committed step."""
         frames = []
         for name, checksum in self._found[step]["folders"].items():
@@ -159,9 +167,9 @@ class Backup(CachedSteps):
                     f"deep-forest-* folders in {self._home} to start afresh."
                 )
             frames.append(frame)
-        return frames
+        return jobs.joined(frames)
 
-    def arrays(self, step: int) -> Arrays:
+    def _arrays(self, step: int) -> Arrays:
         name, manifest = self._found[step]["arrays"]
         return store.read_arrays(self._spark, self._path(name), manifest)
 
