@@ -109,7 +109,11 @@ def _find_split(sample: Sample, rule: TreeRule, work: Workspace, number: int) ->
         if is_forced and sample.directions[f]:  # Regions learn apart, so nothing could keep them in order.
             continue
         # Levels that showed nothing above are not looked at again where they have only a few rows each.
-        if idle[f] and not is_forced and leaf.stop - leaf.start < _ROWS_A_LEVEL * sample.levels[f]:
+        if (
+            idle[f]
+            and not is_forced
+            and leaf.stop - leaf.start < _ROWS_A_LEVEL * (sample.starts[f + 1] - sample.starts[f])
+        ):
             continue
         bins, begin, end, real = own, sample.starts[f], sample.starts[f + 1], 1.0
         if sample.levels[f]:
@@ -250,7 +254,7 @@ def grow(
         test = sample.features[f] << 9 | leaf.shift << 8 | min(sample.lowest[f] + leaf.cut + leaf.shift, MISSING)
         if sample.levels[f]:
             column, at = sample.features[f] << 1 | (sample.levels[f] > 256), words
-            test, words = ~(at << 9), _write_map(work.places, sample.levels[f], column, maps, at)
+            test, words = ~(at << 9), _write_map(work.places, sample.starts[f + 1] - sample.starts[f], column, maps, at)
             if words == at:
                 continue
         nodes[leaf.node, 0], nodes[leaf.node, 1] = test, 2 * count - 1

@@ -13,6 +13,7 @@ from deepforest_spark.boosting.objectives import BoostingObjective, FoldRows, Le
 from deepforest_spark.boosting.trees import SPARSE_FEATURES, TreeGrower
 from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.flat import NODE_BYTES, Forest, set_shares
+from deepforest_spark.trees.masks import MOST_LEAVES
 from deepforest_spark.trees.targets import Targets
 from fregata_py.core.rows import Array
 
@@ -155,7 +156,7 @@ class _Rounds:
         limits = self._task.limits
         ridge = max(_RIDGE * noise + _RIDGE_ROWS * a_row, 1e-9)
         room = limits.model_bytes // (_PATIENCE * (2 * NODE_BYTES + 8 * self.objective.width))
-        leaves = min(int(self._count**0.35), room) + 2
+        leaves = min(int(self._count**0.35) + 2, room + 2, MOST_LEAVES)
         least_rows = limits.min_split / 2 if limits.min_split else _LEAF_ROWS
         return TreeRule(leaves, limits.depth, ridge, least_rows * a_row, _LEVEL_ROWS * a_row)
 
@@ -169,7 +170,7 @@ class _Rounds:
         rule = self._rule(sketched[0].sum() / self._count, noise)
         tree = self._grower.grow(rows, sketched, columns, rule, self._random, gains)
 
-        leaves = tree.votes(self._cells, 1)[:, 0].astype(np.uint16)
+        leaves = (~tree.nodes[:, 1]).astype(np.uint16).take(tree.leaves(self._cells))
         sums, totals = self._leaf_sums(leaves, len(tree.entries), objective.training)
         held_out, _ = self._leaf_sums(leaves, len(tree.entries), objective.judges)
         ridge = rule.ridge / objective.width

@@ -75,14 +75,18 @@ def screen(indptr: Array, entries: Array, rows: Array, sketched: Array, sums: Ar
 @lean
 def gather(
     dense: Array, indptr: Array, entries: Array, rows: Array, columns: Array, highs: Array, last: Array,
-    lowest: Array, place_of: Array, codes: Array,
+    beyond: Array, lowest: Array, place_of: Array, codes: Array,
 ) -> None:  # fmt: skip
-    """The sample's codes: of some dense `columns`, and then of the sparse features that have a place."""
+    """The sample's codes: of some dense `columns`, and then of the sparse features that have a place.
+
+    A code past a column's `last` becomes its `beyond`: a number's code for gaps, or a category's code 0.
+    """
     for i in range(len(rows)):
         own, found = dense[rows[i]], codes[i]
         for f in range(len(columns)):
             at = np.uint64(columns[f])
-            found[f] = min(own[at] + (highs[f] * own[at + np.uint64(highs[f])] << 8), last[f])
+            code = own[at] + (highs[f] * own[at + np.uint64(highs[f])] << 8)
+            found[f] = code if code <= last[f] else beyond[f]
         if len(found) > len(columns):
             for f in range(len(columns), len(found)):
                 found[f] = ZERO - lowest[f]

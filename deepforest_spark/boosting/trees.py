@@ -16,6 +16,17 @@ _POOL_WORDS, _MAP_WORDS = 1 << 21, 1 << 18
 SPARSE_FEATURES = 64
 """That one tree sees."""
 _HALF = 2.0**30  # A lane's half holds 31 bits and a sign.
+_RARE_ROWS = 4  # A level with fewer can teach a tree nothing.
+_LOST_SHARE = 0.005
+
+
+def _useful_codes(counts: Array) -> int:
+    """Levels go from the commonest down, and a histogram's cost is its length. So a tail of rare ones joins code 0.
+
+    The tail's levels that are not rare may have only the share `_LOST_SHARE` of the rows.
+    """
+    lost = np.cumsum(np.where(counts >= _RARE_ROWS, counts, 0)[::-1])
+    return max(int(np.count_nonzero(lost > _LOST_SHARE * counts.sum())), 2)
 
 
 class TreeGrower:
@@ -39,6 +50,8 @@ class TreeGrower:
         np.minimum.at(self._lowest, layout.dense + (kinds >> 8), kinds & 255)
         np.maximum.at(highest, layout.dense + (kinds >> 8), kinds & 255)
         self._sizes = np.where(self._levels > 0, self._levels, highest - self._lowest + 2)
+        for column in np.flatnonzero(self._levels > 256):
+            self._sizes[column] = _useful_codes(np.bincount(cells.codes(column, self._levels[column])))
         dense = self._levels[: layout.dense]
         self.columns = np.flatnonzero((is_varied | (dense > 256)) & (dense != HIGH_BYTE))
         """The dense features that can split."""
@@ -72,7 +85,8 @@ class TreeGrower:
         place_of[sparse] = len(columns) + np.arange(len(sparse))
         levels, sizes, lowest = self._levels[features], self._sizes[features], self._lowest[features]
         codes = np.empty((len(rows), len(features)), np.uint16)
-        sampling.gather(*cells, rows, columns, (levels > 256) * 1, sizes - 1, lowest, place_of, codes)
+        beyond = np.where(levels > 0, 0, sizes - 1)
+        sampling.gather(*cells, rows, columns, (levels > 256) * 1, sizes - 1, beyond, lowest, place_of, codes)
 
         lanes = np.empty((len(rows), 1 + (len(sketched) > 2)), np.int64)
         scale, unit = _HALF / sketched[0].sum(), _HALF / max(np.abs(sketched[1:]).sum(axis=1).max(), 1e-200)

@@ -18,19 +18,26 @@ from deepforest_spark.trees import layers
 from deepforest_spark.trees.spec import BOOSTED
 from fregata_py.core.rows import Array
 
-_TRIED_PAST = 50_000  # With fewer rows, growing the forests costs about as little as trying them.
+_TRIED_PAST = 20_000  # With fewer rows, growing the forests costs about as little as trying them.
 
 
 class LayerGrowth:
     def __init__(
-        self, runner: BlockRunner, surveyed: SurveyResult | None, task: LayerTask, inputs: Parts, boosted_parts: float
+        self,
+        runner: BlockRunner,
+        surveyed: SurveyResult | None,
+        task: LayerTask,
+        inputs: Parts,
+        boosted_parts: float,
+        least_gain: float | None,
     ) -> None:
-        """Without `surveyed`, the blocks have no fingerprints to check. `boosted_parts` is as in `SharedGrowth`."""
+        """Without `surveyed`, the blocks have no fingerprints to check. The last two are as in `SharedGrowth`."""
         self._runner = runner
         self._surveyed = surveyed
         self._task = task
         self._inputs = inputs
         self._boosted_parts = boosted_parts
+        self._least_gain = least_gain
         self._made: list[Parts] = []
         self._grown: Grown = {}
         self._gains: dict[int, Array] = {}
@@ -42,12 +49,14 @@ class LayerGrowth:
     def parts(self) -> Parts:
         return self._runner.joined(self._made)
 
-    def grow(self, members: Sequence[int], least_gain: float | None) -> list[int]:
-        """Returns those grown. With `least_gain`, a kind of forest must first promise so much beside the others."""
+    def grow(self, members: Sequence[int]) -> list[int]:
+        """Returns those grown. In the first layer, a kind of forest must first promise enough beside the others."""
         spec = self._task.spec
         forests = [member for member in members if spec.is_forest(member)]
         others = [member for member in members if member not in forests]
-        if least_gain is None or not forests or BOOSTED not in spec.kinds or self._task.rows <= _TRIED_PAST:
+        least_gain = self._least_gain
+        is_large = self._task.number == 1 and self._task.rows > _TRIED_PAST
+        if least_gain is None or not (is_large and forests and BOOSTED in spec.kinds):
             self._grow(members, ())
             return list(members)
         tried = {spec.kinds[member]: member for member in reversed(forests)}
@@ -86,7 +95,7 @@ class LayerGrowth:
     def _shared(self, task: LayerTask) -> list[Parts]:
         """The tops, and the subtrees of their regions."""
         runner = self._runner
-        growth = SharedGrowth(task, self._boosted_parts)
+        growth = SharedGrowth(task, self._boosted_parts, self._least_gain)
         once = replace(task.plan, copies=1)
         some = replace(once, blocks=min(once.blocks, len(growth.voters)))
         made = self._run(runner.first_blocks(self._inputs, some.blocks), some, growth.tops)

@@ -38,7 +38,7 @@ _HEAD = "head."
 class Top(NamedTuple):
     tree: Forest
     kept: Array
-    """With `tree`, as `grow_top` gives them."""
+    """With `tree`, as `grow_top` gives them. It is empty if there are to be no regions."""
     head: Forest | None = None
     """For boosting in several regions: trees that were boosted on one block. The regions go on from their votes."""
 
@@ -60,6 +60,8 @@ class SharedGrowth:
     task: LayerTask
     boosted_parts: float
     """All the rows, over those that a region for boosting should hold."""
+    least_gain: float | None = None
+    """Where members are weighed: the share of the loss that one must gain."""
 
     @property
     def voters(self) -> dict[int, list[tuple[int, list[int]]]]:
@@ -88,14 +90,22 @@ class SharedGrowth:
                 tree, kept = grow_top(*given, task.limits.histogram_bytes, seed, task.directions)
             arrays = tree.arrays() | {"kept": kept}
             if kind == BOOSTED and len(kept) > 1:
-                (head,) = task.subforests(block, groups, [(member, voters)], _HEAD_SHARE)
-                gained = np.flatnonzero(head.gains)
-                # The head counts in the importances as much as all the regions do.
-                arrays |= head.voters[voters[0]].arrays(_HEAD) | {
-                    "gained": gained,
-                    "gains": head.gains[gained] * len(kept),
-                }
+                arrays |= self._head(block, groups, member, voters[0], len(kept))
             yield Part.of(top, parts.TOP, arrays, member)
+
+    def _head(self, block: Block, groups: Groups, member: int, fold: int, regions: int) -> Arrays:
+        """A model that is boosted on this block. If it adds nothing to a linear one, it gets no regions."""
+        task = self.task
+        (grown,) = task.subforests(block, groups, [(member, [fold])], _HEAD_SHARE)
+        gained = np.flatnonzero(grown.gains)
+        # The head counts in the importances as much as all the regions do.
+        arrays = {"gained": gained, "gains": grown.gains[gained] * regions, "voters": np.array([fold])}
+        has_linear = LINEAR in (task.spec.kinds[each] for each in task.members)
+        if has_linear and not task.gains_on_linear(
+            grown.voters[fold], block, groups, member, fold, self.least_gain or 0
+        ):
+            arrays["kept"] = np.zeros(0)
+        return arrays | grown.voters[fold].arrays(_HEAD)
 
     def regions(self, tops: Tops) -> list[Region]:
         """A leaf that is too large is cut at random into slices, and the voters take those in turn.
@@ -174,6 +184,8 @@ def assembled(found: list[Part], layout: CellLayout, outputs: int) -> tuple[Grow
         gains[part.forest][arrays.get("gained", np.s_[:])] += arrays.get("gains", 0)
         if "effects" in arrays:
             grown[part.forest][int(arrays["voters"][0])] = LinearModel.checked(arrays, layout)
+        elif part.kind == parts.TOP and (head := tops[part.block].head) and not len(tops[part.block].kept):
+            grown[part.forest][int(arrays["voters"][0])] = head
         elif part.kind == parts.TREES:
             trees = Forest.checked(arrays, layout, outputs).trees()
             for number, tree in zip(arrays.get("voters", range(count, count + len(trees))), trees, strict=True):

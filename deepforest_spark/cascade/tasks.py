@@ -17,7 +17,7 @@ from deepforest_spark.boosting.booster import BoostLimits, BoostTask, boost
 from deepforest_spark.boosting.objectives import FoldRows
 from deepforest_spark.cascade.sums import LayerSums
 from deepforest_spark.linear.member import fit_linear
-from deepforest_spark.trees import layers
+from deepforest_spark.trees import layers, weighing
 from deepforest_spark.trees.cells import CellLayout
 from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import Forest
@@ -115,6 +115,22 @@ class LayerTask:
         return boost(
             block.cells, rows, BoostTask(self.layout, self.targets, limits, self.directions, seed, head), gains
         )
+
+    def gains_on_linear(
+        self, trees: Voter, block: Block, groups: Groups, member: int, fold: int, least_gain: float
+    ) -> bool:
+        """Whether a boosted model gains that share of the loss, beside a linear model of the same rows."""
+        rows = self._fold_rows(block, groups, member, fold)
+        if len(rows.judging) < _VALIDATION_ROWS[0]:
+            return True
+        seed = self.spec.voter_seed(self.number, member, fold)
+        given = self.targets, self.directions, self.member_bytes[member], seed, np.zeros(self.layout.width)
+        linear = fit_linear(block.cells, self.layout, rows, *given)
+        cells = block.cells.take(rows.judging)
+        means = [self.targets.means(each.votes(cells, self.spec.outputs), 1, True) for each in (linear, trees)]
+        judges = weighing.Judges(self.targets, rows.targets[rows.judging], rows.weights[rows.judging])
+        kept, _ = weighing.chosen(means, [True, True], np.array([0, least_gain]), judges, np.zeros(2, bool))
+        return 1 in kept
 
     def _fold_rows(self, block: Block, groups: Groups, member: int, fold: int) -> FoldRows:
         """Wild labels are left to the forests."""

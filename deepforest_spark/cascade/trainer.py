@@ -215,8 +215,8 @@ class Cascade:
             votes = runner.votes(self._last, self._records[-1].kept, task.plan, task.class_vectors)
             inputs = runner.joined([inputs, votes])
         surveyed = self._surveyed if self.blocks.hashed else None
-        growth = LayerGrowth(runner, surveyed, task, inputs, self._boosted_parts(task.layout))
-        grown = growth.grow(self._next_members, least_gain if task.number == 1 else None)
+        growth = LayerGrowth(runner, surveyed, task, inputs, self._boosted_parts(task.layout), least_gain)
+        grown = growth.grow(self._next_members)
         sizes = np.array([growth.size(member)[1] for member in grown])
         verdict = growth.judge.verdict(grown, sizes, least_gain, self._predicted)
         self._predicted = verdict.predicted

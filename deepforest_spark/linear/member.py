@@ -9,8 +9,8 @@ import numpy as np
 
 from deepforest_spark.boosting.objectives import FoldRows, Scale
 from deepforest_spark.linear.additive import Backfitting, CodedColumn
-from deepforest_spark.trees.cells import MISSING, CellLayout, Cells
-from deepforest_spark.trees.linear import LinearModel, code_at, code_starts
+from deepforest_spark.trees.cells import MISSING, CellLayout, Cells, code_at
+from deepforest_spark.trees.linear import LinearModel, code_starts
 from deepforest_spark.trees.targets import Targets
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Csr
@@ -27,12 +27,13 @@ MOST_COLUMNS = 256
 """With more dense columns there is no linear member."""
 _MOST_SWEEPS = 12
 _SWEEP_TOLERANCE = 5e-4  # The share of the held-out loss that a sweep must gain.
-_FACTORS = 8
+_FACTORS = 16
 _MOST_PASSES = 30
 _PATIENCE = 2  # Passes with no clear gain. Trees find what the factors are slow to.
 _FEWEST_ROWS = 5  # That a level needs, to get a vector.
 _RANGES = 12  # Of a number, each with about as many rows. The bins of a range share a vector.
 _JUDGES = 1 << 15
+_FIRST_ROWS = 1 << 17  # Of a large table. They show whether factors help, and which levels can do without.
 _CHUNK_ROWS = 1 << 16
 _SCORED_ROWS = 2000  # For the importances.
 
@@ -179,18 +180,34 @@ class _FoldFit:
         slotting = self._slotting(most_codes)
         if len(np.unique(slotting.fields)) < 2:
             return None
-        (held,) = self._entries(self._rows.judging, slotting, _JUDGES)
-        search = FactorSearch(self._judge(self._held_margins, held), _MOST_PASSES)
+        search = FactorSearch(self._judge_of(slotting), _MOST_PASSES)
         if not 0 < search.judge.additive.noise < math.inf:  # The additive model is exact.
             return None
-        chunks = []
-        for at, entries in enumerate(self._entries(self._rows.training, slotting, _CHUNK_ROWS)):
-            span = np.s_[at * _CHUNK_ROWS : (at + 1) * _CHUNK_ROWS]
-            chunks.append(self._factor_rows(self._rows.training[span], self._margins[span], entries))
+        count = len(self._rows.training)
+        first = min(count, _FIRST_ROWS) if count > 2 * _FIRST_ROWS else count
+        chunks = self._chunks(slotting, first)
         kind = self._scale.kind
         unit = search.judge.deviation if kind.outputs == 1 and kind.loss.is_squared else 1.0
-        search.learn(Machine.random(slotting, chunks[0], _FACTORS, unit, True, seed), chunks, 1.0, _PATIENCE)
+        search.learn(Machine.random(slotting, chunks[0], _FACTORS, unit, True, seed), chunks, first / count, _PATIENCE)
+        if search.best and search.verdict.is_clear and first < count:
+            current = search.best.with_more_rows(count / first)
+            if (is_active := current.active_slots()).any():
+                current = current.only(is_active)
+                search.restart(self._judge_of(current.slotting), current)
+                search.learn(current, self._chunks(current.slotting, count), 1.0, _PATIENCE)
         return (search.best, search.verdict.size) if search.best and search.verdict.is_clear else None
+
+    def _judge_of(self, slotting: Slotting) -> HeldOutJudge:
+        (held,) = self._entries(self._rows.judging, slotting, _JUDGES)
+        return self._judge(self._held_margins, held)
+
+    def _chunks(self, slotting: Slotting, count: int) -> list[FactorRows]:
+        """Of the first so many training rows."""
+        rows = self._rows.training[:count]
+        margins = self._margins[:count]
+        spans = (np.s_[start : start + _CHUNK_ROWS] for start in range(0, count, _CHUNK_ROWS))
+        chunks = zip(spans, self._entries(rows, slotting, _CHUNK_ROWS), strict=True)
+        return [self._factor_rows(rows[span], margins[span], entries) for span, entries in chunks]
 
     def model(self, learnt: tuple[Machine, float] | None) -> LinearModel:
         effects = self.effects

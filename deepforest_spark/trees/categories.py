@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deepforest_spark.trees.cells import MISSING, CellLayout, Cells
+from deepforest_spark.trees.cells import MISSING, CellLayout, Cells, code_at
 from deepforest_spark.trees.flat import Forest
+from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, offsets
 
 
@@ -27,43 +28,82 @@ class LevelOrders:
     ) -> LevelOrders:
         """From some rows, and a number for each of them. With no labels, the orders are random."""
         counts = np.append(np.maximum(layout.levels, 0), np.zeros(layout.vectors, np.int64))
-        each = [
-            _ordered(cells.codes(column, counts[column])[rows], counts[column], labels, random)
-            for column in np.flatnonzero(counts).tolist()
-        ]
-        return LevelOrders(offsets(counts), np.concatenate([np.zeros(0, np.uint8), *each]))
+        starts = offsets(counts)
+        bins = np.full(starts[-1], MISSING, np.uint8)
+        if len(bins):
+            centred = np.zeros(len(rows)) if labels is None else labels - labels.mean()
+            sums = np.zeros((len(bins), 2))
+            _sum_by_level(cells.dense, rows, centred, starts, sums)
+            seen = np.flatnonzero(sums[:, 0] > 0)
+            ends = np.searchsorted(seen, starts)
+            sizes = sums[seen, 0]
+            draws = random.normal(size=len(seen))
+            _draw_means(ends, sizes, sums[seen, 1], float(np.square(centred).sum()), len(rows), draws)
+            for column in np.flatnonzero(counts).tolist():
+                own = np.s_[ends[column] : ends[column + 1]]
+                order = np.argsort(draws[own])
+                bins[seen[own][order]] = _ranks(sizes[own][order], draws[own][order])
+        return LevelOrders(starts, bins)
 
     def mapped(self, tree: Forest) -> Forest:
         """The tree, with a map for each category that it has split as a number."""
         if not len(self.bins):
             return tree
-        nodes, counts, maps = tree.nodes.copy(), np.diff(self.starts), [np.zeros(0, np.uint32)]
-        columns = np.where(nodes[:, 1] >= 0, nodes[:, 0] >> 9, -1)
-        for column in np.intersect1d(columns, np.flatnonzero(counts)):
-            count, own = int(counts[column]), columns == column
-            nodes[own, 0] = ~(sum(map(len, maps)) << 9 | nodes[own, 0] & 511)
-            bins = np.pad(self.bins[self.starts[column] : self.starts[column + 1]], (0, -count % 4))
-            maps += [np.array([column << 1 | (count > 256), count << 2 | 3], np.uint32), bins.view("<u4")]
-        return Forest.of_tree(nodes, tree.entries, np.concatenate(maps), tree.shares)
+        nodes = tree.nodes.copy()
+        counts = np.diff(self.starts)
+        splits = np.flatnonzero((nodes[:, 1] >= 0) & (nodes[:, 0] >> 9 < len(counts)))
+        splits = splits[counts[nodes[splits, 0] >> 9] > 0]
+        is_split = np.bincount(nodes[splits, 0] >> 9, minlength=len(counts)) > 0
+        places = offsets(np.where(is_split, 2 + (counts + 3) // 4, 0))
+        nodes[splits, 0] = ~(places[nodes[splits, 0] >> 9] << 9 | nodes[splits, 0] & 511)
+        maps = np.zeros(places[-1], "<u4")
+        for column in np.flatnonzero(is_split).tolist():
+            count = int(counts[column])
+            maps[places[column]] = column << 1 | (count > 256)
+            maps[places[column] + 1] = count << 2 | 3
+            maps[places[column] + 2 :].view(np.uint8)[:count] = self.bins[self.starts[column] : self.starts[column + 1]]
+        return Forest.of_tree(nodes, tree.entries, maps, tree.shares)
 
 
-def _ordered(codes: Array, levels: int, labels: Array | None, random: np.random.Generator) -> Array:
-    counts = np.bincount(codes, minlength=levels)
-    seen = np.flatnonzero(counts)
-    sizes, draws = counts[seen], random.normal(size=len(seen))
-    if labels is not None and 1 < len(seen) < len(codes):
-        centred = labels - labels.mean()
-        means = np.bincount(codes, centred)[seen] / sizes
-        between = (sizes * means**2).sum()
-        noise = max((centred**2).sum() - between, 0) / (len(codes) - len(seen))
-        prior = (between - (len(seen) - 1) * noise) / (len(codes) - (sizes**2.0).sum() / len(codes))
+@lean
+def _sum_by_level(dense: Array, rows: Array, labels: Array, starts: Array, sums: Array) -> None:
+    """For each code, its number of rows and the sum of their labels."""
+    for column in range(len(starts) - 1):
+        for at in range(len(rows) if starts[column] < starts[column + 1] else 0):
+            code = code_at(dense, rows[at], column, starts)
+            sums[code, 0] += 1
+            sums[code, 1] += labels[at]
+
+
+@lean
+def _draw_means(ends: Array, sizes: Array, sums: Array, squares: float, rows: int, draws: Array) -> None:
+    """From standard normal `draws` to the posterior's. Column c has the levels from `ends[c]` to `ends[c + 1]`.
+
+    The labels' mean is 0, and their squares sum to `squares`. The prior's variance is from a one-way analysis of
+    variance. Where it is not positive, the draws stay as they are.
+    """
+    for column in range(len(ends) - 1):
+        count = ends[column + 1] - ends[column]
+        if not 1 < count < rows:
+            continue
+        between = 0.0
+        squared_sizes = 0.0
+        for level in range(ends[column], ends[column + 1]):
+            between += sums[level] ** 2 / sizes[level]
+            squared_sizes += sizes[level] ** 2
+        within = max(squares - between, 0.0) / (rows - count)
+        prior = (between - (count - 1) * within) / (rows - squared_sizes / rows)
         if prior > 0:
-            trust = sizes * prior / (sizes * prior + noise)
-            draws = trust * means + np.sqrt(prior * (1 - trust) + 1e-12 * prior) * draws
-    order, bins = np.argsort(draws, kind="stable"), np.full(levels, MISSING, np.uint8)
-    ranks = np.arange(len(seen))
-    if len(seen) > MISSING:  # Half of the bins go by the rows, and half by the draws, so that a gap gets an edge.
-        places = offsets(sizes[order])[:-1] / len(codes) + (draws[order] - draws.min()) / np.ptp(draws)
-        ranks = places * (MISSING / 2)
-    bins[seen[order]] = ranks
-    return bins
+            for level in range(ends[column], ends[column + 1]):
+                trust = sizes[level] * prior / (sizes[level] * prior + within)
+                deviation = np.sqrt(prior * (1 - trust + 1e-12))
+                draws[level] = trust * sums[level] / sizes[level] + deviation * draws[level]
+
+
+def _ranks(sizes: Array, draws: Array) -> Array:
+    """The bins of some levels, in the order of their draws."""
+    if len(draws) <= MISSING:
+        return np.arange(len(draws))
+    # Half of the bins go by the rows, and half by the draws, so that a gap gets an edge.
+    places = (np.cumsum(sizes) - sizes) / sizes.sum() + (draws - draws[0]) / (draws[-1] - draws[0])
+    return places * (MISSING / 2)

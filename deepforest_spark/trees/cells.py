@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fregata_py.core.jit import lean
+from fregata_py.core.jit import inlined, lean
 from fregata_py.core.rows import Array, Arrays, entries_of, offsets
 
+NUMBER_CODES = 256
 MISSING = 255
 """The bin of NaN. Numbers take 0 to 254."""
 ZERO = 127
@@ -90,6 +91,15 @@ class Cells(NamedTuple):
         """Of a category."""
         low = self.dense[:, column].astype(np.int64)
         return low + 256 * self.dense[:, column + 1].astype(np.int64) if levels > 256 else low
+
+
+@inlined
+def code_at(dense: Array, row: int, column: int, starts: Array) -> int:
+    """A cell's place among the codes of all the columns. Column c has those from `starts[c]` on, if any."""
+    code = np.int64(dense[row, column])
+    if starts[column + 1] - starts[column] > NUMBER_CODES:
+        code += np.int64(dense[row, column + 1]) << 8
+    return starts[column] + min(code, starts[column + 1] - starts[column] - 1)
 
 
 @lean

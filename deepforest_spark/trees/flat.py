@@ -20,6 +20,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from deepforest_spark.trees.cells import CellLayout, Cells, sparse_bin
+from deepforest_spark.trees.masks import MOST_LEAVES, MaskSpace, find_leaves
 from fregata_py.core.jit import inlined, lean
 from fregata_py.core.rows import Array, Arrays, offsets
 
@@ -28,6 +29,7 @@ MAX_WIDTH = 1 << 22
 NODE_BYTES = 9
 SHARE_STEPS = 16
 _TILE = 2048  # Rows that go through a tree together.
+_MASKED_ROWS = 2048  # With so many rows, small trees are read by masks.
 _ROWS_A_NODE = 4  # With more in a tile, the rows go node by node, and with fewer, level by level.
 
 
@@ -122,6 +124,11 @@ class Forest:
 
     def leaves(self, cells: Cells) -> Array:
         """Of one tree: the leaf that each row reaches, as its number among the nodes."""
+        found = np.empty(cells.height, np.uint16)
+        width = cells.dense.shape[1]
+        starts = np.arange(cells.height) * width
+        if find_leaves(self.nodes, self.maps, cells.dense.reshape(-1), width, starts, MaskSpace.of(len(found)), found):
+            return found
         nodes, is_leaf = self.nodes.copy(), self.nodes[:, 1] < 0
         numbers = np.flatnonzero(is_leaf)
         nodes[is_leaf, 0] = 1
@@ -131,7 +138,20 @@ class Forest:
     def vote(self, cells: Cells, rows: Array, sums: Array) -> None:
         """Add the trees' votes on some rows to those rows of `sums`."""
         width = cells.dense.shape[1]
-        self._vote(cells, width, rows * width, rows, sums)
+        starts = rows * width
+        if len(rows) < _MASKED_ROWS or self.sizes[:, 0].min() >= 2 * MOST_LEAVES:
+            self._vote(cells, width, starts, rows, sums)
+            return
+        space = MaskSpace.of(len(rows))
+        found = np.empty(len(rows), np.uint16)
+        left = []
+        for tree in self.trees():
+            if find_leaves(tree.nodes, tree.maps, cells.dense.reshape(-1), width, starts, space, found):
+                _add_votes(tree.nodes, tree.entries, found, rows, sums)
+            else:
+                left.append(tree)
+        if left:
+            Forest.concat(left)._vote(cells, width, starts, rows, sums)
 
     def vote_at(self, dense: Array, starts: Array, targets: Array, sums: Array) -> None:
         """Add the votes on the row that begins at `dense.flat[starts[i]]` to `sums[targets[i]]`."""
@@ -279,6 +299,19 @@ def _by_level(
 
 
 @lean
+def _add_votes(nodes: Array, entries: Array, leaves: Array, rows: Array, sums: Array) -> None:
+    """Row `rows[i]` has reached the node `leaves[i]`."""
+    for i in range(len(rows)):
+        length = nodes[leaves[i], 0]
+        place = ~nodes[leaves[i], 1]
+        row = np.uint64(rows[i])
+        if length == 0:
+            sums[row, np.uint64(place)] += WHOLE_VOTE
+        for entry in range(np.uint64(place), np.uint64(place + length)):
+            sums[row, np.uint64(entries[entry] & 0xFFFF)] += entries[entry] >> 16
+
+
+@lean
 def _vote(
     sizes: Array, nodes: Array, entries: Array, maps: Array, dense: Array, width: int, indptr: Array, stored: Array,
     starts: Array, targets: Array, sums: Array, work: Array,
@@ -295,12 +328,7 @@ def _vote(
                 _by_node(own, maps[first_map:], dense, width, indptr, stored, at, rows, work)
             else:
                 _by_level(own, maps[first_map:], dense, width, indptr, stored, at, rows, work)
-            for i in range(len(at)):
-                length, place, target = own[places[i], 0], ~own[places[i], 1], np.uint64(rows[i])
-                if length == 0:
-                    sums[target, np.uint64(place)] += WHOLE_VOTE
-                for entry in range(np.uint64(first_entry + place), np.uint64(first_entry + place + length)):
-                    sums[target, np.uint64(entries[entry] & 0xFFFF)] += entries[entry] >> 16
+            _add_votes(own, entries[first_entry:], places, rows, sums)
             root += sizes[tree, 0]
             first_entry += sizes[tree, 1]
             first_map += sizes[tree, 2]

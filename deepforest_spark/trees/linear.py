@@ -14,11 +14,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from deepforest_spark.trees.cells import HIGH_BYTE, CellLayout, Cells
-from fregata_py.core.jit import inlined, lean
+from deepforest_spark.trees.cells import HIGH_BYTE, NUMBER_CODES, CellLayout, Cells, code_at
+from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Arrays, offsets
 
-NUMBER_CODES = 256
 _LARGEST_VOTE = 2.0**52
 
 
@@ -104,15 +103,6 @@ class LinearModel:
 
     def _room(self) -> Array:
         return np.zeros(self.vectors.shape[1])
-
-
-@inlined
-def code_at(dense: Array, row: int, column: int, starts: Array) -> int:
-    """A cell's place among the codes of all the columns. Its column must have some."""
-    code = np.int64(dense[row, column])
-    if starts[column + 1] - starts[column] > NUMBER_CODES:
-        code += np.int64(dense[row, column + 1]) << 8
-    return starts[column] + min(code, starts[column + 1] - starts[column] - 1)
 
 
 @lean

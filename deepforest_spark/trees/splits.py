@@ -7,21 +7,11 @@ Gini impurity or squared error falls. Thresholds are returned with the left side
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numba import types
 
-from fregata_py.core.jit import inlined, intrinsic
+from fregata_py.core.jit import inlined
 from fregata_py.core.rows import Array
-
-
-@intrinsic
-def _lowest_bit(typing: Any, word: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], context.get_constant(types.boolean, False))
-
-    return types.int64(types.int64), emit
+from fregata_py.core.simd import lowest_bit
 
 
 @inlined
@@ -101,7 +91,7 @@ def best_by_chains(
     for word in range(4):
         bits, occupied[word] = occupied[word], 0
         while bits:
-            value = 64 * word + _lowest_bit(bits)
+            value = 64 * word + lowest_bit(bits)
             bits &= bits - 1
             if score > best:
                 best, best_weight, threshold = score, left_weight, (previous + value - 1) >> 1

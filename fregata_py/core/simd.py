@@ -218,3 +218,13 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
         builder.call(call, [address, word(0), word(3), word(1)])  # To read, to keep, as data.
 
     return types.void(array, types.int64), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The number of an int64's trailing zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], context.get_constant(types.boolean, False))
+
+    return types.int64(types.int64), emit

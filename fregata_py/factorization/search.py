@@ -28,10 +28,12 @@ class FactorSearch:
 
     def learn(self, current: Machine, rows: Sequence[FactorRows], share: float, patience: int) -> None:
         """The rows are a `share` of all. Until the gain is clear, `patience` passes may go by with none."""
-        noise = self.judge.additive.noise
-        while self.has_passes_left and self.is_gaining(_TOLERANCE, 1 if self.verdict.is_clear else patience):
+        noise = self.verdict.noise
+        while self.has_passes_left:
             current = self.passed(current, rows, noise, _CARRIED, share).with_likeliest_priors()
             noise = self.offer([current])
+            if not self.is_gaining(_TOLERANCE, 1 if self.verdict.is_clear else patience):
+                break
 
     def passed(self, start: Machine, rows: Sequence[FactorRows], noise: float, carried: float, share: float) -> Machine:
         opening = start.opening(carried, share)

@@ -5,10 +5,10 @@ import tempfile
 from dataclasses import replace
 from unittest.mock import patch
 
-from deepforest_spark.cascade.backup import Backup
 from pyspark.sql import functions as F
 
 from deepforest_spark import DeepForestClassifier
+from deepforest_spark.spark.backup import Backup
 from tests.benchmarks.datasets import available, load
 from tests.benchmarks.forest_quality import accuracy, fit
 from tests.benchmarks.harness import Table, at_least, at_most, session, worker_peak

@@ -3,10 +3,12 @@
 import numpy as np
 from scipy import sparse
 
-from deepforest_spark.boosting.booster import BoostLimits, FoldRows, boost
+from deepforest_spark.boosting.booster import BoostLimits, BoostTask, boost
+from deepforest_spark.boosting.objectives import FoldRows
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.cells import ZERO
 from deepforest_spark.trees.flat import WHOLE_VOTE
+from deepforest_spark.trees.targets import Targets
 from tests.solver.helpers import rows
 
 LIMITS = BoostLimits(120, None, 1 << 24, 1 << 24)
@@ -24,9 +26,9 @@ def mixed_table(rng, size):
 def boosted(cells, layout, y, outputs, weights=None, limits=LIMITS):
     """Every fourth row is held out."""
     weights, held = np.ones(len(y)) if weights is None else weights, np.arange(len(y)) % 4 == 0
-    return boost(
-        cells, layout, y * 1.0, weights, FoldRows(~held | held.all(), held), outputs, limits, 0, np.zeros(layout.width)
-    )
+    task = BoostTask(layout, Targets(outputs), limits, np.zeros(layout.width, int), 0)
+    fold = FoldRows(y * 1.0, weights, np.flatnonzero(~held | held.all()), np.flatnonzero(held))
+    return boost(cells, fold, task, np.zeros(layout.width))
 
 
 def slow_bin(tree, test, cells, row):

@@ -8,10 +8,10 @@ from contextlib import suppress
 import numpy as np
 import psutil
 import pytest
-from deepforest_spark.cascade.backup import Backup
 
 from deepforest_spark import DeepForestClassificationModel, DeepForestClassifier
 from deepforest_spark.cascade.trainer import Cascade
+from deepforest_spark.spark.backup import Backup
 from fregata_py.spark import session
 from tests import processes
 from tests.frames import frame

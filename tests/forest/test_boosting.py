@@ -14,11 +14,12 @@ from sklearn.tree import DecisionTreeRegressor
 from deepforest_spark.boosting.best_first import TreeRule
 from deepforest_spark.boosting.regions import grafted, grow_top
 from deepforest_spark.boosting.trees import TreeGrower
-from deepforest_spark.trees import blend
+from deepforest_spark.trees import weighing
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.grow import BinnedRows, SplitRule
-from deepforest_spark.trees.targets import MARGIN_UNIT
+from deepforest_spark.trees.targets import MARGIN_UNIT, Targets
+from deepforest_spark.trees.weighing import Judges
 from tests.forest.helpers import LIMITS, boosted, mixed_table, slow_votes
 from tests.solver.helpers import rows
 
@@ -39,7 +40,10 @@ def test_a_tree_of_histograms_is_scikit_learns_best_first_tree(gradients):
     y = np.c_[x[:, 0] * x[:, 1] + x[:, 2], np.sin(3 * x[:, 3]), x[:, 4] > 1][:, :gradients]
     bins = Bins.of(rows(x), 5)
     cells, everyone = bins.apply(rows(x)), np.arange(2000, dtype=np.uint32)
-    grower, sketched = TreeGrower(cells, bins.layout, np.zeros(2000), 1, 1 << 20), np.vstack([weights, y.T * weights])
+    grower, sketched = (
+        TreeGrower(cells, bins.layout, np.zeros(2000), 1, 1 << 20, np.zeros(5, int)),
+        np.vstack([weights, y.T * weights]),
+    )
     tree = grower.grow(everyone, sketched, grower.columns, TreeRule(12, 120, 0.0, 0.0, 0.0), rng, np.zeros(5))
     theirs = DecisionTreeRegressor(max_leaf_nodes=12).fit(cells.dense, y, weights).apply(cells.dense)
     assert len(set(zip(tree.votes(cells, 1)[:, 0], theirs, strict=True))) == len(tree.entries) == 12
@@ -98,7 +102,7 @@ def test_regions_are_small_enough_and_a_grafted_tree_votes_as_its_branches(seed,
     rng = np.random.default_rng(seed)
     x, bins, cells = mixed_table(rng, 400)
     y, layout = np.nan_to_num(x[:, 3] // 60 + (x[:, 0] > 0)) % 3, bins.layout
-    top, kept = grow_top(cells, layout, y, np.arange(400), 3, parts, 1 << 20, seed)
+    top, kept = grow_top(cells, layout, y, np.arange(400), 3, parts, 1 << 20, seed, np.zeros(layout.width, int))
     regions, branches, expected = top.votes(cells, 1)[:, 0], [], np.zeros((400, 3), np.int64)
     assert (np.bincount(regions) * kept).max() <= 400 / parts + 1.001 and kept.min() > 0.5
     for region in range(len(kept)):
@@ -115,7 +119,7 @@ def test_a_top_does_not_memorise_levels_and_deals_new_ones_evenly():
     rng = np.random.default_rng(0)
     x, y = rng.integers(0, 40_000, (40_000, 1)) * 1.0, rng.integers(0, 2, 40_000) * 1.0
     bins = Bins.of(rows(x), 1, categories={0: 40_000})
-    top, _ = grow_top(cells := bins.apply(rows(x)), bins.layout, y, np.arange(4000), 2, 4, 1 << 24, 0)
+    top, _ = grow_top(cells := bins.apply(rows(x)), bins.layout, y, np.arange(4000), 2, 4, 1 << 24, 0, np.zeros(2, int))
     regions = top.votes(cells, 1)[:, 0]
     assert np.bincount(regions).max() < 11_000
     assert np.ptp(np.bincount(regions[:4000], y[:4000]) / np.bincount(regions[:4000])) < 0.15
@@ -123,7 +127,9 @@ def test_a_top_does_not_memorise_levels_and_deals_new_ones_evenly():
 
 def test_rows_that_no_split_divides_are_thinned():
     bins = Bins.of(rows(x := np.ones((100, 2))), 2)
-    _, kept = grow_top(bins.apply(rows(x)), bins.layout, np.arange(100.0), np.arange(100), 1, 4, 1 << 20, 0)
+    _, kept = grow_top(
+        bins.apply(rows(x)), bins.layout, np.arange(100.0), np.arange(100), 1, 4, 1 << 20, 0, np.zeros(2, int)
+    )
     assert kept.tolist() == [0.26]
 
 
@@ -131,7 +137,9 @@ def test_the_blend_is_scipys_optimum_and_drops_what_adds_nothing():
     rng = np.random.default_rng(0)
     first, second, noise = rng.normal(size=(3, 4000, 3))
     y, weights = np.argmax(2 * first + 0.5 * second + rng.gumbel(size=first.shape), axis=1), rng.uniform(0.5, 2, 4000)
-    kept, found = blend.chosen([first, noise, second], [True] * 3, np.full(3, 1e-3), y, weights, np.zeros(3, bool))
+    kept, found = weighing.chosen(
+        [first, noise, second], [True] * 3, np.full(3, 1e-3), Judges(Targets(3), y, weights), np.zeros(3, bool)
+    )
 
     def loss(w):
         return log_loss(y, softmax(w[0] * first + w[1] * second, axis=1), sample_weight=weights)
@@ -139,7 +147,9 @@ def test_the_blend_is_scipys_optimum_and_drops_what_adds_nothing():
     assert kept == [0, 2] and found.weights == pytest.approx(minimize(loss, [1, 1]).x, abs=0.02)
     labels = 3 + 0.7 * first[:, 0] + 0.3 * second[:, 0] + rng.normal(size=4000)
     members = [3 + first[:, :1], 9 + noise[:, :1], 3 + second[:, :1]]
-    kept, found = blend.chosen(members, [False] * 3, np.full(3, 1e-3), labels, weights, np.zeros(3, bool))
+    kept, found = weighing.chosen(
+        members, [False] * 3, np.full(3, 1e-3), Judges(Targets(1), labels, weights), np.zeros(3, bool)
+    )
     assert kept == [0, 2] and found.weights == pytest.approx([0.7, 0.3], abs=0.03)
 
 
@@ -147,8 +157,8 @@ def test_two_trees_tell_what_a_whole_forest_would_add():
     rng = np.random.default_rng(0)
     signal, noise, *errors = rng.normal(size=(4, 50_000, 1))
     first, second, y, ones = signal + 3 * errors[0], signal + 3 * errors[1], (signal + noise)[:, 0], np.ones(50_000)
-    assert blend.promise(first, second, 9, 0 * signal, y, ones) == pytest.approx(0.25, abs=0.02)
-    assert blend.promise(first, second, 9, signal, y, ones) < 0.001
+    assert weighing.promise(first, second, 9, 0 * signal, Judges(Targets(1), y, ones)) == pytest.approx(0.25, abs=0.02)
+    assert weighing.promise(first, second, 9, signal, Judges(Targets(1), y, ones)) < 0.001
 
 
 def test_columns_of_noise_are_soon_left_alone():

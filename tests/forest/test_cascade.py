@@ -6,11 +6,11 @@ import pytest
 from pyspark.sql import functions as F
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor
-from deepforest_spark.blocks import jobs
 from deepforest_spark.blocks.block import Block
 from deepforest_spark.blocks.parts import Part
 from deepforest_spark.cascade.trainer import Cascade
 from deepforest_spark.cli import main
+from deepforest_spark.spark import jobs
 from deepforest_spark.trees.cells import CellLayout
 from deepforest_spark.trees.copies import bin_hashes
 from deepforest_spark.trees.spec import RANDOM, LayerSpec
@@ -108,9 +108,11 @@ def test_blocks_that_are_lost_and_made_again_keep_their_class_vectors(spark, mon
 
 
 def test_sub_forests_change_the_traffic_and_not_the_model(spark):
-    data = frame(spark, *blobs(2000, 4, spread=3))
+    data = frame(spark, *blobs(2000, spread=3))
     few, many = (DeepForestClassifier(numTrees=8, maxLayers=2, numSubForests=count).fit(data) for count in (1, 8))
-    assert many.summary.layers[0].voteBytes * 5 == (4 * 8 + 4) * few.summary.layers[0].voteBytes  # 4 forests, 4 folds.
+    assert (
+        many.summary.layers[0].voteBytes * 6 == (4 * 8 + 2 * 4) * few.summary.layers[0].voteBytes
+    )  # 4 forests, and 4 folds twice.
     assert np.array_equal(column(few.transform(data)), column(many.transform(data)))
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.cells import Cells
-from deepforest_spark.trees.copies import Groups
+from deepforest_spark.trees.copies import Groups, bin_hashes
 from deepforest_spark.trees.extremes import LabelSketch, Tails
 from deepforest_spark.trees.targets import Targets
 from tests.forest.test_honesty import imbalanced
@@ -84,16 +84,18 @@ def test_a_lone_label_counts_as_the_nearest_other(kind, lone):
 def test_a_default_row_is_natural_but_an_oversampled_one_is_not():
     x, y = imbalanced(2000, 0)
     x[:300] = 0
-    groups = Groups.of(Cells.of(binned(x)), 10, y.astype(int), 4)
-    assert (groups.fold_keys != groups.keys).tolist() == [True] * 300 + [False] * 1700 and not groups.repetitive
+    groups = Groups.of(Cells.of(binned(x)), 10, y.astype(int))
+    assert (groups.keys != bin_hashes(binned(x), 10)).tolist() == [True] * 300 + [
+        False
+    ] * 1700 and not groups.repetitive
     x, y = np.vstack([x[300:], np.tile(x[-5:] + 1, (100, 1))]), np.r_[np.zeros(1700, int), np.ones(500, int)]
-    groups = Groups.of(Cells.of(binned(x)), 10, y, 4)
-    assert groups.repetitive and np.array_equal(groups.fold_keys, groups.keys)
+    groups = Groups.of(Cells.of(binned(x)), 10, y)
+    assert groups.repetitive and np.array_equal(groups.keys, bin_hashes(binned(x), 10))
 
 
 def test_repeats_that_chance_explains_are_natural_and_others_are_copies():
     levels = np.random.default_rng(0).integers(0, 10, (3000, 3))
     one_hot, copies = np.eye(10)[levels].reshape(3000, -1), np.tile(imbalanced(1000, 0)[0], (3, 1))
     for x, natural in (levels * 1.0, True), (one_hot, True), (copies, False):
-        groups = Groups.of(Cells.of(binned(x)), x.shape[1], np.zeros(3000, int), 4)
-        assert groups.repetitive and (groups.fold_keys != groups.keys).tolist() == [natural] * 3000
+        groups = Groups.of(Cells.of(binned(x)), x.shape[1], np.zeros(3000, int))
+        assert groups.repetitive and (groups.keys != bin_hashes(binned(x), x.shape[1])).tolist() == [natural] * 3000

@@ -73,7 +73,7 @@ def test_independent_rows_get_no_groups_however_fine_their_pattern():
 
 def test_a_few_groups_fill_every_fold():
     keys, spec = np.arange(1, 6, dtype=np.uint64), LayerSpec((RANDOM,), 40, 1, 4, None, 9, 2, 0, groups=5)
-    left_out = np.array([spec.judges(1, 0, tree, Groups(keys, keys)) for tree in range(40)])
+    left_out = np.array([spec.judges(1, 0, tree, Groups(keys)) for tree in range(40)])
     assert left_out.any(axis=1).all() and (left_out.sum(axis=0) == 10).all()
 
 

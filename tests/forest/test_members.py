@@ -10,13 +10,14 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor, RandomDecisionTreesClassifier
-from deepforest_spark.blocks import jobs, parts
+from deepforest_spark.blocks import parts
 from deepforest_spark.cascade import growth
+from deepforest_spark.spark import jobs
 from tests.frames import frame
 from tests.synthetic import blobs, checkerboard
 
-FORESTS = {"numBoosters": 0, "numTrees": 16, "maxLayers": 1}
-BOOSTING = {"numRandomForests": 0, "numExtraForests": 0, "numCompletelyRandomForests": 0}
+FORESTS = {"numBoosters": 0, "linearMember": False, "numTrees": 16, "maxLayers": 1}
+BOOSTING = {"numRandomForests": 0, "numExtraForests": 0, "numCompletelyRandomForests": 0, "linearMember": False}
 
 
 def kinds(model):
@@ -116,7 +117,7 @@ def test_forests_are_grown_in_full_only_where_a_few_of_their_trees_help(spark, m
     monkeypatch.setattr(growth, "_TRIED_PAST", 0)
     monkeypatch.setattr(growth.LayerGrowth, "_grow", lambda *args: (grown.append(list(args[1])), grow(*args)))
     x = np.random.default_rng(0).normal(size=(8000, 30))
-    model = DeepForestRegressor().fit(frame(spark, x, np.sign(x).sum(axis=1)))
+    model = DeepForestRegressor(linearMember=False).fit(frame(spark, x, np.sign(x).sum(axis=1)))
     assert grown == [[4]] and kinds(model) == {"boosted"} and len(model.summary.layers) == 1
     assert kinds(DeepForestClassifier(maxLayers=1).fit(frame(spark, *load_digits(return_X_y=True)))) > {"boosted"}
 

@@ -168,7 +168,7 @@ def test_each_row_is_left_out_by_its_share_of_trees():
 def test_copies_share_a_fold():
     bins = np.tile(binned(blobs(500)[0]), (2, 1))
     counts = LayerSpec((RANDOM,), 4, 1, 4, None, 9, 2, 0).sample(
-        1, 0, 0, Groups.of(Cells.of(bins), 6, np.arange(1000) // 500, 4)
+        1, 0, 0, Groups.of(Cells.of(bins), 6, np.arange(1000) // 500)
     )[0]
     assert np.array_equal(counts[:500], counts[500:]) and 0.75 < counts.mean() < 0.85
 
