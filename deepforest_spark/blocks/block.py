@@ -14,8 +14,10 @@ from deepforest_spark.blocks.parts import Part
 from deepforest_spark.blocks.survey import SurveyResult, row_hashes
 from deepforest_spark.trees.bins import by_channel
 from deepforest_spark.trees.cells import CellLayout, Cells
+from deepforest_spark.trees.copies import cell_hashes
 from fregata_py.arrow.labels import ColumnNames
 from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import mixed
 from fregata_py.core.rows import Array, Examples
 from fregata_py.engine.partitions import Shared
 
@@ -98,6 +100,30 @@ def pack(width: int, block: int, batches: Iterable[pa.RecordBatch]) -> Iterator[
         for part in parts.of_cells(block, _as_cells(batch["bins"].cast(pa.binary()), width), arrays):
             yield part._replace(start=done + part.start)
         done += len(batch)
+
+
+def packed(width: int, surveyed: Shared, dense_width: int, partition: Iterable[Examples]) -> Iterator[Part]:
+    """Some rows, binned, in parts that have no order yet."""
+    return pack(dense_width, 0, bin_rows(width, surveyed, partition))
+
+
+def dealt_in_memory(count: int, seed: int, task: int, stream: Iterable[Part]) -> Iterator[Part]:
+    """Blocks from all the `packed` rows. Their order is random, and follows from their contents and the seed alone."""
+    found = [part.arrays() for part in stream]
+    cells = Cells.joined(found)
+    names = [name for name in ("targets", "weights", "hashes", *_MARKS) if name in found[0]]
+    arrays = {name: np.concatenate([each[name] for each in found]) for name in names}
+    del found
+    keys = of_bins = cell_hashes(cells, cells.dense.shape[1])
+    for array in arrays.values():
+        keys = mixed(keys + (array.astype(np.uint64) if array.dtype == bool else array.view(np.uint64)))
+    order = np.random.default_rng(seed % 2**64).permutation(np.argsort(keys))
+    if count > 1:
+        _, owners, copies = np.unique(of_bins, return_inverse=True, return_counts=True)
+        arrays["copies"] = copies[owners]
+    for block in range(count):
+        rows = order[block::count]
+        yield from parts.of_cells(block, cells.take(rows), {name: array[rows] for name, array in arrays.items()})
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class TreeGrower:
         np.minimum.at(self._lowest, layout.dense + (kinds >> 8), kinds & 255)
         np.maximum.at(highest, layout.dense + (kinds >> 8), kinds & 255)
         self._sizes = np.where(self._levels > 0, self._levels, highest - self._lowest + 2)
-        for column in np.flatnonzero(self._levels > 256):
+        for column in np.flatnonzero(self._levels > 256).tolist():
             self._sizes[column] = _useful_codes(np.bincount(cells.codes(column, self._levels[column])))
         dense = self._levels[: layout.dense]
         self.columns = np.flatnonzero((is_varied | (dense > 256)) & (dense != HIGH_BYTE))

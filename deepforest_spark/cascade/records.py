@@ -33,8 +33,8 @@ class Layer(NamedTuple):
         return layer._replace(members=tuple((kind, weight) for kind, weight in layer.members))
 
 
-def _known(kind: type, facts: dict[str, Any]) -> dict[str, Any]:
-    return {each.name: facts[each.name] for each in fields(kind) if each.name in facts}
+def _known(kind: type, facts: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    return defaults | {each.name: facts[each.name] for each in fields(kind) if each.name in facts}
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class BlocksRecord:
 
     @staticmethod
     def from_facts(facts: dict[str, Any], rows: int) -> BlocksRecord:
-        return BlocksRecord(**{"rows": rows} | _known(BlocksRecord, facts))
+        return BlocksRecord(**_known(BlocksRecord, facts, rows=rows))
 
 
 @dataclass(frozen=True)
@@ -84,4 +84,4 @@ class LayerRecord:
     @staticmethod
     def from_facts(facts: dict[str, Any], members: list[int]) -> LayerRecord:
         layer = Layer.of([facts[name] for name in Layer._fields if name in facts])
-        return LayerRecord(layer, **{"kept": members} | _known(LayerRecord, facts))
+        return LayerRecord(layer, **_known(LayerRecord, facts, kept=members))

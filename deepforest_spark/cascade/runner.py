@@ -9,16 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
 from deepforest_spark.blocks import block, parts
 from deepforest_spark.blocks.parts import Part, Work
 from deepforest_spark.blocks.plan import BlockPlan
 from deepforest_spark.blocks.survey import SurveyResult
 from deepforest_spark.cascade import sums
 from deepforest_spark.cascade.sums import LayerSums
-from fregata_py.core.hashing import mixed
 from fregata_py.core.rows import Arrays, Examples
 from fregata_py.engine.partitions import AtHand, Shared, Steps
 from fregata_py.fitting.sweeps import Unreported
@@ -91,13 +87,8 @@ class LocalRunner(BlockRunner):
         self._threads = threads
 
     def blocks(self, surveyed: SurveyResult, count: int, seed: int) -> list[Part]:
-        table = pa.Table.from_batches(block.bin_rows(self._width, AtHand(surveyed), [self._examples]))
-        codes = table["bins"].combine_chunks().dictionary_encode().indices.to_numpy()
-        if count > 1:
-            table = table.append_column("copies", pa.array(np.bincount(codes)[codes]))
-        order = np.random.default_rng(seed % 2**64).permutation(np.argsort(mixed(table["hash"].to_numpy().view("u8"))))
-        hands = (table.take(order[at::count]).to_batches() for at in range(count))
-        return [part for at, hand in enumerate(hands) for part in block.pack(surveyed.bins.layout.dense, at, hand)]
+        rows = block.packed(self._width, AtHand(surveyed), surveyed.bins.layout.dense, [self._examples])
+        return list(block.dealt_in_memory(count, seed, 0, rows))
 
     def shared(self, value: Any) -> Shared:
         return AtHand(value)

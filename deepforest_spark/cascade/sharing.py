@@ -23,7 +23,7 @@ from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import Forest
 from deepforest_spark.trees.layers import Voter
-from deepforest_spark.trees.linear import LinearModel
+from deepforest_spark.trees.linear import LinearVoter
 from deepforest_spark.trees.spec import BOOSTED, LINEAR
 from fregata_py.core.errors import RowsChangedError
 from fregata_py.core.rows import Array, Arrays
@@ -183,7 +183,7 @@ def assembled(found: list[Part], layout: CellLayout, outputs: int) -> tuple[Grow
         # A backup of format 1 or 2 numbers no tree, and has a gain for every feature.
         gains[part.forest][arrays.get("gained", np.s_[:])] += arrays.get("gains", 0)
         if "effects" in arrays:
-            grown[part.forest][int(arrays["voters"][0])] = LinearModel.checked(arrays, layout)
+            grown[part.forest][int(arrays["voters"][0])] = LinearVoter.checked(arrays, layout)
         elif part.kind == parts.TOP and (head := tops[part.block].head) and not len(tops[part.block].kept):
             grown[part.forest][int(arrays["voters"][0])] = head
         elif part.kind == parts.TREES:

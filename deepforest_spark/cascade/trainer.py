@@ -21,7 +21,7 @@ from deepforest_spark.linear import member as linear
 from deepforest_spark.trees.blend import Blend
 from deepforest_spark.trees.cells import CellLayout
 from deepforest_spark.trees.flat import Forest
-from deepforest_spark.trees.linear import LinearModel
+from deepforest_spark.trees.linear import LinearVoter
 from deepforest_spark.trees.spec import LINEAR, min_split
 from deepforest_spark.trees.stack import FLOOR, LayerStack, Members, importances
 from fregata_py.core.errors import InputError
@@ -177,10 +177,10 @@ class Cascade:
     def _take(self, grown: Grown, gains: dict[int, Array]) -> None:
         """The last record's members."""
         record = self._records[-1]
-        members: list[Forest | LinearModel] = []
+        members: list[Forest | LinearVoter] = []
         for member in record.kept:
             voters: list[Any] = list(grown[member].values())
-            members.append(LinearModel.summed(voters) if self._spec.kinds[member] == LINEAR else Forest.concat(voters))
+            members.append(LinearVoter.summed(voters) if self._spec.kinds[member] == LINEAR else Forest.concat(voters))
         folds = [0 if self._spec.is_forest(member) else len(grown[member]) for member in record.kept]
         blend = Blend.checked(record.blend, "", len(members), self._spec.outputs, self._surveyed.targets.loss.is_log)
         self._layers.append(Members(members, folds, blend, record.carry))

@@ -10,7 +10,7 @@ import numpy as np
 from deepforest_spark.boosting.objectives import FoldRows, Scale
 from deepforest_spark.linear.additive import Backfitting, CodedColumn
 from deepforest_spark.trees.cells import MISSING, CellLayout, Cells, code_at
-from deepforest_spark.trees.linear import LinearModel, code_starts
+from deepforest_spark.trees.linear import LinearVoter, code_starts
 from deepforest_spark.trees.targets import Targets
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Csr
@@ -34,6 +34,7 @@ _FEWEST_ROWS = 5  # That a level needs, to get a vector.
 _RANGES = 12  # Of a number, each with about as many rows. The bins of a range share a vector.
 _JUDGES = 1 << 15
 _FIRST_ROWS = 1 << 17  # Of a large table. They show whether factors help, and which levels can do without.
+_LONG_PASS_TOLERANCE = 0.003  # The share of the held-out loss that a pass over all of such a table must gain.
 _CHUNK_ROWS = 1 << 16
 _SCORED_ROWS = 2000  # For the importances.
 
@@ -52,7 +53,7 @@ def fit_linear(
     most_bytes: int,
     seed: int,
     gains: Array,
-) -> LinearModel:
+) -> LinearVoter:
     """Its votes are in a boosted model's units. Each column's mean squared part is added to `gains`."""
     rows = rows._replace(judging=rows.judging[:_JUDGES])
     fit = _FoldFit(cells, layout, rows, kind, directions)
@@ -92,7 +93,7 @@ class _FoldFit:
         _read_codes(self._cells.dense, rows, self._columns, self._starts, codes)
         return codes
 
-    def _span(self, column: int) -> slice:
+    def _span(self, column: int | np.integer) -> slice:
         return slice(self._starts[column], self._starts[column + 1])
 
     def _factor_rows(self, rows: Array, margins: Array, entries: Csr) -> FactorRows:
@@ -194,7 +195,7 @@ class _FoldFit:
             if (is_active := current.active_slots()).any():
                 current = current.only(is_active)
                 search.restart(self._judge_of(current.slotting), current)
-                search.learn(current, self._chunks(current.slotting, count), 1.0, _PATIENCE)
+                search.learn(current, self._chunks(current.slotting, count), 1.0, _PATIENCE, _LONG_PASS_TOLERANCE)
         return (search.best, search.verdict.size) if search.best and search.verdict.is_clear else None
 
     def _judge_of(self, slotting: Slotting) -> HeldOutJudge:
@@ -209,7 +210,7 @@ class _FoldFit:
         chunks = zip(spans, self._entries(rows, slotting, _CHUNK_ROWS), strict=True)
         return [self._factor_rows(rows[span], margins[span], entries) for span, entries in chunks]
 
-    def model(self, learnt: tuple[Machine, float] | None) -> LinearModel:
+    def model(self, learnt: tuple[Machine, float] | None) -> LinearVoter:
         effects = self.effects
         codes = np.zeros(0, np.int64)
         vectors = np.zeros((0, 0))
@@ -219,7 +220,7 @@ class _FoldFit:
             table = machine.table[machine.slotting.features.slots]
             effects[codes] += size * table[:, BIAS - EXTRAS]
             vectors = table[:, :_FACTORS] * math.sqrt(size * self._scale.unit)
-        return LinearModel.of(self._starts, self._scale.votes(self._base), effects * self._scale.unit, codes, vectors)
+        return LinearVoter.of(self._starts, self._scale.votes(self._base), effects * self._scale.unit, codes, vectors)
 
 
 @lean

@@ -30,7 +30,11 @@ def run_task(work: Callable[[int, Any], Iterable[Part]], batches: Iterable[pa.Re
     if (first := next(batches, None)) is None:
         return
     give_back_memory()  # Or what earlier tasks freed would come on top of this one's budget.
-    for part in work(first["task"][0].as_py(), chain([first], batches)):
+    yield from of_parts(work(first["task"][0].as_py(), chain([first], batches)))
+    freeze_gc()
+
+
+def of_parts(found: Iterable[Part]) -> Iterator[pa.RecordBatch]:
+    for part in found:
         columns = [pa.array([value], kind) for value, kind in zip(part, _TYPES, strict=True)]
         yield pa.record_batch(columns, list(Part._fields))
-    freeze_gc()

@@ -61,11 +61,15 @@ def make_blocks(
     data: TrainingData, surveyed: SurveyResult, sent: Broadcast[SurveyResult], width: int, count: int, seed: int
 ) -> DataFrame:
     """Rows are binned first, which leaves an eighth of the bytes to shuffle. `width` is that of their dense bins."""
+    if count == 1:  # A block fits a task's memory, and NumPy orders rows several times as fast as Spark.
+        pack = partial(block.packed, data.width, sent, width)
+        rows = data.examples.map_batches(lambda examples: batches.of_parts(pack(examples)), batches.SCHEMA)
+        return mapped(rows.repartition(1), partial(batches.on_parts, partial(block.dealt_in_memory, 1, seed)))
     schema = block.binned_schema(data.source.names, surveyed)
     binned = data.examples.map_batches(partial(block.bin_rows, data.width, sent), schema)
     gathered = binned.withColumn("group", F.xxhash64("bins")).repartition(count, "group")
-    if count > 1:  # The first of RSP's shuffles brings copies together, so that is where a row learns how many it has.
-        gathered = gathered.withColumn("copies", F.count("*").over(Window.partitionBy("group")))
+    # The first of RSP's shuffles brings copies together, so that is where a row learns how many it has.
+    gathered = gathered.withColumn("copies", F.count("*").over(Window.partitionBy("group")))
     return mapped(dealt(gathered.drop("group"), count, seed), partial(block.pack, width))
 
 

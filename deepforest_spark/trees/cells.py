@@ -80,9 +80,9 @@ class Cells(NamedTuple):
 
     def take(self, rows: Array) -> Cells:
         if not len(self.entries):
-            return Cells.of(self.dense[rows])
+            return Cells.of(self.dense.take(rows, axis=0))
         indptr, at = entries_of(self.indptr, rows)
-        return Cells(self.dense[rows], indptr, self.entries[at])
+        return Cells(self.dense.take(rows, axis=0), indptr, self.entries[at])
 
     def with_vectors(self, vectors: Sequence[Array]) -> Cells:
         return self._replace(dense=np.hstack([self.dense, *vectors]))

@@ -18,7 +18,7 @@ from scipy.special import softmax
 
 from deepforest_spark.trees.cells import Cells
 from deepforest_spark.trees.flat import SHARE_STEPS, WHOLE_VOTE, Forest, feature_of, goes_right
-from deepforest_spark.trees.linear import LinearModel
+from deepforest_spark.trees.linear import LinearVoter
 from deepforest_spark.trees.shapley import Slots, add_shapley_values, slot_at
 from deepforest_spark.trees.stack import LayerStack, Members
 from fregata_py.columns.encoder import Encoder
@@ -202,7 +202,7 @@ class _Explainer:
         members = zip(layer.forests, layer.voters, layer.has_margins, layer.weights, strict=True)
         for member, voters, has_margins, weight in members:
             divisor = voters * targets.unit(has_margins)
-            if isinstance(member, LinearModel):
+            if isinstance(member, LinearVoter):
                 own = self._linear(member, divisor)
             elif self._stack.is_boosted_layer:
                 own = self._shapley(member, divisor)
@@ -251,7 +251,7 @@ class _Explainer:
         vectors = np.full(table.dense.shape[1] - dense, self._slots - 1)
         return Slots(np.concatenate([naming.owners[:dense], vectors, sparse]), naming.always)
 
-    def _linear(self, model: LinearModel, divisor: float) -> _Split:
+    def _linear(self, model: LinearVoter, divisor: float) -> _Split:
         base, parts = found = self._blank()
         base[-1] = model.base[0] / divisor
         for column, own in enumerate(model.parts(self._cells).T):

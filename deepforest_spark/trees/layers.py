@@ -13,7 +13,7 @@ from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.flat import WHOLE_VOTE, Forest
 from deepforest_spark.trees.grow import BinnedRows, SplitRule
-from deepforest_spark.trees.linear import LinearModel
+from deepforest_spark.trees.linear import LinearVoter
 from deepforest_spark.trees.losses import Loss, leaf_quantiles
 from deepforest_spark.trees.spec import RANDOM, LayerSpec
 from deepforest_spark.trees.targets import Targets
@@ -21,7 +21,7 @@ from fregata_py.core.rows import Array
 
 _IMPORTANCE_UNIT = 1 << 32
 
-Voter = Forest | LinearModel
+Voter = Forest | LinearVoter
 """A forest's tree, or one fold's boosted or linear model."""
 Grower = Callable[[int, Array], Voter]
 """From a voter's number to the voter. It adds each feature's gain to the array."""
@@ -95,7 +95,7 @@ def held_out_votes(
     votes = np.zeros((cells.height, spec.outputs + 1), np.int64)
     for number, trees in voters.items():
         rows = np.flatnonzero(spec.judges(*place, number, groups))
-        if isinstance(trees, LinearModel):
+        if isinstance(trees, LinearVoter):
             trees.vote(cells, rows, votes, spec.outputs - 1)
         else:
             trees.vote(cells, rows, votes)

@@ -17,8 +17,10 @@ import numpy as np
 from deepforest_spark.trees.cells import HIGH_BYTE, NUMBER_CODES, CellLayout, Cells, code_at
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Arrays, offsets
+from fregata_py.core.simd import LANES, blend, short_dot
 
 _LARGEST_VOTE = 2.0**52
+_ONE = np.float32(1)
 
 
 def code_starts(layout: CellLayout) -> Array:
@@ -28,7 +30,7 @@ def code_starts(layout: CellLayout) -> Array:
 
 
 @dataclass(frozen=True)
-class LinearModel:
+class LinearVoter:
     starts: Array
     """As `code_starts` gives them."""
     base: Array
@@ -38,7 +40,7 @@ class LinearModel:
     slots: Array
     """int32, for each code: its row of `vectors`, or -1."""
     vectors: Array
-    """float32, by slot and factor."""
+    """float32, by slot and factor. The factors are a multiple of 8."""
 
     def __len__(self) -> int:
         """Its number of trees."""
@@ -52,31 +54,32 @@ class LinearModel:
         return {prefix + field.name: getattr(self, field.name) for field in fields(self)}
 
     @staticmethod
-    def of(starts: Array, base: float, effects: Array, codes: Array, vectors: Array) -> LinearModel:
+    def of(starts: Array, base: float, effects: Array, codes: Array, vectors: Array) -> LinearVoter:
         """`vectors` has a row for each of some `codes`."""
         slots = np.full(len(effects), -1, np.int32)
         slots[codes] = np.arange(len(codes))
-        return LinearModel(starts, np.array([base]), effects.astype(np.float32), slots, vectors.astype(np.float32))
+        return LinearVoter(starts, np.array([base]), effects.astype(np.float32), slots, vectors.astype(np.float32))
 
     @staticmethod
-    def summed(models: Sequence[LinearModel]) -> LinearModel:
+    def summed(models: Sequence[LinearVoter]) -> LinearVoter:
         codes = np.flatnonzero(np.any([model.slots >= 0 for model in models], axis=0))
         # The slot -1 takes the row of zeros that is put last.
         vectors = [np.pad(model.vectors, [(0, 1), (0, 0)])[model.slots[codes]] for model in models]
         effects = np.sum([model.effects for model in models], axis=0)
         base = sum(model.base[0] for model in models)
-        return LinearModel.of(models[0].starts, base, effects, codes, np.hstack(vectors))
+        return LinearVoter.of(models[0].starts, base, effects, codes, np.hstack(vectors))
 
     @staticmethod
-    def checked(arrays: Arrays, layout: CellLayout, prefix: str = "") -> LinearModel:
+    def checked(arrays: Arrays, layout: CellLayout, prefix: str = "") -> LinearVoter:
         """Build from stored arrays, refusing any that the kernels could not safely read."""
-        found = LinearModel(*(np.ascontiguousarray(arrays[prefix + field.name]) for field in fields(LinearModel)))
+        found = LinearVoter(*(np.ascontiguousarray(arrays[prefix + field.name]) for field in fields(LinearVoter)))
         if (
             [each.dtype for each in found.arrays().values()] == ["i8", "f8", "f4", "i4", "f4"]
             and np.array_equal(found.starts, code_starts(layout))
             and found.base.shape == (1,)
             and found.effects.shape == found.slots.shape == (found.starts[-1],)
             and found.vectors.ndim == 2
+            and found.vectors.shape[1] % LANES == 0
             and (found.slots < len(found.vectors)).all()
             and all(np.isfinite(each).all() for each in found.arrays().values())
         ):
@@ -86,7 +89,7 @@ class LinearModel:
     def vote(self, cells: Cells, rows: Array, sums: Array, output: int) -> None:
         """Add its vote on some rows to one output of those rows of `sums`."""
         votes = np.empty(len(rows))
-        _score(cells.dense, rows, self.starts, self.effects, self.slots, self.vectors, self._room(), votes)
+        _score(cells.dense, rows, self.starts, self.effects, self.slots, self.vectors, self._room(np.float32), votes)
         sums[rows, output] += np.rint(np.clip(votes + self.base, -_LARGEST_VOTE, _LARGEST_VOTE)).astype(np.int64)
 
     def votes(self, cells: Cells, outputs: int) -> Array:
@@ -98,11 +101,11 @@ class LinearModel:
     def parts(self, cells: Cells) -> Array:
         """By row and column: its effect, and half of each of its pairs. With the base, they add up to the vote."""
         parts = np.zeros((cells.height, len(self.starts) - 1))
-        _split(cells.dense, self.starts, self.effects, self.slots, self.vectors, self._room(), parts)
+        _split(cells.dense, self.starts, self.effects, self.slots, self.vectors, self._room(np.float64), parts)
         return parts
 
-    def _room(self) -> Array:
-        return np.zeros(self.vectors.shape[1])
+    def _room(self, kind: type) -> Array:
+        return np.zeros(self.vectors.shape[1], kind)
 
 
 @lean
@@ -121,10 +124,9 @@ def _score(
             code = code_at(dense, rows[at], column, starts)
             alone += effects[code]
             if slots[code] >= 0:
-                vector = vectors[slots[code]]
-                for factor in range(len(total)):
-                    pairs += total[factor] * vector[factor]
-                    total[factor] += vector[factor]
+                start = np.int64(slots[code]) * len(total)
+                pairs += short_dot(total, 0, vectors, start, len(total))
+                blend(total, 0, _ONE, vectors, start, _ONE, len(total))
         votes[at] = alone + pairs
 
 

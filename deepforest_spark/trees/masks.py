@@ -118,7 +118,8 @@ def _fill_masks(nodes: Array, maps: Array, count: int, space: MaskSpace) -> None
             value = code
             if is_map:
                 bit = (code if code < shape >> 2 else 0) << (shape & 3)
-                value = np.int64(maps[(test >> 9) + 2 + (bit >> 5)]) >> (bit & 31) & (1 << (1 << (shape & 3))) - 1
+                word = np.int64(maps[(test >> 9) + 2 + (bit >> 5)])
+                value = word >> (bit & 31) & (1 << (1 << (shape & 3))) - 1  # type: ignore[assignment]
             other = np.uint64(left + (value + (test >> 8 & 1) & 255 <= test & 255))
             own[code, 0] &= ~below[other, 0]
             own[code, 1] &= ~below[other, 1]

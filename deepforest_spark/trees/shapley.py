@@ -60,7 +60,8 @@ def add_shapley_values(forest: Forest, cells: Cells, players: Array, slots: Slot
     """`players` has one for each feature. `base` gets the mean vote, and `parts` is by row, slot and output."""
     for tree in forest.trees():
         size = len(tree.nodes)
-        edges = _Edges(*np.zeros((3, size), np.int64), np.ones(size), np.zeros(size, np.int64))
+        parents, features, earlier, counts = np.zeros((4, size), np.int64)
+        edges = _Edges(parents, features, earlier, np.ones(size), counts)
         chances = np.ones(size)
         _find_edges(tree.nodes, tree.maps, tree.side_shares(), players, edges, chances)
         values = tree.leaf_values(len(base))

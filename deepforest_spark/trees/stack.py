@@ -12,7 +12,7 @@ from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.blend import Blend, plain_mean
 from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.flat import Forest
-from deepforest_spark.trees.linear import LinearModel
+from deepforest_spark.trees.linear import LinearVoter
 from deepforest_spark.trees.losses import Loss
 from deepforest_spark.trees.targets import Targets
 from fregata_py.core.rows import Array, Arrays, Csr
@@ -25,7 +25,7 @@ FLOOR = 0.5
 class Members:
     """One layer."""
 
-    forests: list[Forest | LinearModel]
+    forests: list[Forest | LinearVoter]
     folds: list[int]
     """For a boosted or linear member, how many models it is the sum of. For a forest, 0."""
     blend: Blend | None = None
@@ -176,9 +176,9 @@ class LayerStack:
         return LayerStack(bins, targets, layers, floor, mean)
 
 
-def _checked_member(arrays: Arrays, layout: CellLayout, outputs: int, prefix: str, folds: int) -> Forest | LinearModel:
+def _checked_member(arrays: Arrays, layout: CellLayout, outputs: int, prefix: str, folds: int) -> Forest | LinearVoter:
     if folds and prefix + "effects" in arrays:
-        return LinearModel.checked(arrays, layout, prefix)
+        return LinearVoter.checked(arrays, layout, prefix)
     return Forest.checked(arrays, layout, outputs, prefix)
 
 
@@ -193,6 +193,7 @@ def importances(stack: LayerStack, gains: list[Array]) -> Array:
         vectors = np.s_[dense : dense + len(earlier) * outputs]
         passed = found[:, vectors].reshape(len(found), len(earlier), outputs).sum(axis=2)
         shares = np.delete(found, vectors, axis=1) + passed @ earlier
-        earlier, weights = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1), layer.weights + 1e-12
+        shares[~shares.any(axis=1)] = total  # Where a top has made the only split, its subtrees gain nothing.
+        earlier, weights = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300), layer.weights + 1e-12
         total = layer.carry * total + (1 - layer.carry) * (weights / weights.sum()) @ earlier
     return np.bincount(bins.owners, total / (total.sum() or 1), bins.width)

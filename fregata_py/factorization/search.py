@@ -26,13 +26,15 @@ class FactorSearch:
         self.verdict = judge.additive._replace(loss=math.inf)
         self.losses = [judge.additive.loss]
 
-    def learn(self, current: Machine, rows: Sequence[FactorRows], share: float, patience: int) -> None:
+    def learn(
+        self, current: Machine, rows: Sequence[FactorRows], share: float, patience: int, tolerance: float = _TOLERANCE
+    ) -> None:
         """The rows are a `share` of all. Until the gain is clear, `patience` passes may go by with none."""
         noise = self.verdict.noise
         while self.has_passes_left:
             current = self.passed(current, rows, noise, _CARRIED, share).with_likeliest_priors()
             noise = self.offer([current])
-            if not self.is_gaining(_TOLERANCE, 1 if self.verdict.is_clear else patience):
+            if not self.is_gaining(tolerance, 1 if self.verdict.is_clear else patience):
                 break
 
     def passed(self, start: Machine, rows: Sequence[FactorRows], noise: float, carried: float, share: float) -> Machine:

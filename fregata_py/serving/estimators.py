@@ -14,6 +14,7 @@ from fregata_py.columns import frames, records
 from fregata_py.columns.encoder import Encoder
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import keyed_rows
+from fregata_py.core.intervals import Intervals
 from fregata_py.core.metrics import choose
 from fregata_py.core.rows import Array, Arrays, Csr, from_plain, offsets, to_plain
 
@@ -55,6 +56,7 @@ class LocalEstimator(BaseEstimator):
     _thresholds: Array | None = None
     _encoder: Encoder | None = None
     """Where the Spark model was trained on a table's own columns."""
+    _intervals: Intervals | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)

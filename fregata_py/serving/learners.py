@@ -52,7 +52,6 @@ class LocalLearner(LocalEstimator):
     monotone: Mapping[str, int] | None = None
 
     _curves_by_default = False
-    _intervals = None  # type: Intervals | None
     needs_offset_ = False
     offset_column_ = ""
 
@@ -64,7 +63,7 @@ class LocalLearner(LocalEstimator):
         """One that not every estimator has."""
         return vars(self).get(name, default)
 
-    def _check_number(self, name: str, kind: type, least: float, most: float, may_be_none: bool) -> None:
+    def _check_number(self, name: str, kind: Any, least: float, most: float, may_be_none: bool) -> None:
         value = self._param(name, least)
         is_valid = isinstance(value, kind) and least <= float(value) <= most and math.isfinite(value)
         if not (is_valid or (value is None and may_be_none)):

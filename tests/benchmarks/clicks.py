@@ -102,6 +102,17 @@ def run(data, full):
             )
 
 
+def logged_to(folder):
+    """The settings for an event log, with as many tasks as `MANY_CORES` would get."""
+    return {
+        "spark.default.parallelism": MANY_CORES,
+        "spark.eventLog.enabled": "true",
+        "spark.eventLog.dir": folder,
+        "spark.eventLog.compress": "false",
+        "spark.eventLog.rolling.enabled": "false",
+    }
+
+
 def logged_tasks(folder):
     """Each task's start and end, in seconds since 1970, and its stage."""
     (log,) = Path(folder).glob("app-*")
@@ -127,14 +138,7 @@ def many_cores(data, full):
     """What a core for each of 32 partitions would take, by Spark's event log of a run on two."""
     periods = {}
     with in_files(files_per_part=MANY_CORES // PARTS) as folder, tempfile.TemporaryDirectory() as logs:
-        settings = {
-            "spark.default.parallelism": MANY_CORES,
-            "spark.eventLog.enabled": "true",
-            "spark.eventLog.dir": logs,
-            "spark.eventLog.compress": "false",
-            "spark.eventLog.rolling.enabled": "false",
-        }
-        with table_session(**settings) as spark:
+        with table_session(**logged_to(logs)) as spark:
             forms = both_forms(spark, folder)
             partitions = forms["bare"].rdd.getNumPartitions()
             fit_mllib(forms["bare"].sample(0.1, seed=0), 5)

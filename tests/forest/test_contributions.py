@@ -62,9 +62,9 @@ def test_parts_pass_through_the_layers(spark, classes, weighed):
     x, y = checkerboard(3000)
     y = np.where(x[:, 0] > np.quantile(x[:, 0], 0.8), 2, y) if classes == 3 else y
     kind = DeepForestRegressor if classes == 1 else DeepForestClassifier
-    model = kind(numTrees=16, maxLayers=3, numBoosters=int(not weighed), selectMembers=weighed, maxDepth=8).fit(
-        frame(spark, x, y)
-    )
+    model = kind(
+        numTrees=16, maxLayers=3, numBoosters=int(not weighed), selectMembers=weighed, maxDepth=8, linearMember=False
+    ).fit(frame(spark, x, y))
     local = model.toLocal()
     parts = np.array([list(each.values()) for each in local.contributions(x[:300])])
     expected = local.predict(x[:300]) if classes == 1 else local.predict_proba(x[:300])

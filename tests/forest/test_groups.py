@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from deepforest_spark.cascade.backup import Backup
 from pyspark.sql import functions as F
 from scipy.special import expit
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor
+from deepforest_spark.spark.backup import Backup
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.relatives import find_grid

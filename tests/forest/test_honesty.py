@@ -77,7 +77,7 @@ def test_later_layers_find_nothing_in_noise(spark, kind):
     """Leaves are large here, and so leaving a row out moves its vote against its label."""
     rng = np.random.default_rng(0)
     x, y = np.c_[rng.integers(0, 2, (600, 3)), rng.random(600)], rng.random(600) < 0.3
-    layers = kind(maxLayers=3, patience=3).fit(frame(spark, x, y)).summary.layers
+    layers = kind(maxLayers=3, patience=3, linearMember=False).fit(frame(spark, x, y)).summary.layers
     assert len(layers) == 3 and min(layer.loss for layer in layers) > 0.985
 
 

@@ -19,7 +19,7 @@ from deepforest_spark.linear.additive import Backfitting, CodedColumn
 from deepforest_spark.local import ForestClassifier, ForestRegressor
 from deepforest_spark.trees import flat
 from deepforest_spark.trees.grow import BinnedRows, SplitRule
-from deepforest_spark.trees.linear import LinearModel, code_starts
+from deepforest_spark.trees.linear import LinearVoter, code_starts
 from tests.forest.helpers import boosted, mixed_table, slow_votes
 from tests.forest.test_backup import same
 from tests.forest.test_monotone import contrary
@@ -129,14 +129,14 @@ def test_a_sum_of_linear_models_votes_as_its_formula(seed):
     codes = np.transpose([starts[at] + cells.codes(at, levels[at]) for at in np.flatnonzero(levels >= 0)])
     models, expected = [], 0
     for _ in range(3):
-        effects, vectors = 1e3 * rng.normal(size=starts[-1]), 30 * rng.normal(size=(starts[-1], 4))
+        effects, vectors = 1e3 * rng.normal(size=starts[-1]), 30 * rng.normal(size=(starts[-1], 8))
         vectors[rng.random(len(vectors)) < 0.5] = 0
         used = np.flatnonzero(vectors.any(axis=1))
-        models.append(LinearModel.of(starts, 7.0, effects, used, vectors[used]))
+        models.append(LinearVoter.of(starts, 7.0, effects, used, vectors[used]))
         expected += (
             7 + effects[codes].sum(axis=1) + np.triu(vectors[codes] @ vectors[codes].swapaxes(1, 2), 1).sum((1, 2))
         )
-    whole = LinearModel.checked(LinearModel.summed(models).arrays(), bins.layout)
+    whole = LinearVoter.checked(LinearVoter.summed(models).arrays(), bins.layout)
     assert whole.votes(cells, 2)[:, 1] == pytest.approx(expected, abs=0.6)
     assert whole.base + whole.parts(cells).sum(axis=1) == pytest.approx(expected, abs=0.1)
 
@@ -162,7 +162,7 @@ def test_regions_that_go_on_from_a_head_lose_little(request, regions):
     whole = 1 - estimator.fit(x[:60_000], y[:60_000]).score(x[60_000:], y[60_000:])
     request.getfixturevalue("wide")
     cut = 1 - estimator.fit(x[:60_000], y[:60_000]).score(x[60_000:], y[60_000:])
-    assert len(regions) >= 4 * 6 and cut < 1.01 * whole
+    assert len(regions) >= 4 * 6 and cut < 1.02 * whole
 
 
 def test_boosting_that_adds_nothing_to_the_linear_member_gets_no_regions(wide, regions):

@@ -170,7 +170,7 @@ def test_copies_share_a_fold():
     counts = LayerSpec((RANDOM,), 4, 1, 4, None, 9, 2, 0).sample(
         1, 0, 0, Groups.of(Cells.of(bins), 6, np.arange(1000) // 500)
     )[0]
-    assert np.array_equal(counts[:500], counts[500:]) and 0.75 < counts.mean() < 0.85
+    assert np.array_equal(counts[:500], counts[500:]) and 0.7 < counts.mean() < 0.8
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

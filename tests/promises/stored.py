@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from deepforest_spark.cascade.backup import Backup
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import deepforest_spark as forests
+from deepforest_spark.spark.backup import Backup
 from fregata_py import classification, feature, lookalike, regression
 from fregata_py.cli.main import main
 from nodesel import PowerModel, Scheduler
