@@ -112,7 +112,7 @@ class _LocalForest(LocalLearner, CascadeSettings):
         names = self._names or list(getattr(self, "feature_names_in_", ()))
         naming = Naming.of(stack, self._encoder, names, self._column)
         if (offsets := self._offsets(X, offset)) is not None:
-            naming = naming.with_offset(self.offset_column_ or "(offset)")
+            naming = naming.with_offset(self._offset_column or "(offset)")
         done = 0
 
         def split(rows: Csr) -> Array:

@@ -167,7 +167,7 @@ class _Explainer:
     def margins(self) -> _Split:
         """Of one boosted layer: the labels' units, their logarithm, log-odds, or the margins of many classes."""
         targets = self._stack.targets
-        base, parts = self._blended(self._stack.layers[0], self._cells, np.zeros((self._cells.height, 2)), False, True)
+        base, parts = self._blended(self._stack.layers[0], self._cells, np.zeros((self._cells.height, 2)), True)
         parts = parts[:, :-1]
         if targets.outputs == 2:
             return _Split(base - base[0], parts - parts[..., :1])
@@ -176,14 +176,21 @@ class _Explainer:
         return _Split(base, parts) if targets.outputs > 1 else _Split(targets.decode(base), parts * targets.step)
 
     def split(self) -> _Split:
-        stack, targets, table, earlier, output = self._stack, self._stack.targets, self._cells, None, None
+        stack = self._stack
+        targets = stack.targets
+        table = self._cells
+        earlier = output = beyond = None
         for layer in stack.layers:
-            earlier = self._layer(layer, table, earlier, layer is stack.layers[-1] and targets.has_wild_means)
+            earlier = self._layer(layer, table, earlier)
             pairs = zip(earlier, output or earlier, strict=True)
             output = _Split(*(own + layer.carry * (before - own) for own, before in pairs))
+            if targets.has_wild_means:
+                beyond = self._beyond(layer, table, beyond)
             if layer is not stack.layers[-1]:
                 table = self._cells.with_vectors(layer.vectors(layer.votes(table, targets.outputs), targets))
         assert output is not None
+        if beyond is not None:
+            output = _Split(output.base + beyond.base, output.parts + beyond.parts)
         # The trees' base is the output at the mean margin, which for a rare class is far below the mean output.
         base = output.base if stack.mean is None or method_of(stack, False) == TREE_SHAP else stack.mean
         return output.moved_to(base, stack.means(self._cells), output.parts)
@@ -194,7 +201,7 @@ class _Explainer:
             return margins.as_chances()
         return margins.through(np.exp) if targets.loss.is_log else margins
 
-    def _blended(self, layer: Members, table: Cells, reliance: Array, is_wild: bool, as_margins: bool) -> _Split:
+    def _blended(self, layer: Members, table: Cells, reliance: Array, as_margins: bool) -> _Split:
         """The weighted sum of the members' margins, or else of their predictions."""
         targets = self._stack.targets
         base: Any = 0.0 if layer.blend is None else layer.blend.bias
@@ -208,7 +215,7 @@ class _Explainer:
                 own = self._shapley(member, divisor)
             else:
                 amounts = member.entries >> 16
-                amounts = targets.apart(amounts)[0] if is_wild and not has_margins else amounts
+                amounts = targets.apart(amounts)[0] if targets.has_wild_means and not has_margins else amounts
                 own = self._paths(member, amounts * 1.0, divisor, table, reliance, weight)
             if has_margins and not as_margins:
                 own = self._predicted(own)
@@ -218,26 +225,30 @@ class _Explainer:
             parts = parts + weight * own.parts
         return _Split(base, parts)
 
-    def _layer(self, layer: Members, table: Cells, earlier: _Split | None, is_wild: bool) -> _Split:
-        """In probabilities, or in the labels' units."""
+    def _layer(self, layer: Members, table: Cells, earlier: _Split | None) -> _Split:
+        """In probabilities, or in the labels' units. A wild label counts as the nearest usual one."""
         targets = self._stack.targets
         reliance = np.zeros((table.height, 2))
-        found = self._blended(layer, table, reliance, is_wild, layer.blend is not None)
+        found = self._blended(layer, table, reliance, layer.blend is not None)
         if layer.blend is not None:
             found = self._predicted(found)
         if targets.outputs == 1:
             found = _Split(targets.decode(found.base), found.parts * targets.step)
         else:
             found = _Split(found.base / found.base.sum(), found.parts / found.base.sum())
-        if is_wild and not all(layer.has_margins):
-            members = zip(layer.forests, layer.folds, strict=True)
-            trees = Forest.concat([each for each, folds in members if isinstance(each, Forest) and not folds])
-            beyond = self._paths(trees, targets.apart(trees.entries >> 16)[1], len(trees), table, reliance, 0.0)
-            found = _Split(found.base + beyond.base, found.parts + beyond.parts)
-        direct, credit = found.parts[:, :-1], found.parts[:, -1]
-        if earlier is not None:
-            direct = direct + _passed_back(credit, earlier.parts, reliance[:, :1] / np.maximum(reliance[:, 1:], 1e-300))
-        return _Split(found.base, direct)
+        return _passed_back(found, earlier, reliance)
+
+    def _beyond(self, layer: Members, table: Cells, earlier: _Split | None) -> _Split:
+        """What wild labels add to that. Only the forests know them."""
+        members = zip(layer.forests, layer.folds, strict=True)
+        forests = [each for each, folds in members if isinstance(each, Forest) and not folds]
+        reliance = np.zeros((table.height, 2))
+        found = self._blank()
+        if forests:
+            trees = Forest.concat(forests)
+            _, amounts = self._stack.targets.apart(trees.entries >> 16)
+            found = self._paths(trees, amounts, len(trees), table, reliance, 1.0)
+        return _passed_back(found, earlier, reliance)
 
     def _blank(self) -> _Split:
         outputs = self._stack.targets.outputs
@@ -277,15 +288,22 @@ class _Explainer:
         return _Split(base / divisor, parts / divisor)
 
 
-def _passed_back(credit: Array, earlier: Array, reliance: Array) -> Array:
-    """The class vectors' credit, shared out as the layer before shared its own output.
+def _passed_back(found: _Split, earlier: _Split | None, reliance: Array) -> _Split:
+    """Without the last slot: the class vectors' credit is shared out as the layer before shared its own output.
 
     Where the earlier parts agree in sign, they are scaled to the credit. Where they cancel, that ratio says nothing,
-    and the scale tends to the share by which the row's paths relied on the vectors.
+    and the scale tends to the share by which the row's paths relied on the vectors. `_paths` sums the `reliance`.
     """
-    net, gross = earlier.sum(axis=1), np.abs(earlier).sum(axis=1)
-    scale = (credit * net + reliance * (gross**2 - net**2)) / np.maximum(gross**2, 1e-300)
-    return earlier * scale[:, None] + (credit - scale * net)[:, None] * _sizes(earlier)
+    direct = found.parts[:, :-1]
+    if earlier is None:
+        return _Split(found.base, direct)
+    credit = found.parts[:, -1]
+    share = reliance[:, :1] / np.maximum(reliance[:, 1:], 1e-300)
+    net = earlier.parts.sum(axis=1)
+    gross = np.abs(earlier.parts).sum(axis=1)
+    scale = (credit * net + share * (gross**2 - net**2)) / np.maximum(gross**2, 1e-300)
+    passed = earlier.parts * scale[:, None] + (credit - scale * net)[:, None] * _sizes(earlier.parts)
+    return _Split(found.base, direct + passed)
 
 
 @lean

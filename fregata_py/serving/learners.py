@@ -52,8 +52,11 @@ class LocalLearner(LocalEstimator):
     monotone: Mapping[str, int] | None = None
 
     _curves_by_default = False
-    needs_offset_ = False
-    offset_column_ = ""
+
+    @property
+    def _offset_column(self) -> str:
+        """A Spark model's `offsetCol`."""
+        return vars(self).get("offset_column_", "")
 
     def _style(self) -> Style:
         """How a frame's columns become features."""
@@ -190,9 +193,9 @@ class LocalLearner(LocalEstimator):
 
     def _offsets(self, x: Any, offset: Any) -> Array | None:
         """Those for scoring: as they are given, or from a raw row's column."""
-        if offset is None and self._encoder and self.offset_column_:
-            (offset,) = records.columns_of(x, [self.offset_column_])
-        if offset is None and self.needs_offset_:
+        if offset is None and self._encoder and self._offset_column:
+            (offset,) = records.columns_of(x, [self._offset_column])
+        if offset is None and vars(self).get("needs_offset_"):
             raise InputError("The model was fitted with an offset. Pass one for each row, or zeros for none.")
         if offset is None:
             return None

@@ -56,7 +56,7 @@ class TableEstimator(LocalLearner):
             splitter = contributions.ScoreSplitter(names, np.arange(width), means, state)
         names, parts = splitter.names, self._apply(X, lambda rows: splitter.parts(rows, {})[1])
         if (offsets := self._offsets(X, offset)) is not None:
-            names, parts = contributions.with_offsets(names, parts, {self.offset_column_ or "(offset)": offsets})
+            names, parts = contributions.with_offsets(names, parts, {self._offset_column or "(offset)": offsets})
         by_row = parts[:, :, 0] if state.outputs == 1 else parts
         return [dict(zip(names, row, strict=True)) for row in by_row.tolist()]
 

@@ -56,3 +56,8 @@ def slow_votes(forest, cells, outputs):
             for entry in tree.entries[~second : ~second + first]:
                 votes[row, entry & 0xFFFF] += entry >> 16
     return votes
+
+
+def same(one, other):
+    ours, theirs = (model._scorer.stored()[1] | {"shares": model._importances} for model in (one, other))
+    return ours.keys() == theirs.keys() and all(np.array_equal(ours[name], theirs[name]) for name in ours)

@@ -5,7 +5,6 @@ import signal
 import time
 from contextlib import suppress
 
-import numpy as np
 import psutil
 import pytest
 
@@ -14,16 +13,12 @@ from deepforest_spark.cascade.trainer import Cascade
 from deepforest_spark.spark.backup import Backup
 from fregata_py.spark import session
 from tests import processes
+from tests.forest.helpers import same
 from tests.frames import frame
 from tests.synthetic import checkerboard
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The fit is finished")]
 PARAMS = {"numTrees": 8, "maxLayers": 2, "patience": 2, "numBlocks": 2}
-
-
-def same(one, other):
-    ours, theirs = (model._scorer.stored()[1] | {"shares": model._importances} for model in (one, other))
-    return ours.keys() == theirs.keys() and all(np.array_equal(ours[name], theirs[name]) for name in ours)
 
 
 @pytest.fixture(scope="module")

@@ -78,7 +78,7 @@ def test_parts_pass_through_the_layers(spark, classes, weighed):
 @pytest.mark.slow
 def test_effects_that_cancel_in_a_row_are_still_shown_through_layers(spark):
     x = np.random.default_rng(0).normal(size=(4000, 8))
-    model = DeepForestRegressor(numTrees=16, maxLayers=3, numBoosters=0, selectMembers=False)
+    model = DeepForestRegressor(numTrees=64, maxLayers=3, numBoosters=0, selectMembers=False)
     model = model.fit(frame(spark, x, x[:, :4].sum(axis=1)))
     (parts,) = model.toLocal().contributions([[1, -1, 1, -1, 0, 0, 0, 0]])
     assert model.numLayers > 1 and list(parts.values())[:8] == pytest.approx([1, -1, 1, -1, 0, 0, 0, 0], abs=0.4)

@@ -15,7 +15,7 @@ from deepforest_spark.trees.copies import Groups
 from deepforest_spark.trees.relatives import find_grid
 from deepforest_spark.trees.spec import RANDOM, LayerSpec
 from fregata_py.core.errors import InputError
-from tests.forest.test_backup import same
+from tests.forest.helpers import same
 from tests.forest.test_honesty import imbalanced, oversampled
 from tests.frames import frame
 from tests.solver.helpers import rows

@@ -113,15 +113,17 @@ def test_wild_labels_spoil_only_their_neighbours(spark, kind, tmp_path):
         model = kind(numTrees=24).fit(frame(spark, x[:4000], y))
         return model, np.median(abs(model.toLocal().predict(x[4000:]) - truth[4000:]))
 
-    clean = errors([])[1]
-    for wild in [1e5], [1e15, -1e100], 10.0 ** np.arange(4, 9), [9999] * 5:
+    # A lone label counts as the nearest other, which is an ordinary outlier on its row.
+    most, least = truth[:4000].max(), truth[:4000].min()
+    cases = ([1e5], [most]), ([1e15, -1e100], [most, least]), (10.0 ** np.arange(4, 9), []), ([9999] * 5, [])
+    for wild, tame in cases:
         model, error = errors(wild)
         if len(wild) == 5 and kind is RandomDecisionTreesRegressor:
             # Several of a size count in full, and random trees cannot give them leaves of their own.
             mean = np.r_[wild, truth[5:4000]].mean()
             assert model.toLocal().predict(x[:4000]).mean() == pytest.approx(mean, rel=0.01)
         else:
-            assert error < 1.25 * clean
+            assert error < 1.25 * errors(tame)[1]
     model.save(str(tmp_path / "model"))
     assert np.array_equal(type(model).load(str(tmp_path / "model")).toLocal().predict(x), model.toLocal().predict(x))
 

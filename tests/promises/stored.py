@@ -35,6 +35,9 @@ CURVES = GAMMA | {
     "monotone": {"id": 1},
 }
 CURVES |= {"family": "negativebinomial", "predictionIntervalCol": "range", "intervalLevel": 0.5}
+POISSON = {"featuresCols": ["town", "id"], "labelCol": "amount", "loss": "poisson", "offsetCol": "paired"}
+POISSON |= {"monotone": {"id": 1}, "predictionIntervalCol": "range", "intervalLevel": 0.5}
+ADDITIVE = {"featuresCols": ["town", "id"], "labelCol": "amount"}
 TABLE = "size;town;sold\n" + "".join(f"{at},5;t{at % 3};{'yes' if at % 7 > 2 else 'no'}\n" for at in range(40))
 
 
@@ -73,6 +76,8 @@ def stages():
         "cascade-wild": (forests.DeepForestRegressor(**CASCADE, labelCol="wild"), "prediction"),
         "cascade-table": (forests.DeepForestClassifier(**CASCADE | {"numBlocks": 2}, **COLUMNS), "probability"),
         "cascade-sparse": (forests.DeepForestClassifier(**CASCADE, featuresCol="wide"), "probability"),
+        "cascade-poisson": (forests.DeepForestRegressor(**CASCADE, **POISSON), "prediction"),
+        "cascade-linear": (forests.DeepForestRegressor(**CASCADE, **ADDITIVE), "prediction"),
         "trees": (forests.RandomDecisionTreesClassifier(**TREES), "probability"),
         "trees-regressor": (forests.RandomDecisionTreesRegressor(**TREES), "prediction"),
         "scanner": (forests.MultiGrainedScanner(**TREES | {"numTrees": 3}, windowSizes=[3]), "scanned"),

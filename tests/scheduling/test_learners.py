@@ -11,7 +11,7 @@ from fregata_py import local, rdd, swarm
 from fregata_py.classification import LogisticRegression, SoftmaxRegression
 from fregata_py.regression import LinearRegression
 from nodesel import SchedulingError
-from tests.forest.test_backup import same
+from tests.forest.helpers import same
 from tests.frames import frame
 from tests.synthetic import blobs, checkerboard, logistic
 
