@@ -36,6 +36,7 @@ BENCHMARKS = [
     "forest_lightgbm",
     "forest_peers",
     "forest_peers.losses",
+    "forest_peers.explanations",
     "forest_peers.without_spark",
     "forest_xgboost",
     "forest_xgboost.many_cores",

@@ -18,6 +18,7 @@ from tests.benchmarks.tables import as_it_is, in_a_folder
 COMPARED = *TABLES, "Adult", "housing", "churn", "discounts"
 SMALLEST = "housing", "Adult", "churn", "intrusions"
 SEARCHED_SETTINGS = 30
+EXPLAINED_ROWS = 2000
 
 
 def catboost_loss(task, threads=2):
@@ -165,15 +166,39 @@ def losses(data, full):
                 table.row(name, objective, ", ".join(monotone or ()), *cells)
 
 
+def local_forest(task, **params):
+    kind = local.ForestClassifier if task.binary else local.ForestRegressor
+    return kind(features_cols=task.features, categorical_cols=task.categories, n_jobs=2, **params)
+
+
 def without_spark(data, full):
     table = Table("A local fit, with two threads", "table", "s", "early-stopped LightGBM's", "over it", "loss")
     for name in available(data, "Adult", "housing", "late flights"):
         task = load(data, name)
         x, _ = for_lightgbm(task)
-        kind = local.ForestClassifier if task.binary else local.ForestRegressor
-        model = kind(features_cols=task.features, categorical_cols=task.categories, n_jobs=2)
+        model = local_forest(task)
         fits = {"ours": partial(model.fit, task.train, task.train["label"]), "theirs": partial(peer, task, x, True)}
         ours, theirs = interleaved(fits, 3).values()
         table.row(
             name, f"{ours:.2f}", f"{theirs:.2f}", at_most(ours / theirs, 2), f"{loss(model, task.test, task):.5g}"
         )
+
+
+def explanations(data, full):
+    """What `exact_contributions` costs in loss, and its rows a second beside LightGBM's TreeSHAP, on one thread."""
+    header = "table", "loss, over the default's", "rows a second", "early-stopped LightGBM's", "times as fast"
+    table = Table("Shapley values", *header)
+    for name in available(data, "Adult", "housing", "churn", "late flights"):
+        task = load(data, name)
+        x, test = for_lightgbm(task)
+        default, exact = (
+            local_forest(task, exact_contributions=flag).fit(task.train, task.train["label"]) for flag in (False, True)
+        )
+        theirs = peer(task, x, True)
+        calls = {
+            "ours": partial(exact.contributions, task.test[:EXPLAINED_ROWS]),
+            "theirs": partial(theirs.predict, test[:EXPLAINED_ROWS], pred_contrib=True, num_threads=1),
+        }
+        rate, peer_rate = (EXPLAINED_ROWS / seconds for seconds in interleaved(calls, 3).values())
+        cost = loss(exact, task.test, task) / loss(default, task.test, task)
+        table.row(name, f"{cost:.3f}", f"{rate:,.0f}", f"{peer_rate:,.0f}", f"{rate / peer_rate:.1f}")

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from deepforest_spark.blocks.plan import count_tasks
+from deepforest_spark.spark.jobs import count_tasks
 from fregata_py.spark import jvm, session
 
 DYNAMIC = {"dynamicAllocation.enabled": "true"}
