@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pyspark.ml.linalg import DenseVector, Vector
+from pyspark.sql import DataFrame
 
 from deepforest_spark.base import BlockParams, ForestEstimator, ForestModel, ForestParams, setting
 from deepforest_spark.blocks.survey import SurveyResult
@@ -18,9 +21,11 @@ from deepforest_spark.cascade.trainer import Cascade
 from deepforest_spark.plotting import ClassesPlot, ResidualsPlot, plot_of
 from deepforest_spark.spark import jobs
 from deepforest_spark.spark.backup import Backup, CachedSteps
+from deepforest_spark.spark.explaining import usual_predictions
 from deepforest_spark.spark.runner import SparkRunner
 from deepforest_spark.trees.cells import CellLayout
 from deepforest_spark.trees.losses import Loss
+from deepforest_spark.trees.stack import importance_table
 from fregata_py.columns.choice import Style
 from fregata_py.core.errors import InputError, RowsChangedError
 from fregata_py.core.rows import Array, Arrays
@@ -152,14 +157,16 @@ class _CascadeModel(ForestModel, CascadeParams):
     @property
     def importanceTable(self) -> Any:
         """A pandas frame of `feature` and `importance`, from the most important down, for those that have any."""
-        import pandas as pd
-
-        top = np.argsort(-self._importances, kind="stable")[: np.count_nonzero(self._importances)]
-        return pd.DataFrame({"feature": self._names_at(top), "importance": self._importances[top]})
+        return importance_table(self._importances, self._names_at)
 
     def _find_leading(self, summary: Any) -> Leading:
         top = np.argsort(-self._importances, kind="stable")[:SHOWN]
         return Leading("importance", self._names_at(top), self._importances[top].tolist())
+
+    def toLocal(self) -> Any:
+        estimator = super().toLocal()
+        estimator.feature_importances_ = self._importances.copy()
+        return estimator
 
     def _local_params(self) -> dict[str, Any]:
         names = "featuresCols", "categoricalCols", "textCols", "monotone", "loss", "quantile", "variancePower"
@@ -187,6 +194,11 @@ class DeepForestRegressionModel(_RegressionParams, _CascadeModel, IntervalModel)
     def predict(self, value: Any, offset: float | None = None) -> float:
         """The prediction for one record or vector. Unless `offset` is given, it is the record's own, or 0."""
         return self._predicted_with_offset(value, offset)
+
+    def _other_centres(self, dataset: DataFrame, features: Any) -> list[Callable[..., Array]]:
+        if not self._scorer.targets.has_wild_means:
+            return []
+        return [partial(usual_predictions, self._broadcast(dataset), self._layout(features))]
 
 
 class _DeepForest(ForestEstimator, CascadeParams, Schedulable):

@@ -18,7 +18,7 @@ from deepforest_spark.cascade.settings import RANGES, STYLE, CascadeProblem, Cas
 from deepforest_spark.cascade.trainer import Cascade
 from deepforest_spark.trees.contributions import Naming, explained, method_of
 from deepforest_spark.trees.losses import Loss
-from deepforest_spark.trees.stack import LayerStack
+from deepforest_spark.trees.stack import LayerStack, importance_table
 from fregata_py.core.errors import InputError
 from fregata_py.core.intervals import Intervals
 from fregata_py.core.rows import Array, Arrays, Csr, Examples
@@ -105,12 +105,22 @@ class _LocalForest(LocalLearner, CascadeSettings):
         """As the Spark model's `contributionsMethod`."""
         return method_of(self._scorer, self.exact_contributions)
 
+    @property
+    def importance_table_(self) -> Any:
+        """As the Spark model's `importanceTable`. It names the entries of `feature_importances_`."""
+        names = self._encoder.names.to_pylist() if self._encoder else self._given_names()
+        return importance_table(
+            self.feature_importances_, lambda top: [names[at] if names else f"{self._column}[{at}]" for at in top]
+        )
+
+    def _given_names(self) -> list[str]:
+        return list(self._names or getattr(self, "feature_names_in_", ()))
+
     def contributions(self, X: Any, offset: Any = None) -> list[dict[str, Any]]:
         """For each row, what the Spark model's `contributionsCol` holds."""
         stack = self._scorer
         method_of(stack, self.exact_contributions)
-        names = self._names or list(getattr(self, "feature_names_in_", ()))
-        naming = Naming.of(stack, self._encoder, names, self._column)
+        naming = Naming.of(stack, self._encoder, self._given_names(), self._column)
         if (offsets := self._offsets(X, offset)) is not None:
             naming = naming.with_offset(self._offset_column or "(offset)")
         done = 0
@@ -205,6 +215,8 @@ class ForestRegressor(LocalRegressor, IntervalRegressor, _LocalForest):
     ) -> Any:
         """`offset` is added to each row's margin. The others are as in `ForestClassifier.fit`."""
         self._check_number("interval_level", Real, 0, 1, True)
+        self._check_number("quantile", Real, 0, 1, True)
+        self._check_number("variance_power", Real, 1, 2, True)
         held_out = self._fit(X, y, sample_weight, offset, groups, validation)
         self._intervals = intervals_of(held_out, self._scorer.targets) if self.interval_level else None
         return self
@@ -214,10 +226,18 @@ class ForestRegressor(LocalRegressor, IntervalRegressor, _LocalForest):
         return self._predictions(X, offset)
 
     def _predictions(self, x: Any, offset: Any) -> Array:
-        predictions = self._means(x)[:, 0]
+        return self._predicted_by(self._scorer, x, offset)
+
+    def _centres(self, x: Any, offset: Any) -> list[Array]:
+        stack = self._scorer
+        stacks = [stack, stack.without_wild_labels] if stack.targets.has_wild_means else [stack]
+        return [self._predicted_by(each, x, offset) for each in stacks]
+
+    def _predicted_by(self, stack: LayerStack, x: Any, offset: Any) -> Array:
+        predictions = self._apply(x, lambda rows: stack.scores(rows)[1])[:, 0]
         if (offsets := self._offsets(x, offset)) is None:
             return predictions
-        return self._scorer.targets.loss.with_offsets(predictions, offsets)
+        return stack.targets.loss.with_offsets(predictions, offsets)
 
 
 def with_extras(estimator: _LocalForest, column: str, intervals: Intervals | None) -> Any:

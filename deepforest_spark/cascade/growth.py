@@ -41,7 +41,7 @@ class LayerGrowth:
         self._made: list[Parts] = []
         self._grown: Grown = {}
         self._gains: dict[int, Array] = {}
-        self.judge = Judge(task.spec, task.targets)
+        self.judge = Judge(task.spec, task.targets, bool(surveyed and surveyed.flagged))
         self.sent = 0
         """The bytes of class vectors."""
 

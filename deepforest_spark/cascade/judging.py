@@ -67,8 +67,9 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, spec: LayerSpec, kind: Targets) -> None:
+    def __init__(self, spec: LayerSpec, kind: Targets, has_flags: bool) -> None:
         self._spec = spec
+        self._has_flags = has_flags
         self._kind = kind
         self.sums = LayerSums()
         """From the layer's jobs so far."""
@@ -89,7 +90,7 @@ class Judge:
         return means
 
     def _judges(self, rows: Array | slice) -> Judges:
-        return Judges(self._kind, self.sums.targets[rows], self.sums.weights[rows])
+        return Judges(self._kind, self.sums.targets[rows], self.sums.weights[rows], self._has_flags)
 
     def promises(self, grown: list[int], forests: list[int]) -> dict[str, float]:
         """For each kind of forest on trial, the share of the loss that it would gain beside the members so far."""

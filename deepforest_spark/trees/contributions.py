@@ -165,15 +165,23 @@ class _Explainer:
         self._stack, self._naming, self._cells, self._slots = stack, naming, cells, naming.always + longest + 1
 
     def margins(self) -> _Split:
-        """Of one boosted layer: the labels' units, their logarithm, log-odds, or the margins of many classes."""
+        """Of one boosted layer: the labels' units, their logarithm, log-odds, or the margins of many classes.
+
+        Where a regressor's prediction is clipped to the labels' range, or is wild, the parts are scaled to it.
+        """
         targets = self._stack.targets
         base, parts = self._blended(self._stack.layers[0], self._cells, np.zeros((self._cells.height, 2)), True)
         parts = parts[:, :-1]
         if targets.outputs == 2:
             return _Split(base - base[0], parts - parts[..., :1])
+        if targets.outputs > 2:
+            return _Split(base, parts)
+        predictions = self._stack.means(self._cells)
         if targets.loss.is_log:
-            return _Split(base + np.log(targets.step), parts)
-        return _Split(base, parts) if targets.outputs > 1 else _Split(targets.decode(base), parts * targets.step)
+            found = _Split(base + np.log(targets.step), parts)
+            return found.moved_to(found.base, np.log(predictions), parts)
+        found = _Split(targets.decode(base), parts * targets.step)
+        return found.moved_to(found.base, predictions, found.parts)
 
     def split(self) -> _Split:
         stack = self._stack

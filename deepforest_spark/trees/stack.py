@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,12 @@ class LayerStack:
     """
     mean: Array | None = None
     """The mean prediction on held-out rows, from which contributions count. Formats 1 to 4 have none."""
+    adds_wild_labels: bool = True
+
+    @property
+    def without_wild_labels(self) -> LayerStack:
+        """It predicts within the usual labels' range. Most held-out rows do too, so an interval is also around that."""
+        return replace(self, adds_wild_labels=False)
 
     @property
     def is_boosted_layer(self) -> bool:
@@ -125,7 +131,8 @@ class LayerStack:
                 usual, excess = targets.apart(tree.votes(table, 1))
                 total, beyond, trees = total + usual, beyond + excess, trees + 1
             means.append(forest.votes(table, 1) / folds if folds else total / len(forest))
-        return targets.decode(np.clip(last.output(means, targets), *targets.usual)) + beyond / max(trees, 1)
+        within = targets.decode(np.clip(last.output(means, targets), *targets.usual))
+        return within + beyond / max(trees, 1) if self.adds_wild_labels else within
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         kind, arrays = self.targets, self.bins.arrays()
@@ -197,3 +204,11 @@ def importances(stack: LayerStack, gains: list[Array]) -> Array:
         earlier, weights = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300), layer.weights + 1e-12
         total = layer.carry * total + (1 - layer.carry) * (weights / weights.sum()) @ earlier
     return np.bincount(bins.owners, total / (total.sum() or 1), bins.width)
+
+
+def importance_table(shares: Array, names_at: Callable[[Array], list[str]]) -> Any:
+    """A pandas frame, from the most important feature down, of those that have any share."""
+    import pandas as pd
+
+    top = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    return pd.DataFrame({"feature": names_at(top), "importance": shares[top]})

@@ -15,6 +15,7 @@ from fregata_py.core.rows import Array
 
 _CARRIES = np.linspace(0, 1, 21)
 _NEWTON_STEPS = 30
+_SUM_RIDGE = 100  # Rows. With flagged judges, it draws the sum of a classifier's weights towards 1.
 
 
 class Judges(NamedTuple):
@@ -23,6 +24,8 @@ class Judges(NamedTuple):
     kind: Targets
     targets: Array
     weights: Array
+    are_flagged: bool = False
+    """Whether the user chose them. They may then be of one season, and say little of how large other effects are."""
 
     @property
     def prior(self) -> Array:
@@ -68,6 +71,7 @@ class _Pool:
 
     def __init__(self, terms: list[Array], judges: Judges, prior: Array) -> None:
         self._prior = prior
+        self._are_flagged = judges.are_flagged
         self._weights = judges.weights / judges.weights.mean()
 
     def solved(self, members: list[int], start: Array | None) -> tuple[float, Array]:
@@ -100,7 +104,10 @@ class _MeanPool(_Pool):
 
 
 class _MarginPool(_Pool):
-    """For a deviance or a quantile. The margin is a shift plus the weighted terms, each counted from the prior's."""
+    """For a deviance or a quantile. The margin is a shift plus the weighted terms, each counted from the prior's.
+
+    With flagged judges the weights sum to 1.
+    """
 
     def __init__(self, terms: list[Array], judges: Judges, prior: Array) -> None:
         super().__init__(terms, judges, prior)
@@ -129,14 +136,22 @@ class _MarginPool(_Pool):
         even = _even(len(members))
         first_loss = self._loss_and_gradient(even, table)[0] or 1.0
 
-        def objective(found: Array) -> tuple[float, Array]:
-            loss, gradient = self._loss_and_gradient(found, table)
-            pull = (found - even) / len(self._labels)
-            return loss / first_loss + pull @ (found - even) / 2, gradient / first_loss + pull
+        def total_of(given: Array) -> float:
+            return max(given[:-1].sum(), 1e-9) if self._are_flagged else 1.0
+
+        def scaled(given: Array) -> Array:
+            return np.append(given[:-1] / total_of(given), given[-1])
+
+        def objective(given: Array) -> tuple[float, Array]:
+            loss, gradient = self._loss_and_gradient(found := scaled(given), table)
+            if self._are_flagged:  # The chain rule, through `scaled`.
+                gradient[:-1] = (gradient[:-1] - gradient[:-1] @ found[:-1]) / total_of(given)
+            pull = (given - even) / len(self._labels)
+            return loss / first_loss + pull @ (given - even) / 2, gradient / first_loss + pull
 
         bounds = [*[(0, None)] * len(members), (None, None)]
         options = {"ftol": 1e-7, "maxfun": 60}
-        found = minimize(objective, even, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        found = scaled(minimize(objective, even, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)
         return self._loss_and_gradient(found, table)[0], found
 
     def bias(self, found: Array) -> Array:
@@ -154,30 +169,41 @@ class _ClassPool(_Pool):
         self._table = table - own_class[:, None]
         """By member, class and row."""
 
-    def _loss(self, table: Array, found: Array, even: Array) -> tuple[float, Array]:
+    def _ridge(self, count: int) -> Array:
+        """The penalty's Hessian, for so many members and the prior."""
+        ridge = np.eye(count + 1)
+        ridge[:-1, :-1] += _SUM_RIDGE * self._are_flagged
+        return ridge
+
+    def _penalty(self, found: Array) -> float:
+        away = found - _even(len(found) - 1)
+        return float(away @ self._ridge(len(found) - 1) @ away) / 2
+
+    def _loss(self, table: Array, found: Array) -> tuple[float, Array]:
         margins = np.einsum("m,mkr->kr", found, table)
         logs = log_softmax(margins, axis=0)
-        return float(((margins[0] - logs[0]) * self._weights).sum() + ((found - even) ** 2).sum() / 2), np.exp(logs)
+        return float(((margins[0] - logs[0]) * self._weights).sum()) + self._penalty(found), np.exp(logs)
 
     def solved(self, members: list[int], start: Array | None) -> tuple[float, Array]:
         table = self._table[[*members, -1]]
         even = _even(len(members))
         found = even if start is None else start
-        loss, chances = self._loss(table, found, even)
+        ridge = self._ridge(len(members))
+        loss, chances = self._loss(table, found)
         for _ in range(_NEWTON_STEPS):
             expected = np.einsum("mkr,kr->mr", table, chances)
             weighted = (table * (chances * self._weights)).reshape(len(table), -1)
-            hessian = np.einsum("ax,bx->ab", weighted, table.reshape(len(table), -1)) + np.eye(len(even))
+            hessian = np.einsum("ax,bx->ab", weighted, table.reshape(len(table), -1)) + ridge
             hessian -= np.einsum("ar,br->ab", expected * self._weights, expected)
-            gradient = weighted.sum(axis=1) + found - even
+            gradient = weighted.sum(axis=1) + ridge @ (found - even)
             step = _least(hessian, hessian @ found - gradient) - found
             if -gradient @ step < 1e-5 * loss:
                 break
-            while (tried := self._loss(table, found + step, even))[0] > loss and np.abs(step).max() > 1e-9:
+            while (tried := self._loss(table, found + step))[0] > loss and np.abs(step).max() > 1e-9:
                 step /= 2
             loss, chances = tried
             found = found + step
-        return loss - ((found - even) ** 2).sum() / 2, np.maximum(found, 0)
+        return loss - self._penalty(found), np.maximum(found, 0)
 
     def bias(self, found: Array) -> Array:
         return found[-1] * np.log(self._prior)
@@ -203,7 +229,7 @@ def promise(first: Array, second: Array, trees: float, current: Array, judges: J
     free of the variance that many trees average away. The share is the squared correlation of the residuals with the
     way from the prediction to the forest's.
     """
-    kind, targets, weights = judges
+    kind, targets, weights, _ = judges
     if kind.outputs > 1:
         misses = (targets[:, None] == np.arange(kind.outputs)) - current
     else:

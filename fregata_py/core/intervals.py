@@ -7,6 +7,7 @@ that covered so much. So the level holds for small and large predictions alike, 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Band(NamedTuple):
     """The interval at one level."""
 
     edges: Array
-    """The least prediction of each bin but the first."""
+    """The least prediction that each bin but the first takes."""
     lower: Array
     upper: Array
     """With `lower`, each bin's scaled residual."""
@@ -46,6 +47,11 @@ class Band(NamedTuple):
         lower, upper = (np.clip(np.rint(each) + 0.0 if self.is_whole else each, self.least, self.most) for each in ends)
         return lower, upper
 
+    def around_all(self, several: Sequence[Array]) -> tuple[Array, Array]:
+        """The least interval that holds those around each of a row's predictions."""
+        lowers, uppers = zip(*map(self.around, several), strict=True)
+        return np.min(lowers, axis=0), np.max(uppers, axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
@@ -62,16 +68,14 @@ class Intervals:
         """From rows that the model behind the predictions did not learn from."""
         order = np.argsort(predictions, kind="stable")
         labels, predictions, weights = labels[order], predictions[order], weights[order]
-        count = int(np.clip(len(labels) // _ROWS_A_BIN, 1, _MOST_BINS))
-        # A bin starts at a new prediction, so a long run of equal ones is a single bin.
-        marks = np.arange(count) * len(labels) // count
-        starts = np.searchsorted(predictions, predictions[marks])
-        starts = starts[marks - starts < _ROWS_A_BIN // 2]
+        starts = _bin_starts(labels, predictions)
         residuals = (labels - predictions) / _spreads(predictions, power)
         bins = zip(np.split(residuals, starts[1:]), np.split(weights, starts[1:]), strict=True)
         lower, upper = np.stack([_quantiles(*each) for each in bins], axis=2)
         rules = np.array([power, labels.min() >= 0, (labels == np.rint(labels)).all(), are_shares], float)
-        found = Intervals(predictions[starts[1:]], lower, upper, np.zeros(lower.shape), rules)
+        below = predictions[starts[1:] - 1]
+        edges = np.maximum((below + predictions[starts[1:]]) / 2, np.nextafter(below, np.inf))
+        found = Intervals(edges, lower, upper, np.zeros(lower.shape), rules)
 
         # The interval from one of n residuals to another covers one of them more than it does of n + 1 new ones.
         sizes = np.diff(starts, append=len(labels))
@@ -118,6 +122,33 @@ class Intervals:
         ):
             raise ValueError("the intervals' arrays do not fit together")
         return found
+
+
+def _bin_starts(labels: Array, predictions: Array) -> Array:
+    """For rows in the order of their predictions. A long run of equal predictions is a bin of its own."""
+    count = int(np.clip(len(labels) // _ROWS_A_BIN, 1, _MOST_BINS))
+    if not _rise_together(labels, predictions):  # The predictions differ only by which rows their models left out.
+        count = 1
+    marks = predictions[np.arange(1, count) * len(labels) // count]
+    firsts = np.searchsorted(predictions, marks)
+    ends = np.searchsorted(predictions, marks, "right")
+    are_long = ends - firsts >= _ROWS_A_BIN // 2
+    starts = [0]
+    for start in np.union1d(firsts, ends[are_long]).tolist():
+        if min(start - starts[-1], len(labels) - start) >= _ROWS_A_BIN // 2:
+            starts.append(start)
+    return np.array(starts)
+
+
+def _rise_together(labels: Array, predictions: Array) -> bool:
+    """Whether their ranks' correlation is over three standard errors."""
+    first, second = (_centred_ranks(each) for each in (labels, predictions))
+    return bool((first * second).sum() > 3 * np.sqrt((first**2).sum() * (second**2).mean()))
+
+
+def _centred_ranks(values: Array) -> Array:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[places] - len(values) / 2
 
 
 def _spreads(predictions: Array, power: float) -> Array:

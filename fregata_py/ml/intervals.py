@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 
 from fregata_py.core.errors import InputError
 from fregata_py.core.intervals import Intervals
+from fregata_py.core.rows import Array
 from fregata_py.ml.params import Option, PredictorParams
 from fregata_py.ml.persistence import Description
 from fregata_py.ml.regressor import RegressorModel
@@ -47,9 +48,15 @@ class IntervalModel(RegressorModel, IntervalParams):
             )
         band = self._intervals.at(self.getIntervalLevel())
         outputs = outputs | {"predictionIntervalCol": T.StructField(name, _ENDS)}
-        return super()._scored(
-            dataset, lambda features: partial(with_interval, task(features), band), outputs, row_cost
-        )
+
+        def with_band(features: Any) -> Compute:
+            return partial(with_interval, task(features), band, self._other_centres(dataset, features))
+
+        return super()._scored(dataset, with_band, outputs, row_cost)
+
+    def _other_centres(self, dataset: DataFrame, features: Any) -> list[Callable[..., Array]]:
+        """From a batch to values that its intervals must be around, as well as around the predictions."""
+        return []
 
     def _described(self) -> Description:
         found = super()._described()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
@@ -31,10 +31,12 @@ def checked_columns(compute: Callable[..., Any], names: dict[str, str], batch: p
     return compute(utf8.checked(batch, names))
 
 
-def with_interval(compute: Callable[..., Any], band: Band, batch: pa.RecordBatch) -> dict[str, pa.Array]:
-    """A regressor's columns, and the interval around each prediction."""
+def with_interval(
+    compute: Callable[..., Any], band: Band, centres: Sequence[Callable[..., Array]], batch: pa.RecordBatch
+) -> dict[str, pa.Array]:
+    """A regressor's columns, and an interval around each prediction and around any other `centres` of its row."""
     found = compute(batch)
-    ends = band.around(found["predictionCol"].to_numpy())
+    ends = band.around_all([found["predictionCol"].to_numpy(), *(centre(batch) for centre in centres)])
     return found | {"predictionIntervalCol": pa.StructArray.from_arrays(ends, ["lower", "upper"])}
 
 

@@ -126,7 +126,7 @@ class Glm(Family):
         if bad.any():
             raise InputError(
                 f"{name} has the label {labels[bad][0]:g}, but this family needs labels {wanted}. "
-                "Drop those rows, or choose another family."
+                "Drop those rows, or choose another family or loss."
             )
 
     def margin(self, mean: Array) -> Array:

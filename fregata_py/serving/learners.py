@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -210,17 +210,23 @@ class IntervalRegressor(LocalLearner):
 
     def predict_interval(self, X: Any, offset: Any = None) -> Array:
         """A row of the lower and the upper end for each. `interval_level` must have been set in the fit."""
-        predictions = self._predictions(X, offset)
+        centres = self._centres(X, offset)
         if self._intervals is None or not self.interval_level:
             raise InputError("Intervals are measured in the fit. Set interval_level, such as to 0.9, and fit again.")
-        return np.column_stack(self._intervals.at(self.interval_level).around(predictions))
+        return np.column_stack(self._intervals.at(self.interval_level).around_all(centres))
+
+    def _centres(self, x: Any, offset: Any) -> list[Array]:
+        """What a row's interval must be around."""
+        return [self._predictions(x, offset)]
 
     def _predictions(self, x: Any, offset: Any) -> Array:
         raise NotImplementedError
 
 
 def checked_offsets(offset: Any, count: int) -> Array:
-    offset = column_or_1d(check_array(offset, ensure_2d=False, dtype=np.float64))
+    """One number stands for every row's."""
+    offset = np.full(count, offset) if isinstance(offset, Real) else offset
+    offset = column_or_1d(check_array(offset, ensure_2d=False, dtype=np.float64, input_name="offset"))
     check_consistent_length(offset, range(count))
     return offset
 

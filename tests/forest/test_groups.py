@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 
 from deepforest_spark import DeepForestClassifier, DeepForestRegressor
+from deepforest_spark.local import ForestClassifier, ForestRegressor
 from deepforest_spark.spark.backup import Backup
 from deepforest_spark.trees.bins import Bins
 from deepforest_spark.trees.copies import Groups
@@ -69,6 +70,23 @@ def test_independent_rows_get_no_groups_however_fine_their_pattern():
     patterns = np.sin(60 * x[:, 0]) > 0, (x[:, 0] * 8 // 1 + x[:, 1] * 8 // 1) % 2, x[:, 0] > 0.99
     for data in imbalanced(3000, 0), load_digits(return_X_y=True), *((x, y * 1.0) for y in patterns):
         assert inferred_keys(*data) is None
+
+
+def test_a_rare_threshold_on_a_number_that_no_rows_share_is_learnt_in_full():
+    x = np.random.default_rng(0).normal(size=(5000, 4))
+    assert ForestRegressor().fit(x, 100.0 * (x[:, 0] > 1.7)).predict([[2.4, 0, 0, 0]]) == pytest.approx(100, abs=3)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "absolute", None])
+@pytest.mark.parametrize("seed", range(3))
+def test_flagged_rows_of_one_season_do_not_rescale_the_others(loss, seed):
+    rng = np.random.default_rng(seed)
+    x = np.c_[rng.normal(size=6000), np.arange(6000) // 500 == 3]
+    y = rng.poisson(np.exp(1 + 0.1 * x[:, 0] + 1.5 * x[:, 1]))
+    y = y if loss else y > 8
+    model = (ForestRegressor(loss=loss) if loss else ForestClassifier()).fit(x, y, validation=np.arange(6000) >= 5500)
+    found = model.predict(x[1500:2000]) if loss else model.predict_proba(x[1500:2000])[:, 1]
+    assert found.mean() == pytest.approx(y[1500:2000].mean(), rel=0.15)
 
 
 def test_a_few_groups_fill_every_fold():

@@ -96,7 +96,8 @@ def test_the_linear_member_finds_pairs_of_ids_that_trees_miss():
     parts = pd.DataFrame(models[0].contributions(table[:200]))
     assert parts.sum(axis=1).to_numpy() == pytest.approx(models[0].predict_proba(table[:200])[:, 1])
     assert parts["idle"].abs().mean() < 0.1 * parts["user"].abs().mean()
-    assert models[0].feature_importances_[2] < 0.1
+    shares = models[0].importance_table_.set_index("feature")["importance"]
+    assert shares.get("idle", 0) < 0.1 and shares["user"] + shares["item"] > 0.9
 
 
 def test_the_linear_member_goes_where_it_adds_nothing():

@@ -16,7 +16,7 @@ from deepforest_spark import DeepForestRegressionModel, DeepForestRegressor
 from deepforest_spark.local import ForestRegressor
 from deepforest_spark.trees.losses import Loss, leaf_quantiles
 from fregata_py.core.rows import Examples
-from tests.frames import column
+from tests.frames import column, frame
 
 seeds = st.integers(0, 2**32)
 LOSSES = {
@@ -153,3 +153,42 @@ def test_offsets_intervals_and_parts_on_spark(spark, tmp_path, loss):
     assert set(parts) == {"age", "town", "offset", "(baseline)"}
     assert parts.sum(axis=1).to_numpy() == pytest.approx(local.predict(test[:99]))
     pd.testing.assert_frame_equal(pd.DataFrame(local.contributions(test[:99])), parts, check_like=True)
+
+
+def coverage(model, x, y):
+    lower, upper = model.predict_interval(x).T
+    return ((lower <= y) & (y <= upper)).mean()
+
+
+@pytest.mark.slow
+def test_intervals_cover_the_rows_whose_predictions_wild_labels_raise(spark):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6500, 5))
+    y = np.r_[[1e5] * 6, x[6:, 0] + rng.normal(size=6494)]
+    model = DeepForestRegressor(predictionIntervalCol="range").fit(frame(spark, x[:1500], y[:1500]))
+    assert 0.88 < coverage(model.toLocal(), x[1500:], y[1500:]) < 0.94
+    scored = model.transform(frame(spark, x[1500:1700], y[1500:1700]))
+    assert column(scored, "range.upper") == pytest.approx(model.toLocal().predict_interval(x[1500:1700])[:, 1])
+    assert column(scored, "range.lower") == pytest.approx(model.toLocal().predict_interval(x[1500:1700])[:, 0])
+
+
+def test_intervals_cover_where_the_folds_differ_more_than_the_rows():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(15_000, 5))
+    y = np.r_[[999_999] * 5, x[5:, 0] + rng.normal(size=14_995)]
+    model = ForestRegressor(interval_level=0.9, exact_contributions=True).fit(x[:10_000], y[:10_000])
+    assert coverage(model, x[10_000:], y[10_000:]) > 0.88
+
+
+def test_intervals_around_a_median_cover_amounts_that_are_mostly_zero():
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=(23_000, 4))
+    y = (rng.logistic(size=len(x)) < 1.8 * x[:, 0] + 1.5 * (x[:, 1] > 0) * x[:, 2] - 1.5) * rng.gamma(5, 20, len(x))
+    model = ForestRegressor(loss="absolute", interval_level=0.9).fit(x[:3000], y[:3000])
+    assert 0.88 < coverage(model, x[3000:], y[3000:]) < 0.94
+
+
+def test_one_offset_stands_for_every_row():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    model = ForestRegressor(loss="poisson", num_trees=4).fit(x, np.exp(x[:, 0]), offset=x[:, 1] / 10)
+    assert model.predict(x, offset=1.0) == pytest.approx(np.e * model.predict(x, offset=np.zeros(200)))

@@ -97,3 +97,11 @@ def test_a_model_says_which_method_it_uses(spark):
     assert mixed.contributions_method_ == "Saabas"
     with pytest.raises(ValueError, match="one layer of boosted trees"):
         mixed.set_params(exact_contributions=True).contributions(table)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute"])
+def test_exact_parts_add_up_to_a_prediction_that_is_clipped_or_wild(loss):
+    x = np.random.default_rng(0).normal(size=(2000, 2))
+    for y in np.clip(x.sum(axis=1) + 1, 0, 2), np.where(x[:, 0] > 2.2, 1e6, x[:, 1]):
+        model = ForestRegressor(loss=loss, exact_contributions=True).fit(x, y)
+        assert totals(model, x) == pytest.approx(model.predict(x), abs=1e-6)

@@ -145,7 +145,9 @@ def outputs(model, given):
     if hasattr(model, "outputSize"):
         found, width = [model._scorer.vectors(some)], model.outputSize
     else:
-        found, width = model._scorer.scores(some), getattr(model, "numClasses", 1)
+        has_offset = model.hasParam("offsetCol") and model.getOffsetCol()
+        offsets = [np.array([row["paired"] for row in given], float)] if has_offset else []
+        found, width = model._scorer.scores(some, *offsets), getattr(model, "numClasses", 1)
     assert {each.shape for each in found} == {(len(given), width)}, (found, width)
     if hasattr(model, "importanceTable"):
         explained(model._scorer, Naming.of(model._scorer, model._encoder, (), ""), some)
@@ -200,10 +202,8 @@ def refusals_of_parts(found):
             assert set(read.targets.astype(int)) <= {0, 1}, read.targets
             assert read.cells.dense.shape == (len(read.targets), 4), read.cells.dense.shape
         else:
-            votes = Forest.concat(list(read[part.forest].values())).votes(
-                Cells.of(np.arange(28, dtype=np.uint8).reshape(2, 14)), 2
-            )
-            assert votes.shape == (2, 2), votes.shape
+            cells = Cells.of(np.arange(28, dtype=np.uint8).reshape(2, 14))
+            assert {voter.votes(cells, 2).shape for voter in read[part.forest].values()} == {(2, 2)}
     return refusals
 
 

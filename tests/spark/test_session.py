@@ -39,7 +39,8 @@ def test_the_slots_are_those_that_the_cluster_may_grow_to(master, settings, expe
 @pytest.mark.parametrize(("rows", "expected"), [(500, 2), (40_000, 20), (10_000_000, 256)])
 def test_a_forest_asks_for_more_slots_only_as_its_rows_justify(monkeypatch, rows, expected):
     monkeypatch.setattr(jvm, "live_slots", lambda _: 2)
-    assert count_tasks(session_with(DYNAMIC), rows) == expected
+    data = SimpleNamespace(spark=session_with(DYNAMIC), scheduled=None, label_counts=SimpleNamespace(rows=rows))
+    assert count_tasks(data) == expected
 
 
 @pytest.mark.parametrize(
