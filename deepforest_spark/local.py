@@ -215,8 +215,6 @@ class ForestRegressor(LocalRegressor, IntervalRegressor, _LocalForest):
     ) -> Any:
         """`offset` is added to each row's margin. The others are as in `ForestClassifier.fit`."""
         self._check_number("interval_level", Real, 0, 1, True)
-        self._check_number("quantile", Real, 0, 1, True)
-        self._check_number("variance_power", Real, 1, 2, True)
         held_out = self._fit(X, y, sample_weight, offset, groups, validation)
         self._intervals = intervals_of(held_out, self._scorer.targets) if self.interval_level else None
         return self

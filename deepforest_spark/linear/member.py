@@ -26,6 +26,7 @@ from fregata_py.optim.interactions import FactorSlots
 MOST_COLUMNS = 256
 """With more dense columns there is no linear member."""
 _MOST_SWEEPS = 12
+_FEWEST_SWEEPS = 3  # Newton's first steps can overshoot, on a level that the held-out rows may lack.
 _SWEEP_TOLERANCE = 5e-4  # The share of the held-out loss that a sweep must gain.
 _FACTORS = 16
 _MOST_PASSES = 30
@@ -119,7 +120,7 @@ class _FoldFit:
         weights = self._weights[training]
         base = self._base
         best = self._judge(self._held_margins).additive
-        for _ in range(_MOST_SWEEPS):
+        for sweep in range(_MOST_SWEEPS):
             if not 0 < best.noise < math.inf:
                 break
             found = self._family.derivatives(margins[:, None], labels)
@@ -132,12 +133,14 @@ class _FoldFit:
             backfitting.sweep(residuals, curvatures, margins)
             held_margins = base + effects[held_codes].sum(axis=0)
             verdict = self._judge(held_margins).additive
-            if verdict.loss < best.loss:
+            is_early = sweep < _FEWEST_SWEEPS and math.isfinite(verdict.loss)
+            if is_early or verdict.loss < best.loss:
                 self._base = base
                 self._held_margins = held_margins
                 self.effects[:] = effects
                 self._margins[:] = margins
-            if not verdict.loss < best.loss * (1 - _SWEEP_TOLERANCE):
+            is_gaining = verdict.loss < best.loss * (1 - _SWEEP_TOLERANCE)
+            if not (is_gaining or (is_early and sweep + 1 < _FEWEST_SWEEPS)):
                 break
             best = verdict
 

@@ -6,6 +6,7 @@ The deviances are the linear models' own (`fregata_py.optim.glm`).
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 
@@ -38,11 +39,11 @@ class Loss:
         if variance_power is not None and key != "tweedie":
             raise InputError(f"The variance power is set, but loss is {name!r}. Unset it, or set loss to 'tweedie'.")
         if quantile is not None:
-            if not 0 < quantile < 1:
-                raise InputError(f"quantile is {quantile}, but must be between 0 and 1.")
+            if not (isinstance(quantile, Real) and 0 < quantile < 1):
+                raise InputError(f"quantile is {quantile!r}, but must be between 0 and 1.")
             return Loss(quantile=float(quantile))
-        if variance_power is not None and not 1 <= variance_power <= 2:
-            raise InputError(f"The variance power is {variance_power}, but must be from 1 to 2.")
+        if variance_power is not None and not (isinstance(variance_power, Real) and 1 <= variance_power <= 2):
+            raise InputError(f"The variance power is {variance_power!r}, but must be from 1 to 2.")
         if key == "tweedie":
             return Loss(float(variance_power or _TWEEDIE_POWER))
         return Loss(quantile=0.5) if key == "absolute" else Loss(_POWERS.get(key, 0.0))

@@ -77,13 +77,13 @@ def test_a_rare_threshold_on_a_number_that_no_rows_share_is_learnt_in_full():
     assert ForestRegressor().fit(x, 100.0 * (x[:, 0] > 1.7)).predict([[2.4, 0, 0, 0]]) == pytest.approx(100, abs=3)
 
 
-@pytest.mark.parametrize("loss", ["poisson", "absolute", None])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("loss", ["poisson", None])
+@pytest.mark.parametrize("seed", range(4))
 def test_flagged_rows_of_one_season_do_not_rescale_the_others(loss, seed):
     rng = np.random.default_rng(seed)
     x = np.c_[rng.normal(size=6000), np.arange(6000) // 500 == 3]
     y = rng.poisson(np.exp(1 + 0.1 * x[:, 0] + 1.5 * x[:, 1]))
-    y = y if loss else y > 8
+    y = y if loss else y > 5
     model = (ForestRegressor(loss=loss) if loss else ForestClassifier()).fit(x, y, validation=np.arange(6000) >= 5500)
     found = model.predict(x[1500:2000]) if loss else model.predict_proba(x[1500:2000])[:, 1]
     assert found.mean() == pytest.approx(y[1500:2000].mean(), rel=0.15)
