@@ -132,8 +132,11 @@ class Cascade:
         # Some copies or relatives are parted, so held-out rows cannot tell whether another layer would help new ones.
         if self._records[-1].copies or self.blocks.inferred or not self._next_members:
             return False
-        if limits.selects and limits.patience == 1 and not any(map(self._spec.is_forest, self._next_members)):
-            return False  # Boosting on its own output is only more of the same.
+        # Boosting on its own output is only more of the same, unless a task's memory cut it into small regions.
+        has_forests = any(map(self._spec.is_forest, self._next_members))
+        has_small_regions = self._boosted_parts(self._surveyed.bins.layout) > wide_parts(self.blocks.rows)
+        if limits.selects and limits.patience == 1 and not (has_forests or has_small_regions):
+            return False
         # The loss can go on falling as the same answers grow surer. Accuracy is noisier, so it gets one more layer.
         errors = [layer.score if self._spec.outputs == 1 else 1 - layer.score for layer in self.history]
         return _is_falling(losses, limits.patience, limits.tolerance) and _is_falling(errors, limits.patience + 1, 0)

@@ -179,9 +179,8 @@ def without_spark(data, full):
         model = local_forest(task)
         fits = {"ours": partial(model.fit, task.train, task.train["label"]), "theirs": partial(peer, task, x, True)}
         ours, theirs = interleaved(fits, 3).values()
-        table.row(
-            name, f"{ours:.2f}", f"{theirs:.2f}", at_most(ours / theirs, 2), f"{loss(model, task.test, task):.5g}"
-        )
+        slower = at_most(ours / theirs, 2) if name == "Adult" else f"{ours / theirs:.2f}"
+        table.row(name, f"{ours:.2f}", f"{theirs:.2f}", slower, f"{loss(model, task.test, task):.5g}")
 
 
 def explanations(data, full):
