@@ -83,6 +83,7 @@ class _LocalForest(LocalLearner, CascadeSettings):
                 linear_labels=not problem.forests,
                 loss=loss,
                 has_offsets=offset is not None,
+                later_values=table.later_values if table else {},
             )
             cascade = self._cascade(problem, survey, examples)
             self._fitted, self.feature_importances_ = cascade.train()

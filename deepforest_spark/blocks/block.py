@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from deepforest_spark.blocks import parts
 from deepforest_spark.blocks.parts import Part
-from deepforest_spark.blocks.survey import SurveyResult, row_hashes
+from deepforest_spark.blocks.survey import SurveyResult, as_trained_on, row_hashes
 from deepforest_spark.trees.bins import by_channel
 from deepforest_spark.trees.cells import CellLayout, Cells
 from deepforest_spark.trees.copies import cell_hashes
@@ -40,7 +40,7 @@ def bin_rows(width: int, surveyed: Shared, partition: Iterable[Examples]) -> Ite
     for examples in partition:
         for start in range(0, len(examples), step):
             some = examples.slice(start, min(start + step, len(examples)))
-            cells = found.bins.apply(by_channel(some.rows, width, found.bins.width))
+            cells = found.bins.apply(by_channel(as_trained_on(some.rows, found.later_times), width, found.bins.width))
             rows = _as_bytes(np.arange(len(some) + 1) * (cells.dense.size // len(some)), cells.dense)
             if found.bins.layout.sparse:
                 rows = pc.binary_join_element_wise(rows, _as_bytes(4 * cells.indptr, cells.entries), b"")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from deepforest_spark.trees import folds, layers
+from deepforest_spark.trees import folds, later, layers
 from deepforest_spark.trees.bins import Bins, by_channel
 from deepforest_spark.trees.extremes import LabelSketch, Tails
 from deepforest_spark.trees.folds import Folding
@@ -18,7 +18,7 @@ from deepforest_spark.trees.weights import Counts, WeightCap, WeightSketch
 from fregata_py.core.errors import RowsChangedError
 from fregata_py.core.hashing import mix, mixed
 from fregata_py.core.jit import lean
-from fregata_py.core.rows import Array, Examples
+from fregata_py.core.rows import Array, Csr, Examples
 from fregata_py.engine.blocks import ExampleReader
 from fregata_py.engine.partitions import Partitions, Steps, Traffic
 from fregata_py.optim.glm import labels_and_offsets
@@ -46,6 +46,7 @@ class SurveyResult:
     """The mean number of sparse values in a sampled row."""
     class_rows: Array | None = None
     """For a classifier with flags: each class's training rows, and then each class's flagged rows."""
+    later_times: Sequence[later.LaterTime] = ()
 
     def confirm(self, blocks: Iterable[int], times: int = 1) -> None:
         """That blocks with these fingerprints, each read so many times, hold the rows of the survey."""
@@ -124,6 +125,8 @@ class Survey:
     label_name: str = "y"
     """For messages."""
     has_offsets: bool = False
+    later_values: Mapping[int, float] = field(default_factory=dict)
+    """As for `later_times`."""
 
     def of(self, examples: Partitions, steps: Steps) -> SurveyResult:
         size = 64 * self.channels + 2048 * min(self.channels, 1 << 16)
@@ -172,12 +175,16 @@ class Survey:
         for share in shares:
             total.merge(share)
         sample, classes = total.whole_sample(), self.reader.classes
-        rows, rate = by_channel(sample.rows, width, self.channels), min(len(sample) / self.rows, 1)
+        if classes is None:
+            targets = Targets.of_numbers(total.labels[0], self.loss, self.linear_labels)
+        else:
+            targets = Targets(len(classes))
+        times = self._later_times(sample, targets)
+        rows = by_channel(as_trained_on(sample.rows, times), width, self.channels)
+        rate = min(len(sample) / self.rows, 1)
         found = SurveyResult(
             Bins.of(rows, self.channels, total.tails if rate < 1 else None, rate, self.categories),
-            Targets.of_numbers(total.labels[0], self.loss, self.linear_labels)
-            if classes is None
-            else Targets(len(classes)),
+            targets,
             total.fingerprint % 2**64,
             total.rows,
             total.rows - total.flagged,
@@ -185,6 +192,7 @@ class Survey:
             total.weights.cap(),
             Folding(few=folds.few_of(total.groups) if len(total.groups) else None),
             class_rows=total.class_rows,
+            later_times=times,
         )
         if self.channels != width:
             return found
@@ -194,6 +202,13 @@ class Survey:
             found = self._with_counts(found, sample, total.weights)
             found = self._with_groups(found, sample, order)
         return self._with_noise(found, sample, order[_is_training(sample)[order]])
+
+    def _later_times(self, sample: Examples, targets: Targets) -> list[later.LaterTime]:
+        if not self.later_values:
+            return []
+        order = np.argsort(row_hashes(sample))
+        training = sample.take(order[_is_training(sample)[order]])
+        return later.later_times(self.later_values, training.rows, targets.encode(training.targets), targets.outputs)
 
     def _with_counts(self, found: SurveyResult, sample: Examples, weights: WeightSketch) -> SurveyResult:
         if not weights.rows or self.has_offsets:
@@ -250,10 +265,20 @@ def _class_rows(targets: Array, flags: Array, classes: int) -> Array:
     return np.bincount(targets.astype(np.int64) + classes * flags, minlength=2 * classes).reshape(2, classes)
 
 
+def as_trained_on(rows: Csr, times: Sequence[later.LaterTime]) -> Csr:
+    """Some of them stand for later times. Copies of a row are drawn together."""
+    return later.moved(rows, mixed(_feature_hashes(rows)) / 2**64, times) if times else rows
+
+
+def _feature_hashes(rows: Csr) -> Array:
+    sums = np.zeros(len(rows), np.uint64)
+    _sum_entries(rows.indptr, rows.indices, rows.values.astype(np.float32).view(np.uint32), sums)
+    return sums
+
+
 def row_hashes(examples: Examples) -> Array:
     """Of each row's features, label, weight, and any group and flag. Backups depend on these: never change them."""
-    rows, sums = examples.rows, np.zeros(len(examples), np.uint64)
-    _sum_entries(rows.indptr, rows.indices, rows.values.astype(np.float32).view(np.uint32), sums)
+    sums = _feature_hashes(examples.rows)
     weights = examples.weights.astype(np.float32).view(np.uint32).astype(np.uint64)
     hashes = mixed(mixed(sums + examples.targets.astype(float).view(np.uint64)) + weights)
     for more in examples.groups, examples.flags:

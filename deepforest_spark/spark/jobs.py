@@ -54,6 +54,7 @@ def survey_of(data: TrainingData, channels: int, most_bytes: int, seed: int) -> 
         seed=seed,
         label_name=f"Column {names.label!r}",
         has_offsets=bool(names.offset),
+        later_values=data.table.later_values if data.table else {},
     )
 
 

@@ -59,6 +59,8 @@ class ChosenFeatures(NamedTuple):
     """Of each time column's periods, in days."""
     pairs: Array
     """The positions of pairs of words."""
+    later_values: dict[int, float]
+    """For trees: each time's position, and the value that it has for any time after the training rows'."""
 
 
 def chosen(design: Design, counts: TableCounts, style: Style, rows: int, weight: float) -> ChosenFeatures:
@@ -91,6 +93,7 @@ class _Chooser:
         self._groups: list[Group] = []
         self._categories: dict[int, int] = {}
         self._middles: dict[str, Array] = {}
+        self._later_values: dict[int, float] = {}
         self._pairs = [np.zeros(0, np.int64)]
         columns = self._design.columns
         for at, times in counts.times.items():
@@ -106,7 +109,8 @@ class _Chooser:
         if not self._width:
             raise InputError("featuresCols give no feature: they are empty, or no level recurs. Add other columns.")
         encoder = Encoder(self._design, *map(np.concatenate, arrays), pa.concat_arrays(names))  # type: ignore[call-arg]
-        return ChosenFeatures(encoder, self._groups, self._categories, self._middles, np.concatenate(self._pairs))
+        pairs = np.concatenate(self._pairs)
+        return ChosenFeatures(encoder, self._groups, self._categories, self._middles, pairs, self._later_values)
 
     def add_input(self, own: list[TermCounts]) -> None:
         """`own` are the terms of one input."""
@@ -142,7 +146,8 @@ class _Chooser:
         if not (times and len(times.ticks.firsts) and style.since is None):
             return values, None
         if style.for_trees:
-            columns[at] = replace(columns[at], periods=times.inner_range())
+            columns[at] = replace(columns[at], periods=times.range_for_trees())
+            self._later_values[self._width] = columns[at].periods[-1]
             return values, None
         columns[at], self._middles[columns[at].name], periods = _periods(columns[at], times, values)
         return values, periods
@@ -198,7 +203,9 @@ class _Chooser:
         else:
             ranks = ranks[::-1]
             self._categories[self._width] = len(ranks) + 1
-            if self._design.columns[at].kind == VECTOR:
+            if rare.role == CALENDAR:
+                name = rare.names[0].as_py().rpartition("=")[0]
+            elif self._design.columns[at].kind == VECTOR:
                 name = rare.names[0].as_py().partition("=")[0]
         means, names = np.array([ranks @ rare.totals / self._weight]), pa.array([name], pa.large_string())
         positions = np.full(len(ranks), self._width)
@@ -237,7 +244,9 @@ def _periods(column: InputColumn, times: TimeCounts, trend: TermCounts) -> tuple
 
 def _split(term: TermCounts, style: Style, is_code: bool) -> tuple[TermCounts, TermCounts]:
     """The features that get a position, in their order, and those that get a rank, from the rarest up."""
-    most = style.flagged if style.flagged is not None and term.role == LEVEL else style.counted(term.role)
+    # With a flag for each weekday, trees would single out days. As a category, it groups those that are alike.
+    is_category = term.role == LEVEL or (term.role == CALENDAR and style.flagged == 0)
+    most = style.flagged if style.flagged is not None and is_category else style.counted(term.role)
     is_own = commonest(term, most)
     is_rare = ~is_own & commonest(term, style.counted(term.role))
     # Among whole numbers the shorter is the smaller.

@@ -201,7 +201,7 @@ def _with_encoder_of(initial: LinearModel, data: TrainingData) -> TrainingData:
         )
     encoder = initial._encoder.extended(data.table.encoder)
     pairs = encoder.find(data.table.encoder.ids[data.table.pairs])
-    return data.encoded(ChosenFeatures(encoder, [], {}, {}, pairs))
+    return data.encoded(ChosenFeatures(encoder, [], {}, {}, pairs, {}))
 
 
 def _fit_together(

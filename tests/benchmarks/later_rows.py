@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss
 
-from deepforest_spark import DeepForestRegressor
+from deepforest_spark import DeepForestClassifier, DeepForestRegressor
 from fregata_py.classification import LogisticRegression
 from fregata_py.regression import GeneralizedLinearRegression, LinearRegression
 from tests.benchmarks.datasets import TABLES, available, load, with_noise
@@ -31,6 +31,7 @@ def later_flights(spark, data, folder):
         label=(flights["arr_delay"] > 15) * 1.0,
     )
     header = "trained to month", "log-loss", "over a constant's", "over that of the hour and weekday"
+    header += ("the deep forest, over a constant",)
     table, others = Table("Late flights of the next three months", *header), ["carrier", "route", "distance"]
     for last in range(3, 10):
         train, test = rows[rows["month"] <= last], rows[rows["month"].between(last + 1, last + 3)]
@@ -40,7 +41,9 @@ def later_flights(spark, data, folder):
         )
         ours, plain = (log_loss(test["label"], model.toLocal().predict_proba(test)) for model in models)
         constant = log_loss(test["label"], np.full(len(test), train["label"].mean()))
-        table.row(last, f"{ours:.4f}", at_most(ours / constant, 1, 3), at_most(ours / plain, 1.03, 3))
+        forest = DeepForestClassifier(featuresCols=[*others, "departs"]).fit(frame).toLocal()
+        trees = at_most(log_loss(test["label"], forest.predict_proba(test)) / constant, 1, 3)
+        table.row(last, f"{ours:.4f}", at_most(ours / constant, 1, 3), at_most(ours / plain, 1.03, 3), trees)
 
 
 def later_demand(spark, data, folder):

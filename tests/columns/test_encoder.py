@@ -178,7 +178,9 @@ def test_a_calendar_level_counts_only_once_it_has_come_round_again():
         | {"t=a": 1, "d weekday=Mon & t=a": 1}
     ]
     trees = fitted({"d": list(pd.date_range("1970-01-01", periods=81).date)}, columns[0], style=Style(9, flagged=0))
-    assert [row["d"] for row in encoded(trees, {"d": ["1970-01-02", "1970-02-01", "1971-01-01"]})] == [2, 31, 78]
+    found = encoded(trees, {"d": ["1970-01-02", "1970-03-22", "1970-03-23", "1971-01-01"]})
+    assert [row["d"] for row in found] == pytest.approx([2, 80, 80.08, 80.08], abs=0.01)
+    assert trees.names.to_pylist() == ["d", "d weekday"]
 
 
 @given(st.integers(0, 2**32), st.integers(2, 6))

@@ -40,7 +40,8 @@ def test_every_type_is_learnt_from_saved_and_served(spark, member, tmp_path):
     model = member.model.load(str(tmp_path / "model"))
     levels = {"to.wn `x`", "shop"} if member.has("cascade") else {"to.wn `x`=(missing)", "shop=2"}
     levels.add("price=0.25" if member.has("factors") else "price")
-    assert {*levels, "day weekday=Mon", "tags=b1", "sums[k0]", "vector[0]"} < {*model.featureNames}
+    levels.add("day weekday" if member.has("cascade") else "day weekday=Mon")
+    assert {*levels, "tags=b1", "sums[k0]", "vector[0]"} < {*model.featureNames}
     assert {"who.a b", "who.note=word", "who.note=word 1"} < {*model.featureNames}
 
     scored = model.transform(rows).orderBy("id").collect()
