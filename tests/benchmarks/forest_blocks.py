@@ -60,7 +60,7 @@ def recovery(spark, split):
 
 def memory(megabytes=64, rows=1_100_000, width=256):
     """The rows are synthetic, and even as one byte a value they are over four times the budget."""
-    with session("local-cluster[2,1,1024]") as spark:
+    with session(**{"spark.executor.memory": "1g"}) as spark:
         values = F.transform(F.sequence(F.lit(1), F.lit(width)), lambda at: (F.hash("id", at) / 2**31).cast("float"))
         data = spark.range(rows, numPartitions=8).select("id", values.alias("features"))
         data = data.withColumn("label", F.col("features")[0] > F.col("features")[1])
