@@ -119,7 +119,7 @@ class CascadeParams(BlockParams, ForestParams, MonotoneParams):
         return Loss()
 
 
-class _RegressionParams(IntervalParams):
+class _LossParams(IntervalParams):
     loss = Option(str, "squaredError", "'squaredError', 'poisson', 'gamma', 'tweedie', 'absolute' or 'quantile'.")
     quantile = Option(float, None, "For the quantile loss: the share of labels that a prediction should not be below.")
     variancePower = Option(
@@ -188,7 +188,7 @@ class DeepForestClassificationModel(_CascadeModel, ClassifierModel):
     """The model that `DeepForestClassifier` fits."""
 
 
-class DeepForestRegressionModel(_RegressionParams, _CascadeModel, IntervalModel):
+class DeepForestRegressionModel(_LossParams, _CascadeModel, IntervalModel):
     """The model that `DeepForestRegressor` fits."""
 
     def predict(self, value: Any, offset: float | None = None) -> float:
@@ -305,7 +305,7 @@ class DeepForestClassifier(_DeepForest, ClassifierParams):
     _model_class = DeepForestClassificationModel
 
 
-class DeepForestRegressor(_RegressionParams, _DeepForest):
+class DeepForestRegressor(_LossParams, _DeepForest):
     """A cascade of forests and boosted trees, each layer fed the predictions of the one before. It stops by itself.
 
     Examples
