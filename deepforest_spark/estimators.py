@@ -20,7 +20,7 @@ from deepforest_spark.cascade.settings import STYLE, CascadeProblem, CascadeSett
 from deepforest_spark.cascade.trainer import Cascade
 from deepforest_spark.plotting import ClassesPlot, ResidualsPlot, plot_of
 from deepforest_spark.spark import jobs
-from deepforest_spark.spark.backup import Backup, CachedSteps
+from deepforest_spark.spark.backup import Backup, CachedSteps, has_plain_times
 from deepforest_spark.spark.explaining import usual_predictions
 from deepforest_spark.spark.runner import SparkRunner
 from deepforest_spark.trees.cells import CellLayout
@@ -37,6 +37,7 @@ from fregata_py.ml.summary import Summary, summarize
 from fregata_py.reports import plots
 from fregata_py.reports.display import SHOWN, Leading
 from fregata_py.spark.columns import Features
+from fregata_py.spark.source import Source
 from fregata_py.spark.training import TrainingData
 
 
@@ -206,8 +207,10 @@ class _DeepForest(ForestEstimator, CascadeParams, Schedulable):
 
     _numbers_rows = True
 
-    def _style(self) -> Style:
-        return STYLE
+    def _style(self, source: Source) -> Style:
+        folder = self.getCheckpointDir()
+        is_plain = bool(folder and self._table_columns() and has_plain_times(source.spark, folder))
+        return STYLE._replace(plain_times=is_plain)
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -22,6 +22,7 @@ from fregata_py.ml.params import Option, between
 from fregata_py.ml.regressor import RegressorModel
 from fregata_py.ml.summary import Summary, summarize
 from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.source import Source
 from fregata_py.spark.training import TrainingData
 
 
@@ -60,7 +61,7 @@ class RandomDecisionTreesRegressionModel(_Model, RegressorModel):
 class _RandomDecisionTrees(ForestEstimator, _Params, Schedulable):
     _expected_steps = 4
 
-    def _style(self) -> Style:
+    def _style(self, source: Source) -> Style:
         return Style(MOST_ITEMS, FLAGGED_LEVELS)
 
     def _train(self, data: TrainingData, model: Any) -> Trained:

@@ -31,6 +31,7 @@ from fregata_py.ml.model import FittedModel
 from fregata_py.ml.params import Option, Rule, between
 from fregata_py.ml.summary import Summary, summarize
 from fregata_py.spark.broadcast import Broadcast
+from fregata_py.spark.source import Source
 from fregata_py.spark.training import TrainingData
 
 MAX_OUTPUTS = 1 << 16
@@ -151,7 +152,7 @@ class MultiGrainedScanner(ForestEstimator, _ScannerParams):
     _expected_steps = 5
     _numbers_rows = True
 
-    def _style(self) -> Style:
+    def _style(self, source: Source) -> Style:
         return Style(FLAGGED_LEVELS, FLAGGED_LEVELS)
 
     def _classes_of(self, data: TrainingData) -> Array:

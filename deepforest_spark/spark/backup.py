@@ -33,6 +33,14 @@ _MANIFESTS = "deep-forest-manifests"
 _FOLDER = re.compile(r"[a-z0-9-]+")
 
 
+def has_plain_times(spark: SparkSession, home: str) -> bool:
+    """Whether a fit would resume a backup of format 1 to 3, whose blocks hold times as `Style.plain_times` says."""
+    with store.reading(home, sign="/deep-forest-"):
+        found = [each for each in store.read_json(spark, store.join(home, _MANIFESTS)).values() if each]
+    finished = [each.get("run") for each in found if each.get("step") == "finished"]
+    return any(each.get("formatVersion") in (1, 2, 3) and each.get("run") not in finished for each in found)
+
+
 class CachedSteps(ExitStack):
     """Step 0 is the blocks, and step n is layer n."""
 

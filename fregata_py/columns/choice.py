@@ -38,6 +38,8 @@ class Style(NamedTuple):
     """Where a fit goes on from a model, whose periods then stand: the day on which each time column's rows began."""
     earlier: Design | None = None
     """That model's, whose knots stand too."""
+    plain_times: bool = False
+    """Whether a time is just its days and a flag for each calendar level, as in a forest's backup of format 1 to 3."""
 
     @property
     def for_trees(self) -> bool:
@@ -97,7 +99,7 @@ class _Chooser:
         self._pairs = [np.zeros(0, np.int64)]
         columns = self._design.columns
         for at, times in counts.times.items():
-            if not columns[at].is_level:
+            if not (columns[at].is_level or style.plain_times):
                 columns[at] = replace(columns[at], repeated=times.repeated((style.since or {}).get(columns[at].name)))
         earlier = {each.name: each.knots for each in style.earlier.columns if each.is_curve} if style.earlier else {}
         for at, ticks in counts.curves.items():
@@ -143,7 +145,7 @@ class _Chooser:
         mean = _mean(values, gaps, self._weight)
         columns[at] = replace(columns[at], fill=np.nan if style.for_trees else mean)
         values = replace(values, totals=np.array([mean * self._weight]))
-        if not (times and len(times.ticks.firsts) and style.since is None):
+        if not (times and len(times.ticks.firsts) and style.since is None) or style.plain_times:
             return values, None
         if style.for_trees:
             columns[at] = replace(columns[at], periods=times.range_for_trees())
@@ -154,7 +156,7 @@ class _Chooser:
 
     def _usable(self, term: TermCounts, at: int, is_number: bool) -> TermCounts:
         """Without the features that could teach nothing."""
-        if term.role == CALENDAR:
+        if term.role == CALENDAR and not self._style.plain_times:
             can_differ = len(term.ids) > 1 or self._style.since is not None
             return term.take(np.flatnonzero(_are_repeated(self._design.columns[at], term) & can_differ))
         if term.role == GAP and (not term.rows[0] or (self._style.for_trees and is_number)):
@@ -245,7 +247,7 @@ def _periods(column: InputColumn, times: TimeCounts, trend: TermCounts) -> tuple
 def _split(term: TermCounts, style: Style, is_code: bool) -> tuple[TermCounts, TermCounts]:
     """The features that get a position, in their order, and those that get a rank, from the rarest up."""
     # With a flag for each weekday, trees would single out days. As a category, it groups those that are alike.
-    is_category = term.role == LEVEL or (term.role == CALENDAR and style.flagged == 0)
+    is_category = term.role == LEVEL or (term.role == CALENDAR and style.flagged == 0 and not style.plain_times)
     most = style.flagged if style.flagged is not None and is_category else style.counted(term.role)
     is_own = commonest(term, most)
     is_rare = ~is_own & commonest(term, style.counted(term.role))

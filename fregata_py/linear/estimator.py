@@ -55,7 +55,7 @@ class LinearEstimator(SparkEstimator, FitParams, Schedulable):
         resumes = self._given("initialModel") is not None
         return Recipe.of(goal, settings, self.getSolver().lower(), self._most_steps(), data.width, resumes)
 
-    def _style(self) -> Style:
+    def _style(self, source: Source) -> Style:
         if (initial := self._given("initialModel")) is None:
             return Style(self.getMaxLevels())
         design = initial._encoder.design if initial._encoder else None

@@ -58,7 +58,7 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
     def _is_numeric(self) -> bool:
         return issubclass(self._model_class, RegressorModel)
 
-    def _style(self) -> Style:
+    def _style(self, source: Source) -> Style:
         """How a table's columns become features."""
         return Style(MOST_LEVELS)
 
@@ -93,7 +93,7 @@ class SparkEstimator(Stage, LearnerParams, Estimator):
     def _load(self, source: Source, progress: Progress, scheduled: ScheduledTasks | None) -> TrainingData:
         partitions = self._value("numPartitions") if self.hasParam("numPartitions") else None
         missing = self._model_class._takes_missing
-        options = LoadOptions(self._is_numeric, missing, self._style(), self._fetches, partitions)
+        options = LoadOptions(self._is_numeric, missing, self._style(source), self._fetches, partitions)
         return TrainingData.load(source, options, progress, scheduled)
 
     def _start(self, data: TrainingData) -> tuple[TrainingData, Any]:

@@ -79,7 +79,20 @@ def test_a_backup(spark, folder, tmp_path):
     backup, data = shutil.copytree(folder / "backup", tmp_path / "backup"), stored.rows(spark)
     model = DeepForestClassifier(**stored.CASCADE, checkpointDir=str(backup)).fit(data)
     assert model.summary.resumedLayers == 2
-    assert column(model.transform(data.where("id < 8"))).tolist() == expected_in(folder)["cascade"]["values"]
+    # NumPy's releases differ in the last digit of an exponential.
+    expected = expected_in(folder)["cascade"]["values"]
+    np.testing.assert_allclose(column(model.transform(data.where("id < 8"))), expected, rtol=1e-14)
+
+
+@pytest.mark.versions
+def test_a_backup_of_format_3_whose_rows_have_times(spark, tmp_path):
+    """It is of `stored.rows`, and `predictions.json` has what the release that wrote it predicts for eight of them."""
+    backup = shutil.copytree(Path(__file__).with_name("backup-with-times"), tmp_path / "backup")
+    data = stored.rows(spark)
+    model = DeepForestClassifier(**stored.CASCADE, **stored.COLUMNS, checkpointDir=str(backup)).fit(data)
+    assert model.summary.resumedLayers == 2
+    expected = json.loads((backup / "predictions.json").read_text())
+    np.testing.assert_allclose(column(model.transform(data.where("id < 8"))), expected, rtol=1e-14)
 
 
 @every_set
