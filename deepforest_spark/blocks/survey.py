@@ -126,7 +126,7 @@ class Survey:
     """For messages."""
     has_offsets: bool = False
     later_values: Mapping[int, float] = field(default_factory=dict)
-    """As for `later_times`."""
+    """For each feature that is a time: the value that the encoder gives to any time after the training rows'."""
 
     def of(self, examples: Partitions, steps: Steps) -> SurveyResult:
         size = 64 * self.channels + 2048 * min(self.channels, 1 << 16)
@@ -266,7 +266,7 @@ def _class_rows(targets: Array, flags: Array, classes: int) -> Array:
 
 
 def as_trained_on(rows: Csr, times: Sequence[later.LaterTime]) -> Csr:
-    """Some of them stand for later times. Copies of a row are drawn together."""
+    """The rows, with some of their times set to the value for later ones. Copies of a row are treated alike."""
     return later.moved(rows, mixed(_feature_hashes(rows)) / 2**64, times) if times else rows
 
 

@@ -140,7 +140,8 @@ class _FoldFit:
                 self.effects[:] = effects
                 self._margins[:] = margins
             is_gaining = verdict.loss < best.loss * (1 - _SWEEP_TOLERANCE)
-            if not (is_gaining or (is_early and sweep + 1 < _FEWEST_SWEEPS)):
+            needs_another = is_early and sweep + 1 < _FEWEST_SWEEPS
+            if not (is_gaining or needs_another):
                 break
             best = verdict
 

@@ -247,7 +247,7 @@ class _Explainer:
         return _passed_back(found, earlier, reliance)
 
     def _beyond(self, layer: Members, table: Cells, earlier: _Split | None) -> _Split:
-        """What wild labels add to that. Only the forests know them."""
+        """What wild labels add to a layer's output, beyond the usual range. Only its forests predict them."""
         members = zip(layer.forests, layer.folds, strict=True)
         forests = [each for each, folds in members if isinstance(each, Forest) and not folds]
         reliance = np.zeros((table.height, 2))

@@ -14,11 +14,11 @@ import numpy as np
 
 from fregata_py.core.rows import Array, Csr
 
-_MOVED_SHARE = 1 / 16  # Of the rows, at most.
+_MOVED_SHARE = 1 / 16  # Of rows that are spread evenly over time, so many take the later value.
 _PERIODS = 64  # Of the training range.
-_REACHES = 2, 4, 8, 16, 32  # In periods. The longest is half of the range.
+_REACHES = 2, 4, 8, 16, 32  # How many periods back the sample may go. The longest is half of the range.
 _HORIZON = 8  # The periods that a trial forecast is for.
-_TOLERATED = 2  # Times the least error. There are few trials, and a long reach is the safer mistake.
+_TOLERATED_ERROR = 2  # As a multiple of the least. There are few trials, and a long reach is the safer mistake.
 _MOST_CLASSES = 32  # More are merged.
 
 
@@ -32,22 +32,28 @@ class LaterTime(NamedTuple):
     last_chance: float
 
     def chances(self, times: Array) -> Array:
-        """NaN for a missing time."""
+        """For each time, the chance that its row takes `value` instead. It is negative before `start`."""
         return np.where(times > self.end, 1.0, self.last_chance * (times - self.start) / (self.end - self.start))
 
 
 def later_times(values: Mapping[int, float], rows: Csr, targets: Array, outputs: int) -> list[LaterTime]:
     """From a sample of the training rows. `values` has each time's feature, and its value for later times."""
     found = []
-    owners = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
     for feature, value in values.items():
-        entries = np.flatnonzero((rows.indices == feature) & ~np.isnan(rows.values))
+        entries, owners = _stored_times(rows, feature)
         times = rows.values[entries].astype(np.float64)
         if len(times) and (length := np.ptp(times)):
             periods = np.minimum((times - times.min()) / length * _PERIODS, _PERIODS - 1).astype(np.int64)
-            reach = _best_reach(periods, targets[owners[entries]], outputs) / _PERIODS
+            reach = _best_reach(periods, targets[owners], outputs) / _PERIODS
             found.append(LaterTime(feature, value, times.max() - reach * length, times.max(), 2 * _MOVED_SHARE / reach))
     return found
+
+
+def _stored_times(rows: Csr, feature: int) -> tuple[Array, Array]:
+    """The entries that hold a time of this feature, and the row of each. A missing time is left out."""
+    entries = np.flatnonzero(rows.indices == feature)
+    entries = entries[~np.isnan(rows.values[entries])]
+    return entries, np.searchsorted(rows.indptr, entries, "right") - 1
 
 
 def _best_reach(periods: Array, targets: Array, outputs: int) -> int:
@@ -75,14 +81,13 @@ def _best_reach(periods: Array, targets: Array, outputs: int) -> int:
         return total
 
     errors = {reach: error(reach) for reach in _REACHES}
-    return max(reach for reach in _REACHES if errors[reach] <= _TOLERATED * min(errors.values()))
+    return max(reach for reach in _REACHES if errors[reach] <= _TOLERATED_ERROR * min(errors.values()))
 
 
 def moved(rows: Csr, draws: Array, times: Sequence[LaterTime]) -> Csr:
     """The rows as trees train on them. Each has a draw from 0 to 1, so its times move together."""
     values = rows.values.copy()
     for time in times:
-        entries = np.flatnonzero(rows.indices == time.feature)
-        owners = np.searchsorted(rows.indptr, entries, "right") - 1
+        entries, owners = _stored_times(rows, time.feature)
         values[entries[draws[owners] < time.chances(values[entries])]] = time.value
     return Csr(rows.indptr, rows.indices, values)

@@ -34,7 +34,7 @@ _BINS = 256
 _GRIDS = (_BINS, 32), (16, 12), (4, 12), (2, 24)  # The stripes of each column, and the cells to reach. Finest first.
 _FEWEST_CELLS = 7  # Three columns of two stripes, which are never quite even.
 _FEWEST_BINS = 32  # A column with fewer is not cut into wider stripes.
-_FEWEST_A_VALUE = 1.05  # Rows, on average. A number that next to no rows share is no fixed attribute.
+_FEWEST_ROWS_PER_VALUE = 1.05  # On average. A customer's fixed attribute repeats on that customer's rows.
 _LARGEST_STRIPE = 0.1  # Of the rows, in a grid of one column.
 _TESTED_COLUMNS = 6
 _LEAST_SHARED_LEAD = 0.08  # Of the variance of a column that relatives share.
@@ -163,12 +163,12 @@ class _Candidates:
         pairs = np.hstack([contest.pairs(training) for training in (half, ~half)])
         self._paired = dense[pairs[0]], dense[pairs[1]]
 
-    def of_one_number(self, rows_a_value: Callable[[int], float]) -> Iterator[Grid]:
+    def of_one_number(self, rows_per_value: Callable[[int], float]) -> Iterator[Grid]:
         """At most one. Holding out single bins hides no real pattern, unless each value has a category's many rows."""
         spread = [column for column, counts in self._counts.items() if counts.max() <= _LARGEST_STRIPE * counts.sum()]
         spread.sort(key=lambda column: -self._agreement(column, _BINS))
         for column in spread[:_TESTED_COLUMNS]:
-            if self._is_fine(column) and _FEWEST_A_VALUE <= rows_a_value(column) <= _LARGE_LEAF:
+            if self._is_fine(column) and _FEWEST_ROWS_PER_VALUE <= rows_per_value(column) <= _LARGE_LEAF:
                 yield Grid(np.array([column]), _stripes(self._counts[column], _BINS)[None])
                 break
 

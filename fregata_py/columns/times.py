@@ -16,7 +16,7 @@ _MOST_PERIODS = 48
 _ROWS_A_PERIOD = 8
 _FEWEST_PERIODS = 8  # Where there are so many different times.
 _REPEATED_SHARE = 1 / 4  # Of a part's levels. So many show how far the part repeats, and then all of them count.
-_END_SHARE = 1 / 32  # Of the range, at its start, within which trees see one time.
+_START_SHARE = 1 / 32  # Of the range, at its start, within which trees see one time.
 _LATER_SHARE = 1 / 1024  # Of the range, from the last time to the value of later ones,
 _LEAST_LATER = 0.01  # and at least so many days, which float32 can tell.
 
@@ -103,6 +103,6 @@ class TimeCounts:
     def range_for_trees(self) -> list[float]:
         """In days. It starts past any odd first days, and ends just after the last time."""
         ticks = self.ticks
-        first = int(ticks.firsts[int(_END_SHARE * len(ticks.firsts))]) / DAY
+        first = int(ticks.firsts[int(_START_SHARE * len(ticks.firsts))]) / DAY
         last = int(ticks.lasts[-1]) / DAY
         return [first, last + max(_LATER_SHARE * (last - first), _LEAST_LATER)]

@@ -127,7 +127,8 @@ class Intervals:
 def _bin_starts(labels: Array, predictions: Array) -> Array:
     """For rows in the order of their predictions. A long run of equal predictions is a bin of its own."""
     count = int(np.clip(len(labels) // _ROWS_A_BIN, 1, _MOST_BINS))
-    if not _rise_together(labels, predictions):  # The predictions differ only by which rows their models left out.
+    # Predictions that do not follow the labels differ only from fold to fold, and bins of them would be the folds.
+    if not _rise_together(labels, predictions):
         count = 1
     marks = predictions[np.arange(1, count) * len(labels) // count]
     firsts = np.searchsorted(predictions, marks)
