@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from deepforest_spark.blocks.survey import SurveyResult
 from deepforest_spark.cascade import sums
 from deepforest_spark.cascade.sums import LayerSums
 from fregata_py.core.rows import Arrays, Examples
+from fregata_py.core.threads import map_in_threads
 from fregata_py.engine.partitions import AtHand, Shared, Steps
 from fregata_py.fitting.sweeps import Unreported
 
@@ -98,8 +98,8 @@ class LocalRunner(BlockRunner):
         for part in sorted(inputs, key=lambda part: (part.kind, -part.start, part.forest)):
             by_block[part.block].append(part)
         tasks = [task for task in range(plan.blocks * plan.copies) if task // plan.copies in by_block]
-        with ThreadPoolExecutor(self._threads) as pool:
-            return self.joined(list(pool.map(lambda task: list(work(task, by_block[task // plan.copies])), tasks)))
+        made = map_in_threads(self._threads, lambda task: list(work(task, by_block[task // plan.copies])), tasks)
+        return self.joined(list(made))
 
     def kept(self, step: int, inputs: list[Part], plan: BlockPlan, work: Work) -> list[Part]:
         return self.mapped(inputs, plan, work)

@@ -97,6 +97,13 @@ class _FoldFit:
     def _span(self, column: int | np.integer) -> slice:
         return slice(self._starts[column], self._starts[column + 1])
 
+    def _summed(self, effects: Array, codes: Array) -> Array:
+        """Each row's sum of its codes' effects. A column at a time, so that it takes no more memory than a column."""
+        total = np.zeros(codes.shape[1])
+        for column, own in zip(self._columns, codes, strict=True):
+            total += effects[self._span(column)][own]
+        return total
+
     def _factor_rows(self, rows: Array, margins: Array, entries: Csr) -> FactorRows:
         unused = np.zeros(len(rows), bool)
         return FactorRows(entries, margins, self._labels[rows], self._weights[rows], unused, unused)
@@ -115,7 +122,7 @@ class _FoldFit:
             self._counts[self._span(column)] = np.bincount(codes, minlength=len(own))
             columns.append(CodedColumn(codes, own, self._layout.levels[column] == 0, self._directions[column]))
         backfitting = Backfitting(columns)
-        held_codes = self._codes(self._rows.judging) + self._starts[self._columns, None]
+        held_codes = self._codes(self._rows.judging)
         labels = self._labels[training]
         weights = self._weights[training]
         base = self._base
@@ -131,7 +138,7 @@ class _FoldFit:
             margins += shift
             base += shift
             backfitting.sweep(residuals, curvatures, margins)
-            held_margins = base + effects[held_codes].sum(axis=0)
+            held_margins = base + self._summed(effects, held_codes)
             verdict = self._judge(held_margins).additive
             is_early = sweep < _FEWEST_SWEEPS and math.isfinite(verdict.loss)
             if is_early or verdict.loss < best.loss:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +20,7 @@ from deepforest_spark.trees.spec import LayerSpec
 from fregata_py.arrow import batches
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.arrow.vectors import dense_vectors
+from fregata_py.core.threads import map_in_threads
 from fregata_py.spark.broadcast import Broadcast
 
 _MOST_WINDOWS = 300_000
@@ -65,11 +65,10 @@ class ScanTask:
             rule = spec.rule(kind, table, fewest, self.tree_bytes)
             return grain.in_place(table.grow(weights, rule, int(seeds[number]), np.zeros(size)))
 
-        with ThreadPoolExecutor(self.plan.threads) as pool:
-            for number, tree in enumerate(pool.map(grow, range(len(seeds)))):
-                yield from parts.of_trees(
-                    {turn: tree}, index, at * len(seeds) + number, turn, fingerprint=block.fingerprint
-                )
+        for number, tree in enumerate(map_in_threads(self.plan.threads, grow, range(len(seeds)))):
+            yield from parts.of_trees(
+                {turn: tree}, index, at * len(seeds) + number, turn, fingerprint=block.fingerprint
+            )
 
 
 def scanned(scan: Broadcast[WindowForests], layout: RowLayout, batch: pa.RecordBatch) -> dict[str, pa.Array]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +17,7 @@ from deepforest_spark.trees.losses import Loss, leaf_quantiles
 from deepforest_spark.trees.spec import RANDOM, LayerSpec
 from deepforest_spark.trees.targets import Targets
 from fregata_py.core.rows import Array
+from fregata_py.core.threads import map_in_threads
 
 _IMPORTANCE_UNIT = 1 << 32
 
@@ -48,8 +48,7 @@ def grow_voters(grower: Grower, numbers: Sequence[int], width: int, threads: int
             gains[:] += (own * (_IMPORTANCE_UNIT / (own.sum() or 1))).astype(np.int64)
         return trees
 
-    with ThreadPoolExecutor(threads) as pool:
-        return Subforest(dict(zip(numbers, pool.map(grow, numbers), strict=True)), gains)
+    return Subforest(dict(zip(numbers, map_in_threads(threads, grow, numbers), strict=True)), gains)
 
 
 def tree_grower(

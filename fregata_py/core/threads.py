@@ -1,14 +1,30 @@
-"""Keeping BLAS to one thread for a while."""
+"""Running work in threads, and keeping BLAS to one thread meanwhile."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+T = TypeVar("T")
+
 _lock, _limit, _users = threading.Lock(), ExitStack(), [0]
+
+
+def map_in_threads(threads: int, work: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
+    """As `map`. With one thread, the work stays in the caller's.
+
+    glibc gives a new thread a heap of its own, and keeps tens of MB of it after they are freed.
+    """
+    if threads == 1:
+        yield from map(work, *arguments)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(work, *arguments)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from fregata_py.optim.interactions import Interactions
 from fregata_py.optim.state import INTERCEPT, State
 
 _WINDOW_ROWS = 8192  # The family's loss is replaced by its parabola for so many rows at a time.
+_COUNTED_ENTRIES = 1 << 16  # At a time.
 _FIRST_SIZE = 0.4  # Of a common slot's random start, as a share of its prior's deviation.
 _BIAS_DEVIATION = 0.06  # Of the margin's unit. A bias only has to undo what a slot's pairs add on average.
 _MOST_CHANGE = 3.0  # Of a prior's precision, in one pass.
@@ -76,9 +77,10 @@ class Machine:
 
         A rare slot starts near 0, since its few rows could not undo a random start.
         """
-        squares = np.square(rows.rows.values, dtype=np.float64).sum() / len(rows)
+        values = rows.rows.values
+        squares = np.einsum("i,i->", values, values, dtype=np.float64) / len(rows)
         variance = unit / math.sqrt(factors * max(squares * (squares - 1) / 2, 1))
-        counts = np.bincount(rows.rows.indices, minlength=len(slotting.fields))
+        counts = _slot_counts(rows.rows.indices, len(slotting.fields))
         usual = np.median(counts[rows.rows.indices[: 1 << 16]])
         deviations = _FIRST_SIZE * np.sqrt(variance * counts / (counts + usual))
         table = aligned_zeros((len(counts), -(-factors // LANES) * LANES + EXTRAS), np.float32)
@@ -151,6 +153,15 @@ class Machine:
         state = state.with_weights(ids, state.lookup(ids)[0] + size * np.append(intercept, weights)[:, None])
         plain = replace(features, centres=np.zeros(len(features.ids)))
         return replace(state, interactions=Interactions(plain, vectors, size))
+
+
+def _slot_counts(slots: Array, size: int) -> Array:
+    """In pieces, since `bincount` makes a copy of 8 bytes an entry."""
+    counts = np.zeros(size, np.int64)
+    step = max(size, _COUNTED_ENTRIES)
+    for start in range(0, len(slots), step):
+        counts += np.bincount(slots[start : start + step], minlength=size)
+    return counts
 
 
 def _with_norms(table: Array) -> Array:
