@@ -30,6 +30,12 @@ def _across(builder: Any, total: Any) -> Any:
     return reduce(builder.fadd, (builder.fpext(each, ir.DoubleType()) for each in lanes))
 
 
+def _spread(builder: Any, value: Any, vector: Any = _VECTOR) -> Any:
+    """A vector with the value in every lane."""
+    first = builder.insert_element(ir.Constant(vector, ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), vector.count), None))
+
+
 def _in_registers(context: Any, builder: Any, kinds: Any, args: Any, gathers: bool) -> None:
     """The code of `gather` and `scatter`. It takes the row in groups of vectors that stay in registers."""
     whole, (row_kind, _, table_kind, _, slots_kind, values_kind) = ir.IntType(64), kinds[:6]
@@ -49,10 +55,7 @@ def _in_registers(context: Any, builder: Any, kinds: Any, args: Any, gathers: bo
             )
             value = context.cast(builder, value, values_kind.dtype, table_kind.dtype)
             value = builder.select(squared, builder.fmul(value, value), value)
-            spread = builder.insert_element(ir.Constant(vector, ir.Undefined), value, ir.IntType(32)(0))
-            spread = builder.shuffle_vector(
-                spread, spread, ir.Constant(ir.VectorType(ir.IntType(32), vector.count), None)
-            )
+            spread = _spread(builder, value, vector)
             for own, offset in zip(held, offsets, strict=True):
                 theirs = _lanes(context, builder, table_kind, table, builder.add(builder.mul(slot, lanes), offset))
                 to, by = (own, theirs) if gathers else (theirs, own)
@@ -91,11 +94,6 @@ def scatter(
 ) -> Any:
     """As `gather`, the other way: `table[slots[e]] += values[e] * row.flat[at:at + lanes]`."""
     return _of_entries(False, row, table, slots, values)
-
-
-def _spread(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
 
 
 @intrinsic

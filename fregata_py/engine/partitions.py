@@ -6,7 +6,6 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fregata_py.core.rows import Array, Examples
-from fregata_py.core.threads import one_blas_thread
+from fregata_py.core.threads import map_in_threads, one_blas_thread
 from fregata_py.engine import digests
 
 Mapper = Callable[[int, Iterator[Any]], Iterable[tuple[int, Any]]]
@@ -129,10 +128,8 @@ class LocalPartitions(Partitions):
         return len(self.readers)
 
     def _each(self, work: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
-        if self.threads == 1:
-            return list(map(work, *arguments))
-        with one_blas_thread(), ThreadPoolExecutor(self.threads) as pool:
-            return list(pool.map(work, *arguments))
+        with one_blas_thread() if self.threads > 1 else nullcontext():
+            return list(map_in_threads(self.threads, work, *arguments))
 
     def mapped(self, transform: Transform) -> LocalPartitions:
         return replace(self, readers=[partial(_transformed, transform, read) for read in self.readers])
