@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from fregata_py.arrow import batches
 from fregata_py.arrow.vectors import sparse_vectors
-from fregata_py.columns import cells, terms
+from fregata_py.columns import cells, lists, terms
 from fregata_py.columns.knots import Knots
 from fregata_py.columns.terms import ITEM, LEVEL, InputColumn, Term
 from fregata_py.columns.times import CALENDAR_PARTS
@@ -79,10 +79,13 @@ class Design:
 
     def prepared(self, batch: pa.RecordBatch) -> PreparedTable:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-        found = []
+        found: list[terms.Prepared] = []
         for at, column in enumerate(self.columns):
-            parts = {part: arrays[f"{part}{at}"] for part in ("cells", *terms.VECTOR_PARTS) if f"{part}{at}" in arrays}
-            found.append(terms.prepared(column, parts))
+            parts = {part: arrays[f"{part}{at}"] for part in ("cells", *lists.VECTOR_PARTS) if f"{part}{at}" in arrays}
+            if column.kind in terms.LISTS:
+                found.append(lists.prepared(column, parts))
+            else:
+                found.append(terms.prepared(column, parts["cells"]))
         return PreparedTable(len(batch), found)
 
     def terms(self, table: PreparedTable) -> Iterator[tuple[int, Term]]:

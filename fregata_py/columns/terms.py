@@ -1,7 +1,7 @@
 """The features that each kind of column gives. Saved models depend on their ids: never change them.
 
 A column gives one or more terms. A term's features have keys, such as a level's hash, and a feature's id is a hash of
-its key and the term's name.
+its key and the term's name. `lists.py` makes the terms of columns with many values in a cell.
 """
 
 from __future__ import annotations
@@ -15,16 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fregata_py.arrow import batches
-from fregata_py.arrow.batches import RowLayout
-from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import cells, times, words
+from fregata_py.columns import cells, times
 from fregata_py.columns.cells import DAY
 from fregata_py.columns.knots import Knots, located
 from fregata_py.columns.times import CALENDAR_PARTS
-from fregata_py.core.hashing import NO_VALUES, gathered, hashed, mixed, read_only
-from fregata_py.core.rows import Array, Csr, offsets
-from fregata_py.core.vocabulary import Vocabulary
+from fregata_py.core.hashing import hashed, mixed
+from fregata_py.core.rows import Array, Csr
 
 NUMBER, BOOLEAN, TEXT, CODE, DATE, CLOCK, INSTANT, TOKEN_LIST, MAP, VECTOR, PROSE = COLUMN_KINDS = (
     "number", "boolean", "text", "code", "date", "clock", "instant", "tokens", "map", "vector", "prose",
@@ -45,10 +41,7 @@ PAIR = 8  # The same, for pairs of neighbouring words.
 
 MISSING = "(missing)"
 _MISSING_KEY, _NUMBER_KEY, _OVERSHOOT_KEY = -1, -2, -3
-_NO_ITEM = np.int64(0x5851F42D4C957F2D)  # Any whole number can be an item, so this is one that nobody will use.
 _RANGE_SHIFT = np.uint64(50)
-VECTOR_PARTS = "size", "indices", "values"
-_AS_CODES = ", or if they are lists of codes, name the column in categoricalCols"
 
 Namer = Callable[[Array], list[str]]
 
@@ -128,7 +121,7 @@ class Term:
 
     def arrow_names(self, at: Array) -> pa.Array:
         """As `names`."""
-        if isinstance(self.names, _LevelNamer):
+        if isinstance(self.names, LevelNamer):
             return self.names.in_arrow(at)
         return pa.array(self.names(at), pa.large_string())
 
@@ -159,12 +152,13 @@ def finished(ids: Array) -> Array:
 
 
 @lru_cache(1 << 17)
-def _only_id(name: str, key: int) -> Array:
+def only_id(name: str, key: int) -> Array:
+    """The id of a term that has one feature."""
     return salted(np.array([key]), name)
 
 
 def number_ids(name: str) -> Array:
-    return finished(_only_id(name, _NUMBER_KEY))
+    return finished(only_id(name, _NUMBER_KEY))
 
 
 def level_ids(name: str, levels: Sequence[str | None]) -> Array:
@@ -184,16 +178,9 @@ Prepared = list[Term] | Times | Array
 """All that can be made of a column before it is fitted: its terms, its times, or its numbers, with NaN for gaps."""
 
 
-def prepared(column: InputColumn, parts: dict[str, pa.Array]) -> Prepared:
-    """`parts` has the column's `cells`, or a vector's `VECTOR_PARTS`. No string is left in the result."""
+def prepared(column: InputColumn, found: pa.Array) -> Prepared:
+    """From the cells of a column that is not one of the `LISTS`. No string is left in the result."""
     name, kind = column.name, column.kind
-    if kind == VECTOR:
-        return _vector(column, parts)
-    found = parts["cells"]
-    if kind in (TOKEN_LIST, MAP):
-        return _items(column, found)
-    if kind == PROSE:
-        return _prose(name, found)
     if kind in TIMES:
         found, codes = cells.distinct(found)
         micros, missing = cells.moments(found, name, kind == INSTANT, column.zone, column.stated_zone)
@@ -203,7 +190,7 @@ def prepared(column: InputColumn, parts: dict[str, pa.Array]) -> Prepared:
         spelt = cells.texts(found, name, column.collation) if kind == TEXT else cells.codes(found, name)
         return [replace(_levels(name, name, spelt), codes=codes)]
     values = cells.numbers(cells.flags(found, name) if kind == BOOLEAN else found, name)
-    return [_indexed(name, name, values, column.levels[0])] if column.levels else values
+    return [indexed_levels(name, name, values, column.levels[0])] if column.levels else values
 
 
 def terms_of(column: InputColumn, found: Prepared, crossed: bool = False) -> list[Term]:
@@ -247,7 +234,9 @@ def _by_row(term: Term, codes: Array | None) -> Term:
 
 
 @dataclass(frozen=True)
-class _LevelNamer:
+class LevelNamer:
+    """Names entries as `label=text`."""
+
     label: str
     texts: pa.Array
 
@@ -259,22 +248,19 @@ class _LevelNamer:
         return self.in_arrow(at).to_pylist()
 
 
-def _named(text: str) -> Namer:
+def named(text: str) -> Namer:
+    """Gives every entry the same name."""
     return lambda at: [text] * len(at)
-
-
-def _spelt(texts: pa.Array, at: Array) -> list[str]:
-    return texts.take(at).cast(pa.string()).fill_null(MISSING).to_pylist()
 
 
 def _number(column: InputColumn, values: Array) -> list[Term]:
     name, missing = column.name, np.isnan(values)
     filled = np.where(missing, column.fill or 0.0, values) if missing.any() else values
-    return [Term(VALUE, _only_id(name, _NUMBER_KEY), filled, _named(name)), _gap_flag(name, missing)]
+    return [Term(VALUE, only_id(name, _NUMBER_KEY), filled, named(name)), _gap_flag(name, missing)]
 
 
 def _gap_flag(name: str, missing: Array) -> Term:
-    return Term(GAP, _only_id(name, _MISSING_KEY), missing.astype(np.float64), _named(f"{name}={MISSING}"))
+    return Term(GAP, only_id(name, _MISSING_KEY), missing.astype(np.float64), named(f"{name}={MISSING}"))
 
 
 def _ranges(name: str, values: Array) -> Term:
@@ -294,10 +280,10 @@ def _ranges(name: str, values: Array) -> Term:
 
 def _levels(salt: str, label: str, texts: pa.Array) -> Term:
     keys = np.where(cells.gaps(texts), _MISSING_KEY, hashed(texts)) if texts.null_count else hashed(texts)
-    return Term(LEVEL, salted(keys, salt), np.ones(len(texts)), _LevelNamer(label, texts))
+    return Term(LEVEL, salted(keys, salt), np.ones(len(texts)), LevelNamer(label, texts))
 
 
-def _indexed(salt: str, label: str, indices: Array, levels: list[str]) -> Term:
+def indexed_levels(salt: str, label: str, indices: Array, levels: list[str]) -> Term:
     """Categories that come as their indices, as StringIndexer gives them. One past the list goes by its number."""
     distinct, at = np.unique(indices, return_inverse=True)
     known = dict(enumerate(levels))
@@ -324,7 +310,7 @@ def _time(column: InputColumn, found: Times, crossed: bool) -> list[Term]:
         periods = period_term(column)
         codes = np.searchsorted(column.periods[:-1], days, "right") + (days > column.periods[-1])
         result.append(Term(CALENDAR, periods.ids[codes], 1.0 - missing, periods.names))
-        result.append(Term(VALUE, _only_id(name, _OVERSHOOT_KEY), np.nan_to_num(days - within), _named(name)))
+        result.append(Term(VALUE, only_id(name, _OVERSHOOT_KEY), np.nan_to_num(days - within), named(name)))
     return result
 
 
@@ -340,7 +326,7 @@ def calendar_ids(name: str) -> dict[str, Array]:
 
 def overshoot_ids(name: str) -> Array:
     """Of the days by which a time is outside the training range."""
-    return finished(_only_id(name, _OVERSHOOT_KEY))
+    return finished(only_id(name, _OVERSHOOT_KEY))
 
 
 def period_term(column: InputColumn) -> Term:
@@ -354,120 +340,3 @@ def period_term(column: InputColumn) -> Term:
 
     keys = np.arange(len(column.periods) + 1)
     return Term(CALENDAR, salted(keys, f"{column.name}\0period"), np.ones(len(keys)), names)
-
-
-def _null_rows(name: str, found: pa.Array) -> Term:
-    return Term(GAP, _only_id(name, int(_NO_ITEM) + 1), cells.gaps(found) * 1.0, _named(f"{name}={MISSING}"))
-
-
-def _keys(items: pa.Array, name: str, are_ids: bool) -> Array:
-    """A whole number is its own key."""
-    if not are_ids:
-        return np.where(cells.gaps(items), _NO_ITEM, hashed(cells.texts(items, name)))
-    with cells.expecting(name, "whole numbers", items):
-        return items.cast(pa.int64()).fill_null(int(_NO_ITEM)).to_numpy()
-
-
-def _items(column: InputColumn, found: pa.Array) -> list[Term]:
-    """A repeated item has the sum of its values."""
-    name, is_map = column.name, column.kind == MAP
-    with cells.expecting(name, "maps" if is_map else "lists", found):
-        if pa.types.is_null(found.type):
-            return [_null_rows(name, found)]
-        if pa.types.is_map(found.type) != is_map or not hasattr(found, "offsets"):
-            raise TypeError
-    ends = found.offsets.to_numpy().astype(np.int64)
-    lengths = np.diff(ends) * ~cells.gaps(found)
-    indptr = offsets(lengths)
-    items = found.values.take(np.repeat(ends[:-1] - indptr[:-1], lengths) + np.arange(indptr[-1]))
-    keys, values, spell = _pairs(column, *items.flatten()) if is_map else _tokens(column, items)
-    items = _summed(WORD if column.as_words else ITEM, salted(keys, name), values, indptr, spell)
-    return [items, _null_rows(name, found)]
-
-
-def _summed(role: int, ids: Array, values: Array, indptr: Array, spell: Namer) -> Term:
-    """From lists that may repeat an id. `spell` names the items at some places in them."""
-    rows = gathered(indptr[:-1], np.diff(indptr), read_only(ids), indptr[:-1], read_only(values))
-
-    def names(at: Array) -> list[str]:
-        wanted = Vocabulary(rows.indices[at])
-        places = np.empty(len(wanted) + 1, np.int64)
-        places[wanted.find(ids)] = np.arange(len(ids))
-        return spell(places[wanted.find(rows.indices[at])])
-
-    return Term(role, rows.indices, rows.values if role == ITEM else 1 + np.log(rows.values), names, rows.indptr)
-
-
-def _prose(name: str, found: pa.Array) -> list[Term]:
-    indptr, spelt = words.split(cells.texts(found, name))
-    keys = hashed(spelt)
-    pair_indptr, firsts = words.pairs(indptr)
-    pair_keys = mixed(keys[firsts].view(np.uint64)).view(np.int64) + keys[firsts + 1]
-
-    def spell_pairs(at: Array) -> list[str]:
-        space = pa.scalar(" ", spelt.type)
-        joined = pc.binary_join_element_wise(spelt.take(firsts[at]), spelt.take(firsts[at] + 1), space)
-        return _LevelNamer(name, joined)(np.arange(len(at)))
-
-    return [
-        _summed(WORD, salted(keys, name), NO_VALUES, indptr, _LevelNamer(name, spelt)),
-        _summed(PAIR, salted(pair_keys, f"{name}\0pair"), NO_VALUES, pair_indptr, spell_pairs),
-        _null_rows(name, found),
-    ]
-
-
-def _tokens(column: InputColumn, items: pa.Array) -> tuple[Array, Array, Namer]:
-    items = items if column.has_ids else cells.texts(items, column.name, column.collation)
-    keys = _keys(items, column.name, column.has_ids)
-    return keys, np.ones(len(items)), _LevelNamer(column.name, items)
-
-
-def _pairs(column: InputColumn, items: pa.Array, given: pa.Array) -> tuple[Array, Array, Namer]:
-    """A map's entries. A number is its key's value. Text, or a gap, makes a level of its key."""
-    name, is_level, values = column.name, np.ones(len(items), bool), np.ones(len(items))
-    if column.collation:
-        items = items if column.has_ids else cells.texts(items, name, column.collation)
-        given = cells.texts(given, name, column.collation) if column.is_level else given
-    if not column.is_level:
-        values = cells.numbers(given, name)
-        is_level, values, given = np.isnan(values), np.nan_to_num(values, nan=1.0), pa.nulls(len(items), pa.string())
-    keys = _keys(items, name, column.has_ids)
-    if is_level.any():
-        keys = np.where(is_level, mixed(keys.view(np.uint64)).view(np.int64) + _keys(given, name, False), keys)
-
-    def spell(at: Array) -> list[str]:
-        found = zip(_spelt(items, at), _spelt(given, at), is_level[at], strict=True)
-        return [f"{name}[{key}]" + f"={level}" * bool(has_level) for key, level, has_level in found]
-
-    return keys, values, spell
-
-
-def _vector(column: InputColumn, parts: dict[str, pa.Array]) -> list[Term]:
-    """A NaN is a gap in its position, and a null vector a gap in them all."""
-    name, present = column.name, ~cells.gaps(parts["values"])
-    layout = RowLayout(ColumnNames(name), column.width or 1 << 31, not column.width, True, otherwise=_AS_CODES)
-    batch, rows = pa.RecordBatch.from_pydict(parts), Csr(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
-    if present.any():
-        rows = batches.read_rows(batch if present.all() else batch.filter(pa.array(present)), layout)
-    rows = Csr(rows.indptr[offsets(present)], rows.indices, rows.values)
-
-    def label(position: int) -> str:
-        return column.labels.get(position, f"{name}[{position}]")
-
-    categories = []
-    if column.levels:
-        places, owners = sorted(column.levels), np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
-        taken, indices = np.isin(rows.indices, places), np.tile(np.where(present, 0, np.nan), (len(places), 1))
-        indices[np.searchsorted(places, rows.indices[taken]), owners[taken]] = rows.values[taken]
-        for position, found in zip(places, indices, strict=True):
-            categories.append(_indexed(f"{name}\0{position}", label(position), found, column.levels[position]))
-        rows = rows.where(~taken)
-    missing = np.isnan(rows.values)
-
-    def names(at: Array) -> list[str]:
-        found = zip(rows.indices[at].tolist(), missing[at].tolist(), strict=True)
-        return [label(position) + f"={MISSING}" * gap for position, gap in found]
-
-    ids, values = salted(np.where(missing, ~rows.indices, rows.indices), name), np.where(missing, 1, rows.values)
-    positions = Term(POSITION, ids, values, names, rows.indptr, 2 * rows.indices + missing)
-    return [positions, *categories, _null_rows(name, parts["values"])]
