@@ -19,7 +19,8 @@ from fregata_py.core.hashing import KINDS
 from fregata_py.core.rows import Arrays
 from fregata_py.ml.classifier import ClassifierModel
 from fregata_py.ml.estimator import SparkEstimator
-from fregata_py.ml.model import FittedModel, names_of
+from fregata_py.ml.exporting import ExportableModel
+from fregata_py.ml.model import names_of
 from fregata_py.ml.params import LearnerParams, Option, PredictorParams, between
 from fregata_py.ml.transform import Compute
 from fregata_py.spark.progress import Progress
@@ -70,7 +71,7 @@ class ForestEstimator(SparkEstimator):
         return data
 
 
-class ForestModel(FittedModel, ForestParams):
+class ForestModel(ExportableModel, ForestParams):
     _takes_missing = True
 
     def _wants_exact(self) -> bool:

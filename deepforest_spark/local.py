@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 import joblib
 import numpy as np
@@ -135,6 +135,15 @@ class _LocalForest(LocalLearner, CascadeSettings):
             )
 
         return self._apply(X, split).tolist()
+
+    def to_sql(self, dialect: str = "spark", probability_of: Any = None) -> NoReturn:
+        """Always refused: only linear models have an expression."""
+        raise InputError("A forest has too many trees for one SQL expression. Use toONNX().")
+
+    def _onnx_scores(self) -> Any:
+        from deepforest_spark.onnx_scores import forest_scores
+
+        return forest_scores
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         facts, arrays = self._scorer.stored()

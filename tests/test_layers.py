@@ -34,7 +34,7 @@ LAYERS = {
         "__init__",
         "optim arrow",
         "gsa columns",
-        "engine",
+        "engine export",
         "factorization",
         "fitting",
         "reports",
@@ -44,13 +44,13 @@ LAYERS = {
         "ml",
         "linear",
         "audience",
-        "classification regression lookalike feature io swarm",
+        "classification regression lookalike feature io swarm mlflow",
         "rdd cli",
         "__main__",
     ],
     "deepforest_spark": [
         "trees",
-        "boosting",
+        "boosting onnx_scores",
         "linear",
         "blocks",
         "cascade",
@@ -84,12 +84,14 @@ SPARK_FREE = (
             "local",
             "factorization",
             "reports",
+            "export",
         ]
     ),
     *(
         f"deepforest_spark.{name}"
-        for name in ("trees", "boosting", "linear", "blocks", "cascade", "local", "counting.trees", "scanning.windows")
+        for name in ("trees", "boosting", "linear", "blocks", "cascade", "local", "onnx_scores")
     ),
+    *("deepforest_spark.counting.trees", "deepforest_spark.scanning.windows"),
     *(f"nodesel.{name}" for line in LAYERS["nodesel"] for name in line.split() if name != "placement"),
 )
 MAY_USE_A_LIBRARYS_PRIVATE_MEMBERS = (

@@ -17,14 +17,14 @@ from fregata_py.core.rows import Array, Arrays
 SMOOTHING = 0.05
 """The prior's share in a forest's prediction before its logarithm is taken, since that prediction may be 0."""
 _STORED = "weights", "bias", "prior"
-_LARGEST_LOG = 300.0
+LARGEST_LOG = 300.0
 
 
 def predicted(margins: Array, is_log: bool) -> Array:
     """Probabilities, or a column of targets."""
     if margins.shape[1] > 1:
         return softmax(margins, axis=1)
-    return np.exp(np.clip(margins, -_LARGEST_LOG, _LARGEST_LOG)) if is_log else margins
+    return np.exp(np.clip(margins, -LARGEST_LOG, LARGEST_LOG)) if is_log else margins
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,9 @@ import numpy as np
 from deepforest_spark.trees.cells import HIGH_BYTE, NUMBER_CODES, CellLayout, Cells, code_at
 from fregata_py.core.jit import lean
 from fregata_py.core.rows import Array, Arrays, offsets
-from fregata_py.core.simd import LANES, blend, short_dot
+from fregata_py.core.simd import LANES
 
-_LARGEST_VOTE = 2.0**52
-_ONE = np.float32(1)
+LARGEST_VOTE = 2.0**52
 
 
 def code_starts(layout: CellLayout) -> Array:
@@ -89,8 +88,10 @@ class LinearVoter:
     def vote(self, cells: Cells, rows: Array, sums: Array, output: int) -> None:
         """Add its vote on some rows to one output of those rows of `sums`."""
         votes = np.empty(len(rows))
-        _score(cells.dense, rows, self.starts, self.effects, self.slots, self.vectors, self._room(np.float32), votes)
-        sums[rows, output] += np.rint(np.clip(votes + self.base, -_LARGEST_VOTE, _LARGEST_VOTE)).astype(np.int64)
+        _score(
+            cells.dense, rows, self.starts, self.effects, self.slots, self.vectors, self._room(), self._room(), votes
+        )
+        sums[rows, output] += np.rint(np.clip(votes + self.base, -LARGEST_VOTE, LARGEST_VOTE)).astype(np.int64)
 
     def votes(self, cells: Cells, outputs: int) -> Array:
         """Of two classes, the first's vote is 0."""
@@ -101,33 +102,48 @@ class LinearVoter:
     def parts(self, cells: Cells) -> Array:
         """By row and column: its effect, and half of each of its pairs. With the base, they add up to the vote."""
         parts = np.zeros((cells.height, len(self.starts) - 1))
-        _split(cells.dense, self.starts, self.effects, self.slots, self.vectors, self._room(np.float64), parts)
+        _split(cells.dense, self.starts, self.effects, self.slots, self.vectors, self._room(), parts)
         return parts
 
-    def _room(self, kind: type) -> Array:
-        return np.zeros(self.vectors.shape[1], kind)
+    def _room(self) -> Array:
+        return np.zeros(self.vectors.shape[1])
 
 
 @lean
 def _score(
-    dense: Array, rows: Array, starts: Array, effects: Array, slots: Array, vectors: Array, total: Array, votes: Array
+    dense: Array,
+    rows: Array,
+    starts: Array,
+    effects: Array,
+    slots: Array,
+    vectors: Array,
+    total: Array,
+    pairs: Array,
+    votes: Array,
 ) -> None:
-    """Each vector is multiplied by the sum of those before it, which is kept in `total`."""
+    """Each vector is multiplied by the sum of those before it, which is kept in `total`. `pairs` sums the products.
+
+    The sums are doubles, so that an export which adds in another order rounds to the same whole vote.
+    """
     for at in range(len(rows)):
-        alone = 0.0
-        pairs = 0.0
+        vote = 0.0
         for factor in range(len(total)):
             total[factor] = 0
+            pairs[factor] = 0
         for column in range(len(starts) - 1):
             if starts[column + 1] == starts[column]:
                 continue
             code = code_at(dense, rows[at], column, starts)
-            alone += effects[code]
+            vote += effects[code]
             if slots[code] >= 0:
-                start = np.int64(slots[code]) * len(total)
-                pairs += short_dot(total, 0, vectors, start, len(total))
-                blend(total, 0, _ONE, vectors, start, _ONE, len(total))
-        votes[at] = alone + pairs
+                slot = np.uint64(slots[code])
+                for factor in range(len(total)):
+                    own = np.float64(vectors[slot, factor])
+                    pairs[factor] += own * total[factor]
+                    total[factor] += own
+        for factor in range(len(total)):
+            vote += pairs[factor]
+        votes[at] = vote
 
 
 @lean

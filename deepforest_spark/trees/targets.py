@@ -16,7 +16,7 @@ from fregata_py.core.rows import Array, Csr
 
 MARGIN_UNIT = 1 << 14
 """A boosted member's vote that multiplies a class's odds by e, or under the log link the prediction."""
-_LEVELS = 2**42
+LEVELS = 2**42
 _WILD_KNOTS = 64
 _LOG_SPAN = 6.0  # Under the log link, the next layer sees predictions up to e to this power from the mean, either way.
 
@@ -45,19 +45,19 @@ class Targets:
         The log link needs neither: its targets are in proportion to the labels, and are not rounded.
         """
         if loss.is_log:
-            targets = Targets(1, 0.0, labels.ends[-1] / _LEVELS or 1 / _LEVELS, loss=loss)
-            mean = targets.encode(labels.sample).mean() or _LEVELS / len(labels.sample)
+            targets = Targets(1, 0.0, labels.ends[-1] / LEVELS or 1 / LEVELS, loss=loss)
+            mean = targets.encode(labels.sample).mean() or LEVELS / len(labels.sample)
             return replace(targets, edges=mean * np.exp(np.linspace(-_LOG_SPAN, _LOG_SPAN, MISSING - 1)))
         lowest, highest = labels.trusted_range()
         low, high = (lowest, highest) if linear and loss.is_squared else labels.usual_range()
         below, above = max(low - lowest, 0), max(highest - high, 0)
-        targets = Targets(1, low, (high - low) / _LEVELS or 1.0)
+        targets = Targets(1, low, (high - low) / LEVELS or 1.0)
         if below or above:
             shares = np.linspace(0, 1, _WILD_KNOTS + 1)
             down, up = (
                 np.geomspace(high - low, high - low + far, len(shares)) - (high - low) for far in (below, above)
             )
-            knots = np.array([np.r_[shares, 3 + shares] * (_LEVELS / 4), np.r_[low - down[::-1], high + up]])
+            knots = np.array([np.r_[shares, 3 + shares] * (LEVELS / 4), np.r_[low - down[::-1], high + up]])
             kept = np.r_[np.full(_WILD_KNOTS, below > 0), True, True, np.full(_WILD_KNOTS, above > 0)]
             targets = Targets(1, low, 2 * targets.step, knots=knots[:, kept])
         steps = targets.encode(labels.sample) + 1  # A row stores no zero.
@@ -72,7 +72,7 @@ class Targets:
     @property
     def usual(self) -> tuple[float, float]:
         """The range of the targets that can be averaged."""
-        return (_LEVELS / 4, 3 * _LEVELS / 4) if self.has_wild_means else (-np.inf, np.inf)
+        return (LEVELS / 4, 3 * LEVELS / 4) if self.has_wild_means else (-np.inf, np.inf)
 
     def unit(self, has_margins: bool) -> int:
         """What one voter's votes on a row are divided by."""
@@ -82,16 +82,16 @@ class Targets:
 
     def encode(self, labels: Array) -> Array:
         if self.loss.is_log:
-            return np.clip(labels / self.step, 0, _LEVELS)
+            return np.clip(labels / self.step, 0, LEVELS)
         if self.knots is not None:
             return np.rint(np.interp(labels, self.knots[1], self.knots[0]))
-        return np.clip(np.rint((labels - self.low) / self.step), 0, _LEVELS)
+        return np.clip(np.rint((labels - self.low) / self.step), 0, LEVELS)
 
     def decode(self, targets: Array) -> Array:
         """A regressor's labels, within the training rows' range. With `knots`, a mean must be a usual target."""
         if self.knots is not None:
             return np.interp(targets, *self.knots)
-        return self.low + self.step * np.clip(targets, 0, _LEVELS)
+        return self.low + self.step * np.clip(targets, 0, LEVELS)
 
     def apart(self, targets: Array) -> tuple[Array, Array]:
         """The nearest usual targets, and how far the labels are beyond theirs."""

@@ -82,6 +82,7 @@ class _Positions(NamedTuple):
     owners: Array
     means: Array
     names: pa.Array
+    id_names: pa.Array
 
 
 class _Chooser:
@@ -107,10 +108,12 @@ class _Chooser:
             columns[at] = replace(columns[at], knot_places=places.tolist(), knot_shares=shares.tolist())
 
     def result(self) -> ChosenFeatures:
-        *arrays, names = zip(*self._parts, strict=True)
+        *arrays, names, id_names = zip(*self._parts, strict=True)
         if not self._width:
             raise InputError("featuresCols give no feature: they are empty, or no level recurs. Add other columns.")
         encoder = Encoder(self._design, *map(np.concatenate, arrays), pa.concat_arrays(names))  # type: ignore[call-arg]
+        if self._style.for_trees:
+            encoder = replace(encoder, id_names=pa.concat_arrays(id_names))
         pairs = np.concatenate(self._pairs)
         return ChosenFeatures(encoder, self._groups, self._categories, self._middles, pairs, self._later_values)
 
@@ -175,7 +178,7 @@ class _Chooser:
             scales += np.log((1 + self._rows) / (1 + term.rows))
             means = means * scales / np.sqrt(means @ scales**2)  # Roughly, until a fit has surveyed the rows.
         owners = np.full(count, term.owner)
-        self._parts.append(_Positions(term.ids, positions, scales, owners, means, term.names))
+        self._parts.append(_Positions(term.ids, positions, scales, owners, means, term.names, term.names))
         self._width += count
         return positions
 
@@ -191,10 +194,9 @@ class _Chooser:
         else:
             levels, _ = _split(term, Style(max(self._style.most_levels // len(shares), 1)), False)
             level_ids, level_names, totals = levels.ids, levels.names.to_pylist(), levels.totals
-        ids, names = design.knot_features(owner, level_ids, level_names)
-        self._add(
-            TermCounts(owner, KNOT, ids, totals=np.kron(totals, shares), names=pa.array(names, pa.large_string()))
-        )
+        ids = design.knot_ids(owner, level_ids)
+        names = pa.array(design.knot_names(owner, level_names), pa.large_string())
+        self._add(TermCounts(owner, KNOT, ids, totals=np.kron(totals, shares), names=names))
 
     def _add_ranks(self, rare: TermCounts, at: int) -> None:
         """One position, which holds a level's rank."""
@@ -211,7 +213,7 @@ class _Chooser:
                 name = rare.names[0].as_py().partition("=")[0]
         means, names = np.array([ranks @ rare.totals / self._weight]), pa.array([name], pa.large_string())
         positions = np.full(len(ranks), self._width)
-        self._parts.append(_Positions(rare.ids, positions, ranks, np.array([rare.owner]), means, names))
+        self._parts.append(_Positions(rare.ids, positions, ranks, np.array([rare.owner]), means, names, rare.names))
         self._width += 1
 
 

@@ -55,8 +55,15 @@ def numbered(own: Sequence[str], crosses: Sequence[Sequence[str]], categorical: 
     return list(places), list(inputs.values())
 
 
-def design_of(names: ColumnNames, by_type: Sequence[InputColumn], inputs: list[tuple[int, ...]]) -> Design:
-    """`by_type` has the columns that `numbered` gave, as their types and `categoricalCols` describe them."""
+def design_of(
+    names: ColumnNames, by_type: Sequence[InputColumn], inputs: list[tuple[int, ...]], table_columns: Sequence[Any]
+) -> Design:
+    """`by_type` has the columns that `numbered` gave, as their types and `categoricalCols` describe them.
+
+    Any of them that is not among the names of `table_columns` is a struct's field.
+    """
+    outermost = {str(name).lower() for name in table_columns}
+    by_type = [replace(each, is_field=each.name.lower() not in outermost) for each in by_type]
     curves, texts = set(names.curves), set(names.texts)
     if names.curves_on_all:
         curves = {each.name for each in by_type if _is_quantity(each)} & set(names.columns)

@@ -121,15 +121,20 @@ class Design:
             factors.append(_as_one([side.spread() for side in sides]))
         return _finished(_crossed(factors))
 
-    def knot_features(self, number: int, level_ids: Array, level_names: list[str]) -> tuple[Array, list[str]]:
-        """The ids and names of an input that has curves: for each of its levels, every combination of its knots."""
-        ids, names = level_ids, level_names
+    def knot_ids(self, number: int, level_ids: Array) -> Array:
+        """Of an input that has curves: for each of its levels, every combination of its knots."""
+        ids = level_ids
         for at, knots in self.curves_of(number).items():
-            own = terms.knot_term(self.columns[at].name, knots)
-            own_names = own.names(np.arange(len(own.ids)))
-            ids = np.add.outer(ids, own.ids).ravel()
+            ids = np.add.outer(ids, terms.knot_term(self.columns[at].name, knots).ids).ravel()
+        return terms.finished(ids)
+
+    def knot_names(self, number: int, level_names: list[str]) -> list[str]:
+        """In the order of `knot_ids`."""
+        names = level_names
+        for at, knots in self.curves_of(number).items():
+            own_names = terms.knot_term(self.columns[at].name, knots).names(np.arange(len(knots.places)))
             names = [before + CROSS_MARK + name if before else name for before in names for name in own_names]
-        return terms.finished(ids), names
+        return names
 
     def by_id(self, width: int | None, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         """`FeatureCrosser`'s output: maps from ids to values, or with a `width`, hashed vectors."""
@@ -173,7 +178,7 @@ class Design:
         readers: dict[str, Any] = {
             "name": str, "kind": str, "is_level": bool, "has_ids": bool, "zone": str, "fill": float, "width": int,
             "stated_zone": str, "collation": str, "periods": lambda days: sorted(map(float, days)),
-            "as_words": bool, "is_curve": bool, "direction": int,
+            "is_field": bool, "as_words": bool, "is_curve": bool, "direction": int,
             "knot_places": lambda places: list(map(float, places)),
             "knot_shares": lambda shares: list(map(float, shares)),
             "repeated": lambda parts: {part: list(map(int, parts[part])) for part in CALENDAR_PARTS},

@@ -35,13 +35,15 @@ class Encoder:
     """For each position, over the training rows."""
     names: pa.Array
     """For each position."""
+    id_names: pa.Array | None = None
+    """For each id, where some share a position, as a forest's levels do. Formats before 5 have none."""
 
     @property
     def width(self) -> int:
         return len(self.owners)
 
     def for_workers(self) -> Encoder:
-        return replace(self, names=pa.array([], pa.large_string()))
+        return replace(self, names=pa.array([], pa.large_string()), id_names=None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -112,31 +114,49 @@ class Encoder:
         )
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
-        names = [name.encode() for name in self.names.to_pylist()]
-        arrays = {name: getattr(self, name) for name in _STORED} | {
-            "name_ends": offsets(np.array(list(map(len, names)))),
-            "name_bytes": np.frombuffer(b"".join(names), np.uint8),
-        }
+        arrays = {name: getattr(self, name) for name in _STORED} | _as_arrays(self.names, "name")
+        if self.id_names is not None:
+            arrays |= _as_arrays(self.id_names, "id_name")
         return self.design.to_json(), {_PREFIX + name: array for name, array in arrays.items()}
 
     @staticmethod
     def taken_from(facts: dict[str, Any], arrays: Arrays) -> Encoder:
         """The reverse of `stored`. It removes its own from the arrays, and checks whatever a kernel will rely on."""
         ids, positions, scales, owners, means = found = [arrays.pop(_PREFIX + name) for name in _STORED]
-        ends, text = (np.ascontiguousarray(arrays.pop(_PREFIX + name)) for name in ("name_ends", "name_bytes"))
+        names = _taken_texts(arrays, "name")
+        id_names = _taken_texts(arrays, "id_name") if f"{_PREFIX}id_name_ends" in arrays else None
         design = Design.from_json(facts)
         if not (
-            [each.dtype for each in (*found, ends, text)] == [*_STORED.values(), np.int64, np.uint8]
+            [each.dtype for each in found] == list(_STORED.values())
             and ids.shape == positions.shape == scales.shape == (len(np.unique(ids)),)
-            and owners.shape == means.shape == (ends.size - 1,)
+            and owners.shape == means.shape == (len(names),)
+            and (id_names is None or len(id_names) == len(ids))
             and ((positions >= 0) & (positions < len(owners))).all()
             and ((owners >= 0) & (owners < len(design.inputs))).all()
             and np.isfinite(np.append(scales, means)).all()
         ):
             raise ValueError("the encoder's arrays do not fit together")
-        names = pa.LargeStringArray.from_buffers(len(owners), pa.py_buffer(ends), pa.py_buffer(text))
-        names.validate(full=True)  # Arrow's error is a ValueError.
-        return Encoder(design, *found, names)  # type: ignore[call-arg]
+        return Encoder(design, ids, positions, scales, owners, means, names, id_names)
+
+
+def _as_arrays(texts: pa.Array, stem: str) -> Arrays:
+    """Their UTF-8 bytes end to end, and where each one starts and ends."""
+    encoded = [text.encode() for text in texts.to_pylist()]
+    return {
+        f"{stem}_ends": offsets(np.array(list(map(len, encoded)))),
+        f"{stem}_bytes": np.frombuffer(b"".join(encoded), np.uint8),
+    }
+
+
+def _taken_texts(arrays: Arrays, stem: str) -> pa.Array:
+    """The reverse of `_as_arrays`. It removes its own from the arrays."""
+    ends = np.ascontiguousarray(arrays.pop(f"{_PREFIX}{stem}_ends"))
+    text = np.ascontiguousarray(arrays.pop(f"{_PREFIX}{stem}_bytes"))
+    if ends.dtype != np.int64 or text.dtype != np.uint8 or not ends.size:
+        raise ValueError("the encoder's names are not text")
+    texts = pa.LargeStringArray.from_buffers(ends.size - 1, pa.py_buffer(ends), pa.py_buffer(text))
+    texts.validate(full=True)  # Arrow's error is a ValueError.
+    return texts
 
 
 class _Levels(NamedTuple):

@@ -69,7 +69,7 @@ def _design_of(frame: Any, names: ColumnNames) -> Design:
     names = _without_empty_columns(frame, names)
     used, inputs = declared.numbered(names.columns, names.crosses, names.categorical)
     by_type = [_described(name, own, names) for name, own in zip(used, records.columns_of(frame, used), strict=True)]
-    return declared.design_of(names, by_type, inputs)
+    return declared.design_of(names, by_type, inputs, records.frame_names(frame))
 
 
 def _without_empty_columns(frame: Any, names: ColumnNames) -> ColumnNames:

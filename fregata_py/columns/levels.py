@@ -20,7 +20,7 @@ from fregata_py.core.vocabulary import Vocabulary
 MOST_HELD_BYTES = 128 << 20
 """Of a task's counts. Past that, it gives them up and starts afresh."""
 _FEATURE_BYTES = 100  # What a counter takes for a feature, besides its name.
-_LONGEST_NAME = 300  # Characters.
+LONGEST_NAME = 300  # Characters.
 
 
 @dataclass
@@ -117,8 +117,8 @@ class _TermCounter:
 
     def _describe(self, term: Term, at: Array) -> None:
         names = term.arrow_names(at)
-        if pc.max(pc.binary_length(names)).as_py() > _LONGEST_NAME:
-            names = pc.utf8_slice_codeunits(names, 0, _LONGEST_NAME)
+        if pc.max(pc.binary_length(names)).as_py() > LONGEST_NAME:
+            names = pc.utf8_slice_codeunits(names, 0, LONGEST_NAME)
         self._names.append(names)
         self._places.append(0 * at if term.order is None else term.order[at])
         self.held_bytes += names.nbytes + _FEATURE_BYTES * len(at)

@@ -41,7 +41,7 @@ PAIR = 8  # The same, for pairs of neighbouring words.
 
 MISSING = "(missing)"
 _MISSING_KEY, _NUMBER_KEY, _OVERSHOOT_KEY = -1, -2, -3
-_RANGE_SHIFT = np.uint64(50)
+RANGE_SHIFT = np.uint64(50)  # A double's bits from here up are its sign, its exponent and two more.
 
 Namer = Callable[[Array], list[str]]
 
@@ -73,6 +73,8 @@ class InputColumn:
     levels: dict[int, list[str]] = field(default_factory=dict)
     """For each position that holds a category's index, or 0 for a single number, the names of the categories."""
 
+    is_field: bool = False
+    """Whether it is inside a struct, so that the dots in its name separate the steps of a path."""
     as_words: bool = False
     """Whether a list's items are weighed as words are."""
     is_curve: bool = False
@@ -93,7 +95,9 @@ class InputColumn:
 
     def unfitted(self) -> InputColumn:
         """Without what the training rows and their session gave it."""
-        return replace(self, fill=None, zone="", periods=[], repeated={}, knot_places=[], knot_shares=[])
+        return replace(
+            self, fill=None, zone="", periods=[], repeated={}, knot_places=[], knot_shares=[], is_field=False
+        )
 
 
 @dataclass(frozen=True)
@@ -159,6 +163,11 @@ def only_id(name: str, key: int) -> Array:
 
 def number_ids(name: str) -> Array:
     return finished(only_id(name, _NUMBER_KEY))
+
+
+def gap_id(name: str) -> Array:
+    """Before it is `finished`. A gap has this id in every kind of single column, alone or crossed."""
+    return only_id(name, _MISSING_KEY)
 
 
 def level_ids(name: str, levels: Sequence[str | None]) -> Array:
@@ -260,7 +269,7 @@ def _number(column: InputColumn, values: Array) -> list[Term]:
 
 
 def _gap_flag(name: str, missing: Array) -> Term:
-    return Term(GAP, only_id(name, _MISSING_KEY), missing.astype(np.float64), named(f"{name}={MISSING}"))
+    return Term(GAP, gap_id(name), missing.astype(np.float64), named(f"{name}={MISSING}"))
 
 
 def _ranges(name: str, values: Array) -> Term:
@@ -268,10 +277,10 @@ def _ranges(name: str, values: Array) -> Term:
 
     A product of unscaled numbers would say little that they do not say alone.
     """
-    bits, missing = (values + 0.0).view(np.uint64) >> _RANGE_SHIFT, np.isnan(values)
+    bits, missing = (values + 0.0).view(np.uint64) >> RANGE_SHIFT, np.isnan(values)
 
     def names(at: Array) -> list[str]:
-        ends = np.sort([(bits[at] + np.uint64(more) << _RANGE_SHIFT).view(np.float64) for more in (0, 1)], axis=0)
+        ends = np.sort([(bits[at] + np.uint64(more) << RANGE_SHIFT).view(np.float64) for more in (0, 1)], axis=0)
         spans = (f"{low:g}..{high:g}" if low else "0" for low, high in ends.T)
         return [f"{name}={MISSING if gap else span}" for span, gap in zip(spans, missing[at], strict=True)]
 

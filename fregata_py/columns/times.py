@@ -11,7 +11,8 @@ from fregata_py.columns.cells import DAY
 from fregata_py.columns.histograms import Ticks
 from fregata_py.core.rows import Array
 
-_HOUR = DAY // 24
+HOUR = DAY // 24
+WEEKDAY_OF_DAY_0 = 3  # 1970 began on a Thursday, and Monday is 0.
 _MOST_PERIODS = 48
 _ROWS_A_PERIOD = 8
 _FEWEST_PERIODS = 8  # Where there are so many different times.
@@ -42,7 +43,7 @@ def calendar(micros: Array) -> dict[str, Array]:
     """Each time's level of each part."""
     days = micros // DAY
     months = days.view("datetime64[D]").astype("datetime64[M]").view(np.int64)
-    return {"month": months % 12, "weekday": (days + 3) % 7, "hour": micros % DAY // _HOUR}
+    return {"month": months % 12, "weekday": (days + WEEKDAY_OF_DAY_0) % 7, "hour": micros % DAY // HOUR}
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class TimeCounts:
 
     @staticmethod
     def of(micros: Array, weights: Array) -> TimeCounts:
-        distinct, hours = np.unique(micros // _HOUR), {}
-        for part, levels in calendar(distinct * _HOUR).items():
+        distinct, hours = np.unique(micros // HOUR), {}
+        for part, levels in calendar(distinct * HOUR).items():
             hours[part] = np.full((len(CALENDAR_PARTS[part].levels), 2), 1 << 40)
             np.minimum.at(hours[part], levels, np.column_stack([distinct, -distinct]))
         return TimeCounts(Ticks.of(micros, weights), hours)

@@ -18,7 +18,8 @@ from fregata_py.linear import coefficients, effects, jvm_scoring
 from fregata_py.linear.explaining import contributing
 from fregata_py.linear.params import FitParams
 from fregata_py.linear.summary import LinearSummary
-from fregata_py.ml.model import FittedModel, names_of
+from fregata_py.ml.exporting import ExportableModel
+from fregata_py.ml.model import names_of
 from fregata_py.ml.transform import Compute
 from fregata_py.optim.outcome import Outcome
 from fregata_py.optim.state import State
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 DENSE_WEIGHTS = 1 << 22  # Larger coefficient vectors and matrices are given sparse.
 
 
-class LinearModel(FittedModel, FitParams):
+class LinearModel(ExportableModel, FitParams):
     _takes_keys = True
     _scorer_class: Any
     _summary_class: type[LinearSummary] = LinearSummary

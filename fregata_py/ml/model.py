@@ -22,6 +22,7 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import IDS, KINDS, TOKENS, keyed_rows
 from fregata_py.core.rows import Array, Csr
 from fregata_py.engine.partitions import Mapper, Merger
+from fregata_py.export import record
 from fregata_py.ml.params import LearnerParams
 from fregata_py.ml.persistence import Description, Stage
 from fregata_py.ml.scoring import checked_columns, checked_sums
@@ -285,7 +286,8 @@ class FittedModel(Stage, LearnerParams, Model):
 
     def _one_row(self, value: Any) -> Csr:
         if self._encoder:
-            return self._encoder.rows(records.as_batch(self._encoder.design, [value]))
+            row = record.rows_of(self._encoder, [value])
+            return self._encoder.rows(records.as_batch(self._encoder.design, [value])) if row is None else row
         if self._keys:
             return keyed_rows([value], self._keys)
         return batches.read_rows(python_rows.vector_batch([python_rows.vector(value)]), self._layout())

@@ -26,7 +26,7 @@ LINKS = {
 _VARIANCE_POWERS = {"gaussian": 0.0, "poisson": 1.0, "quasipoisson": 1.0, "negativebinomial": 1.0, "gamma": 2.0}
 _LINK_POWERS = {"identity": 1.0, "log": 0.0, "inverse": -1.0, "sqrt": 0.5}
 _HEADROOM = 2.0  # Under a link that has a pole, a prediction is at most this many times the largest label.
-_EDGE = 1e-16  # A prediction stays this far inside its family's range, as in MLlib.
+EDGE = 1e-16  # A prediction stays this far inside its family's range, as in MLlib.
 
 
 def labels_and_offsets(targets: Array) -> tuple[Array, Array | float]:
@@ -167,8 +167,8 @@ class Glm(Family):
         with np.errstate(all="ignore"):
             mean = self._inverse(margins)[0]
         if self.power is None:
-            return np.clip(mean, _EDGE, 1 - _EDGE)
-        return np.fmin(np.fmax(mean, _EDGE if self.power else -largest), largest)
+            return np.clip(mean, EDGE, 1 - EDGE)
+        return np.fmin(np.fmax(mean, EDGE if self.power else -largest), largest)
 
     def slope(self, margins: Array) -> Array:
         """Of the mean, in the margin."""

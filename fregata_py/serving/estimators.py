@@ -17,6 +17,7 @@ from fregata_py.core.hashing import keyed_rows
 from fregata_py.core.intervals import Intervals
 from fregata_py.core.metrics import choose
 from fregata_py.core.rows import Array, Arrays, Csr, from_plain, offsets, to_plain
+from fregata_py.export import record
 
 FORMAT_VERSION = 5
 _FINITE = "ensure_all_finite" if hasattr(validation, "validate_data") else "force_all_finite"  # Renamed in 1.6.
@@ -63,7 +64,8 @@ class LocalEstimator(BaseEstimator):
 
     @property
     def _scorer(self) -> Any:
-        validation.check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # scikit-learn's own check costs as much as scoring a record.
+            validation.check_is_fitted(self)
         return self._fitted
 
     def with_time_zone(self, zone: str) -> Any:
@@ -82,6 +84,8 @@ class LocalEstimator(BaseEstimator):
 
     def _apply(self, x: Any, score: Callable[[Csr], Array]) -> Array:
         if self._encoder:
+            if (rows := record.rows_of(self._encoder, x)) is not None:
+                return score(rows)
             pieces = frames.pieces(self._encoder.design, x)
             none = Csr(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
             return np.concatenate([*map(score, map(self._encoder.rows, pieces))] or [score(none)])

@@ -19,8 +19,9 @@ from fregata_py.arrow.labels import ColumnNames
 from fregata_py.columns import declared, frames, records
 from fregata_py.columns.choice import ChosenFeatures, Style
 from fregata_py.core.errors import InputError
-from fregata_py.core.hashing import keyed_rows, mixed
+from fregata_py.core.hashing import KINDS, keyed_rows, mixed
 from fregata_py.core.rows import LARGEST_LABEL, LARGEST_VALUE, MAX_CLASSES, Array, Csr, Examples
+from fregata_py.export.served import Served
 from fregata_py.serving.estimators import LocalEstimator, as_rows
 
 _SPARK_PARAMS = re.compile(
@@ -191,6 +192,27 @@ class LocalLearner(LocalEstimator):
             raise InputError(f"y has the label {y[unknown].tolist()[0]!r}, which is not among the model's classes.")
         return np.searchsorted(self.classes_, y)
 
+    def to_onnx(self, missing: str = "", input_name: str = "features") -> Any:
+        """As the Spark model's `toONNX`. A model of a matrix has one input, which is called `input_name`."""
+        from fregata_py.export import onnx_model  # The onnx package is optional.
+
+        return onnx_model.exported(self._served(input_name), self._onnx_scores(), missing)
+
+    def _onnx_scores(self) -> Any:
+        """As `onnx_model.Scores`."""
+        raise NotImplementedError
+
+    def _served(self, features: str = "features") -> Served:
+        scorer = self._scorer
+        if self._keys:
+            raise InputError(
+                f"Column {features!r} holds {KINDS[self._keys]}, which an export cannot read. "
+                "Fit with featuresCols, or serve the model with toLocal()."
+            )
+        classes = self.classes_.tolist() if isinstance(self, ClassifierMixin) else []
+        offset = self._offset_column or ("offset" if vars(self).get("needs_offset_") else "")
+        return Served(scorer, self._encoder, self.n_features_in_, classes, self._thresholds, offset, features)
+
     def _offsets(self, x: Any, offset: Any) -> Array | None:
         """Those for scoring: as they are given, or from a raw row's column."""
         if offset is None and self._encoder and self._offset_column:
@@ -225,6 +247,14 @@ class IntervalRegressor(LocalLearner):
 
 def checked_offsets(offset: Any, count: int) -> Array:
     """One number stands for every row's."""
+    if (
+        count == 1
+        and type(offset) is list
+        and len(offset) == 1
+        and type(offset[0]) is float
+        and math.isfinite(offset[0])
+    ):
+        return np.array(offset)  # scikit-learn's checks cost more than scoring one record.
     offset = np.full(count, offset) if isinstance(offset, Real) else offset
     offset = column_or_1d(check_array(offset, ensure_2d=False, dtype=np.float64, input_name="offset"))
     check_consistent_length(offset, range(count))

@@ -17,6 +17,7 @@ from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import KINDS
 from fregata_py.core.intervals import Intervals
 from fregata_py.core.rows import Array, Arrays, Examples
+from fregata_py.export import sql
 from fregata_py.factorization.training import MOST_FACTORS, FactorOptions
 from fregata_py.fitting import fit, stream, tables, units
 from fregata_py.fitting.trainer import Problem
@@ -173,6 +174,15 @@ class LocalLinear(TableEstimator):
 
     def _begin(self, settings: Settings, earlier: State | None, first: Examples) -> tuple[units.Units, Settings, State]:
         raise NotImplementedError
+
+    def to_sql(self, dialect: str = "spark", probability_of: Any = None) -> str:
+        """As the Spark model's `toSQL`: one expression over the raw columns."""
+        return sql.expression(self._served(), dialect, probability_of)
+
+    def _onnx_scores(self) -> Any:
+        from fregata_py.export.onnx_model import linear_scores
+
+        return linear_scores
 
     def _coefficients(self) -> Any:
         state, width = self._scorer.state, self.n_features_in_

@@ -110,7 +110,7 @@ class TableColumns:
         for column, (cells, _) in zip(kinds, found, strict=True):
             if column.kind == TOKEN_LIST and column.has_ids and column.name not in categorical:
                 _check_ids(frame, cells, column.name)
-        return TableColumns(frame, declared.design_of(names, kinds, inputs), found)
+        return TableColumns(frame, declared.design_of(names, kinds, inputs, frame.columns), found)
 
     @staticmethod
     def like(frame: DataFrame, design: Design) -> TableColumns:
