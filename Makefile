@@ -20,7 +20,7 @@ test-cluster: on-local on-cluster on-connect on-nodes on-serverless on-defaults
 PYTEST := $(BIN)/pytest -q -p no:cacheprovider
 # What a suite leaves out by name, another runs.
 on-local: setup
-	$(PYTEST) -m slow -k "not (LogisticRegression and (test_cluster or test_width))" tests/contract tests/spark tests/forest tests/files tests/linear tests/scheduling tests/deploy/test_notebooks.py
+	$(PYTEST) -m slow -k "not (LogisticRegression and (test_cluster or test_width))" tests/contract tests/spark tests/forest tests/files tests/linear tests/export tests/scheduling tests/deploy/test_notebooks.py
 on-cluster: setup
 	$(PYTEST) --spark cluster -k "not zip and not new_process and not platforms" tests/contract tests/spark tests/deploy/test_faults.py tests/scheduling/test_scheduler.py tests/scheduling/test_rounds.py
 on-connect: setup

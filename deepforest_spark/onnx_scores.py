@@ -21,11 +21,11 @@ from deepforest_spark.trees.unpacked import Unpacked
 from fregata_py.core.rows import Array, offsets
 from fregata_py.export.graph import Tensor
 from fregata_py.export.onnx_language import OnnxLanguage
-from fregata_py.export.onnx_model import Rows
+from fregata_py.export.onnx_model import FeatureTensors
 from fregata_py.export.served import Served
 
 
-class _Cells(NamedTuple):
+class _CodeMatrix(NamedTuple):
     """As `Cells`, but every feature has a column, and a category's whole code is in its first."""
 
     codes: Tensor
@@ -34,9 +34,9 @@ class _Cells(NamedTuple):
     """How many codes each column has."""
 
 
-def forest_scores(language: OnnxLanguage, model: Served, rows: Rows, given_offsets: Tensor | None) -> Tensor:
+def forest_scores(language: OnnxLanguage, model: Served, rows: FeatureTensors, given_offsets: Tensor | None) -> Tensor:
     stack: LayerStack = model.scorer
-    found = _Cascade(language, stack).means(_binned(rows.dense(), stack.bins))
+    found = _CascadeGraph(language, stack).means(_binned(rows.dense(), stack.bins))
     if given_offsets is None:
         return found
     return found * given_offsets.apply("Exp") if stack.targets.loss.is_log else found + given_offsets
@@ -54,7 +54,7 @@ def _edges_below(values: Tensor, starts: Array, edges: Array) -> Tensor:
     return found
 
 
-def _binned(features: Tensor, bins: Bins) -> _Cells:
+def _binned(features: Tensor, bins: Bins) -> _CodeMatrix:
     """As `Bins.apply`."""
     graph = features.graph
     values = features.columns(bins.owners)
@@ -67,17 +67,17 @@ def _binned(features: Tensor, bins: Bins) -> _Cells:
     index = values.apply("Floor").clip(0, np.maximum(kinds - 2, 0))
     as_category = graph.where(index.equals(values), index + 1, 0).astype(np.int64)
     codes = graph.where(graph.tensor(is_number, bool), as_number, as_category)
-    return _Cells(codes, np.where(is_number, NUMBER_CODES, kinds))
+    return _CodeMatrix(codes, np.where(is_number, NUMBER_CODES, kinds))
 
 
-class _Cascade:
+class _CascadeGraph:
     def __init__(self, language: OnnxLanguage, stack: LayerStack) -> None:
         self._language = language
         self._graph = language.graph
         self._stack = stack
         self._targets: Targets = stack.targets
 
-    def means(self, cells: _Cells) -> Tensor:
+    def means(self, cells: _CodeMatrix) -> Tensor:
         stack, targets = self._stack, self._targets
         table = cells
         outputs: list[Tensor] = []
@@ -98,15 +98,15 @@ class _Cascade:
         chances = outputs[-1].at_least(stack.floor * (outputs[0] * outputs[0]))
         return chances / chances.sum(axis=1)
 
-    def _with_vectors(self, cells: _Cells, vectors: list[Tensor]) -> _Cells:
+    def _with_vectors(self, cells: _CodeMatrix, vectors: list[Tensor]) -> _CodeMatrix:
         """They go between the dense columns and the sparse ones."""
         dense, width = self._stack.bins.layout.dense, len(cells.counts)
         added = len(vectors) * self._targets.outputs
         order = np.r_[:dense, width : width + added, dense:width]
         counts = np.append(cells.counts, np.full(added, NUMBER_CODES))
-        return _Cells(self._graph.concat([cells.codes, *vectors]).columns(order), counts[order])
+        return _CodeMatrix(self._graph.concat([cells.codes, *vectors]).columns(order), counts[order])
 
-    def _leaves(self, trees: Unpacked, cells: _Cells) -> Tensor:
+    def _leaves(self, trees: Unpacked, cells: _CodeMatrix) -> Tensor:
         """The node at which each row ends in each tree, in the shape (n, trees)."""
         take = self._graph.take
 
@@ -118,7 +118,7 @@ class _Cascade:
 
         return self._graph.repeat(trees.depth, descend, cells.codes.for_each_row(trees.roots))
 
-    def _votes(self, member: Forest | LinearVoter, cells: _Cells) -> Tensor:
+    def _votes(self, member: Forest | LinearVoter, cells: _CodeMatrix) -> Tensor:
         """Summed, as int64 of shape (n, outputs)."""
         if isinstance(member, LinearVoter):
             return self._linear_votes(member, cells)
@@ -136,7 +136,7 @@ class _Cascade:
         blank = cells.codes.for_each_row(np.zeros(self._targets.outputs, np.int64))
         return self._graph.repeat(int(trees.entry_counts.max()), add_entry, blank)
 
-    def _linear_votes(self, member: LinearVoter, cells: _Cells) -> Tensor:
+    def _linear_votes(self, member: LinearVoter, cells: _CodeMatrix) -> Tensor:
         take = self._graph.take
         counts = np.diff(member.starts)
         used = np.flatnonzero(counts)
@@ -194,7 +194,7 @@ class _Cascade:
             return self._language.interpolate(found, *targets.knots)
         return targets.low + targets.step * found.clip(0, LEVELS)
 
-    def _with_wild_labels(self, layer: Members, cells: _Cells) -> Tensor:
+    def _with_wild_labels(self, layer: Members, cells: _CodeMatrix) -> Tensor:
         """As `LayerStack._with_wild_labels`."""
         means, excesses, tree_count = [], [], 0
         for member, folds in zip(layer.forests, layer.folds, strict=True):

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from fregata_py.arrow import batches
 from fregata_py.arrow.vectors import sparse_vectors
-from fregata_py.columns import cells, lists, terms
+from fregata_py.columns import cells, lists, packing, terms
 from fregata_py.columns.knots import Knots
 from fregata_py.columns.terms import ITEM, LEVEL, InputColumn, Term
 from fregata_py.columns.times import CALENDAR_PARTS
@@ -38,7 +38,10 @@ class PreparedTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """In a batch, column i is `cells{i}`, or for vectors each of `VECTOR_PARTS` followed by i."""
+    """In a batch, column i is `cells{i}`, or for vectors each of `VECTOR_PARTS` followed by i.
+
+    A batch that is to be scored may instead have its numbers and its texts as `packing.py` describes.
+    """
 
     columns: list[InputColumn]
     inputs: list[tuple[int, ...]]
@@ -79,6 +82,7 @@ class Design:
 
     def prepared(self, batch: pa.RecordBatch) -> PreparedTable:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+        arrays |= {f"cells{at}": own for at, own in packing.unpacked(self.columns, arrays).items()}
         found: list[terms.Prepared] = []
         for at, column in enumerate(self.columns):
             parts = {part: arrays[f"{part}{at}"] for part in ("cells", *lists.VECTOR_PARTS) if f"{part}{at}" in arrays}

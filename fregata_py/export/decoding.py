@@ -16,7 +16,7 @@ from fregata_py.columns.levels import LONGEST_NAME
 from fregata_py.columns.terms import MAP, PROSE, TIMES, TOKEN_LIST, VECTOR, InputColumn
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
-from fregata_py.export.formula import Curve, Lookup, Part, Quantity
+from fregata_py.export.formula import CurveAxis, Lookup, Part, Quantity
 from fregata_py.export.keys import PeriodKey, keys_of
 
 _INEXPRESSIBLE = {TOKEN_LIST: "arrays", MAP: "maps", VECTOR: "vectors", PROSE: "sentences"}
@@ -62,7 +62,7 @@ def _input_parts(encoder: Encoder, number: int, names: pa.Array) -> Iterator[Par
     """Of one column or cross, whose features have these names."""
     design = encoder.design
     columns = [design.columns[at] for at in design.inputs[number]]
-    curves = [Curve(design.columns[at], knots.places) for at, knots in design.curves_of(number).items()]
+    curves = [CurveAxis(design.columns[at], knots.places) for at, knots in design.curves_of(number).items()]
     with_levels = [column for column in columns if not column.is_curve]
     for column in with_levels:
         if column.kind in TIMES and columns.count(column) > 1:
@@ -106,7 +106,7 @@ def _lookups(
     names: pa.Array,
     slots_of: Callable[[Array], Array],
     is_crossed: bool,
-    curves: Sequence[Curve] = (),
+    curves: Sequence[CurveAxis] = (),
 ) -> Iterator[Lookup]:
     """One for each choice of a key from every column, if some name reads as those keys' levels.
 

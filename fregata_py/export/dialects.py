@@ -16,10 +16,11 @@ from fregata_py.core.hashing import hashed
 
 _MOST_UNCUT_LEVELS = 16  # Spark searches a map from one end, so a larger one is cut up by its keys' hashes.
 _LEVELS_A_BUCKET = 4
+_MOST_COMPILED_CALLS = 150
 _LONGEST_POSTGRES_NAME = 63  # In bytes. PostgreSQL cuts a longer one, so two columns could become one.
 
 
-class Dialect:
+class SqlDialect:
     """Each method gives SQL. An argument that is not described as text or as numbers is SQL too."""
 
     double = "DOUBLE"
@@ -66,8 +67,11 @@ class Dialect:
         """`formula` takes a name for the value."""
         raise NotImplementedError
 
+    def finished(self, expression: str) -> str:
+        return expression
 
-class Spark(Dialect):
+
+class Spark(SqlDialect):
     string = "STRING"
 
     def identifier(self, path: Sequence[str]) -> str:
@@ -116,8 +120,12 @@ class Spark(Dialect):
     def let(self, value: str, formula: Callable[[str], str]) -> str:
         return f"transform(array({value}), {self.variable} -> {formula(self.variable)})[0]"
 
+    def finished(self, expression: str) -> str:
+        """Spark compiles a query into one Java method, which fails past 64 KB. It interprets a lambda's arguments."""
+        return self.let(expression, str) if expression.count("(") > _MOST_COMPILED_CALLS else expression
 
-class DuckDb(Dialect):
+
+class DuckDb(SqlDialect):
     def literal(self, text: str) -> str:
         pieces = ["'" + piece.replace("'", "''") + "'" for piece in text.split("\0")]
         return pieces[0] if len(pieces) == 1 else f"({' || chr(0) || '.join(pieces)})"
@@ -139,7 +147,7 @@ class DuckDb(Dialect):
         return f"[{formula(self.variable)} FOR {self.variable} IN [{value}]][1]"
 
 
-class PostgreSql(Dialect):
+class PostgreSql(SqlDialect):
     double = "DOUBLE PRECISION"
     string = "TEXT"
 
@@ -179,7 +187,7 @@ class PostgreSql(Dialect):
 _DIALECTS = {"spark": Spark, "duckdb": DuckDb, "postgresql": PostgreSql, "postgres": PostgreSql}
 
 
-def named(dialect: str, variable: str) -> Dialect:
+def named(dialect: str, variable: str) -> SqlDialect:
     if not isinstance(dialect, str) or dialect.lower() not in _DIALECTS:
         raise InputError(f"dialect is {dialect!r}, but must be 'spark', 'duckdb' or 'postgresql'.")
     return _DIALECTS[dialect.lower()](variable)

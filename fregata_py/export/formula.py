@@ -50,7 +50,7 @@ class Quantity:
         return language.choose(language.is_gap(column), fill, within)
 
 
-class Curve(NamedTuple):
+class CurveAxis(NamedTuple):
     column: InputColumn
     places: Array
     """Of its knots."""
@@ -65,7 +65,7 @@ class Lookup:
     """For each key, its level in each line."""
     slots: Array
     """By line, and by combination of knots. With no curves there is one combination, and with no keys one line."""
-    curves: Sequence[Curve] = ()
+    curves: Sequence[CurveAxis] = ()
 
     def entries(self, language: Language, by_slot: Array) -> list[Entry]:
         """`by_slot` has something to pick for each slot, and last what to pick for no feature."""

@@ -25,7 +25,7 @@ from fregata_py.core.rows import Array
 from fregata_py.export.language import Language, Value
 
 
-class Readings(NamedTuple):
+class KeyReadings(NamedTuple):
     """For each of some names."""
 
     is_read: Array
@@ -45,12 +45,12 @@ class Key:
         """What its features' names start with."""
         return f"{self.column.name}="
 
-    def read(self, names: pa.Array) -> Readings:
+    def read(self, names: pa.Array) -> KeyReadings:
         spellings = pc.utf8_slice_codeunits(names, len(self.prefix), 1 << 30)
         levels = self._levels(spellings)
         has_prefix = pc.starts_with(names, self.prefix).to_numpy(zero_copy_only=False)
         is_read = has_prefix & np.not_equal(levels, np.array(None))
-        return Readings(is_read, levels, self._ids(spellings, np.where(is_read, levels, 0)))
+        return KeyReadings(is_read, levels, self._ids(spellings, np.where(is_read, levels, 0)))
 
     def _levels(self, spellings: pa.Array) -> Array:
         """From the names without their prefix. None where it is no level."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +84,7 @@ def _tail_coefficients() -> list[float]:
     """From the constant up."""
     from scipy import special
 
-    def scaled_tail(shrunk: np.ndarray) -> np.ndarray:
+    def scaled_tail(shrunk: Any) -> Any:
         return special.erfcx(4 * (1 - shrunk) / (1 + shrunk) / math.sqrt(2)) / 2
 
     return np.polynomial.chebyshev.cheb2poly(

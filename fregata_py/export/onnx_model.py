@@ -12,6 +12,7 @@ import numpy as np
 
 from fregata_py.columns.encoder import Encoder
 from fregata_py.core.errors import InputError
+from fregata_py.core.hashing import KINDS
 from fregata_py.core.rows import Array
 from fregata_py.export import decoding, links
 from fregata_py.export.graph import Graph, Tensor
@@ -26,7 +27,7 @@ MOST_DENSE_WIDTH = 1 << 20
 
 
 @dataclass(frozen=True)
-class Rows:
+class FeatureTensors:
     """A batch of rows' features, as matrices of shape (n, entries). An entry that a row lacks has the value 0."""
 
     values: Tensor
@@ -53,7 +54,7 @@ class Rows:
         return self.values * self.values.shifted_right() * own_groups.equals(own_groups.shifted_right()).astype(float)
 
 
-Scores = Callable[[OnnxLanguage, Served, Rows, Tensor | None], Tensor]
+Scores = Callable[[OnnxLanguage, Served, FeatureTensors, Tensor | None], Tensor]
 """From a batch's features and any offsets to its probabilities or predictions."""
 
 
@@ -72,7 +73,7 @@ def exported(model: Served, scores: Scores, missing: str) -> Any:
 
     def score_batch(*batch: Tensor) -> Tensor:
         named = dict(zip(matrices, batch, strict=True))
-        rows = Rows(named["values"], named.get("positions"), model.width)
+        rows = FeatureTensors(named["values"], named.get("positions"), model.width)
         found = scores(language, model, rows, named.get("offsets"))
         return graph.where(named["offsets"].is_nan(), math.nan, found) if model.offset else found
 
@@ -83,6 +84,11 @@ def exported(model: Served, scores: Scores, missing: str) -> Any:
 
 
 def _vectors(graph: Graph, model: Served) -> Tensor:
+    if model.keys:
+        raise InputError(
+            f"Column {model.features!r} holds {KINDS[model.keys]}, which an export cannot read. "
+            "Fit with featuresCols, or serve the model with toLocal()."
+        )
     if model.width > MOST_DENSE_WIDTH:
         raise InputError(
             f"Column {model.features!r} has {model.width:,} features, and the limit for ONNX, which takes them dense, "
@@ -92,7 +98,7 @@ def _vectors(graph: Graph, model: Served) -> Tensor:
 
 
 def _encoded(language: OnnxLanguage, encoder: Encoder, missing: str) -> dict[str, Tensor]:
-    """The `values` and `positions` of `Rows`."""
+    """The `values` and `positions` of `FeatureTensors`."""
     graph = language.graph
     parts = decoding.parts_of(encoder)
     language.declare(encoder.design.columns, parts, missing)
@@ -106,7 +112,7 @@ def _encoded(language: OnnxLanguage, encoder: Encoder, missing: str) -> dict[str
     }
 
 
-def linear_scores(language: OnnxLanguage, model: Served, rows: Rows, offsets: Tensor | None) -> Tensor:
+def linear_scores(language: OnnxLanguage, model: Served, rows: FeatureTensors, offsets: Tensor | None) -> Tensor:
     state = model.scorer.state
     margins = rows @ state.dense(model.width).T + state.weights[0]
     if state.interactions:
@@ -121,7 +127,7 @@ def linear_scores(language: OnnxLanguage, model: Served, rows: Rows, offsets: Te
     return both.apply("Softmax", axis=1)
 
 
-def _pairs(rows: Rows, interactions: Interactions) -> Tensor:
+def _pairs(rows: FeatureTensors, interactions: Interactions) -> Tensor:
     """With u = value * vector for each entry, the pairs add up to (|Σ u|² - Σ |u|²) / 2.
 
     A curve's two knots are neighbouring entries. Where they share a vector they are one feature, and make no pair.
@@ -135,5 +141,5 @@ def _pairs(rows: Rows, interactions: Interactions) -> Tensor:
         slots = np.full(rows.width, -1)
         slots[features.ids] = features.slots
         squares = squares + 2 * rows.neighbours_alike(slots)
-    own = Rows(squares, rows.positions, rows.width) @ np.square(vectors).sum(axis=1, keepdims=True)
+    own = FeatureTensors(squares, rows.positions, rows.width) @ np.square(vectors).sum(axis=1, keepdims=True)
     return ((total * total).sum(axis=1) - own) * (interactions.unit / 2)

@@ -37,16 +37,16 @@ _by_encoder: WeakKeyDictionary[Encoder, _RecordEncoder] = WeakKeyDictionary()
 
 def rows_of(encoder: Encoder, given: Any) -> Csr | None:
     """Of a dict, a Spark `Row` or a short list of those. None for anything else, and wherever a cell is unusual."""
-    records = given if type(given) is list else [given]
+    records: list[Any] = given if type(given) is list else [given]
     if not 0 < len(records) <= _MOST_RECORDS:
         return None
     found = []
     for record in records:
-        if not (type(record) is dict or (isinstance(record, tuple) and hasattr(record, "asDict"))):
+        if type(record) is not dict and not hasattr(record, "asDict"):
             return None
         if (own := _by_encoder.get(encoder)) is None:
             own = _by_encoder[encoder] = _RecordEncoder(encoder)
-        if (row := own.row(record if type(record) is dict else record.asDict())) is None:
+        if (row := own.row(record.asDict() if hasattr(record, "asDict") else record)) is None:
             return None
         found.append(row)
     return found[0] if len(found) == 1 else Csr.concat(found)
@@ -172,10 +172,10 @@ def _month(day: int) -> int:
     return date.fromordinal(_EPOCH.toordinal() + day).month - 1
 
 
-class _Source(Infix):
+class _PythonSource(Infix):
     @classmethod
-    def of(cls, value: Value) -> _Source:
-        return value if isinstance(value, _Source) else _Source(f"({float(value)!r})")
+    def of(cls, value: Value) -> _PythonSource:
+        return value if isinstance(value, _PythonSource) else _PythonSource(f"({float(value)!r})")
 
 
 class _PythonLanguage:
@@ -183,7 +183,7 @@ class _PythonLanguage:
 
     def __init__(self, columns: Sequence[InputColumn]) -> None:
         self._namespace: dict[str, Any] = {"nan": math.nan}
-        self._variables: dict[str, _Source] = {}
+        self._variables: dict[str, _PythonSource] = {}
         """By the expression that each is set to, so that none is worked out twice."""
         self._constants: dict[int, str] = {}
         """By the object's identity."""
@@ -192,11 +192,11 @@ class _PythonLanguage:
         for column in columns:
             reader = readers.get(column.kind) or _time_reader(column.kind)
             cell = f"record[{self._constant(column.name)}]"
-            self._cells[column.name] = self._call(reader, _Source(cell))
+            self._cells[column.name] = self._call(reader, _PythonSource(cell))
 
     def function(self, slots: Sequence[Value], values: Sequence[Value]) -> Callable[[Any], Any]:
         lines = [f"{name} = {expression}" for expression, name in self._variables.items()]
-        results = ("[" + ", ".join(str(_Source.of(each)) for each in own) + "]" for own in (slots, values))
+        results = ("[" + ", ".join(str(_PythonSource.of(each)) for each in own) + "]" for own in (slots, values))
         exec("\n    ".join(["def encode(record):", *lines, f"return {', '.join(results)}"]), self._namespace)
         return self._namespace["encode"]  # type: ignore[no-any-return]
 
@@ -205,26 +205,26 @@ class _PythonLanguage:
         self._namespace[name] = value
         return name
 
-    def _variable(self, expression: str) -> _Source:
-        return self._variables.setdefault(expression, _Source(f"value{len(self._variables)}"))
+    def _variable(self, expression: str) -> _PythonSource:
+        return self._variables.setdefault(expression, _PythonSource(f"value{len(self._variables)}"))
 
-    def _call(self, function: Callable[..., Any], value: Value, *constants: Any) -> _Source:
-        arguments = [str(_Source.of(value)), *map(self._constant, constants)]
+    def _call(self, function: Callable[..., Any], value: Value, *constants: Any) -> _PythonSource:
+        arguments = [str(_PythonSource.of(value)), *map(self._constant, constants)]
         return self._variable(f"{self._constant(function)}({', '.join(arguments)})")
 
-    def is_gap(self, column: InputColumn) -> _Source:
-        return _Source(f"{self._cells[column.name]} is None")
+    def is_gap(self, column: InputColumn) -> _PythonSource:
+        return _PythonSource(f"{self._cells[column.name]} is None")
 
-    def number(self, column: InputColumn, fill: float) -> _Source:
+    def number(self, column: InputColumn, fill: float) -> _PythonSource:
         return self.choose(self.is_gap(column), fill, self._cells[column.name])
 
-    def known_number(self, column: InputColumn) -> _Source:
+    def known_number(self, column: InputColumn) -> _PythonSource:
         return self.number(column, 0.0)
 
-    def text(self, column: InputColumn) -> _Source:
+    def text(self, column: InputColumn) -> _PythonSource:
         return self._cells[column.name]
 
-    def code(self, column: InputColumn, levels: Sequence[str]) -> _Source:
+    def code(self, column: InputColumn, levels: Sequence[str]) -> _PythonSource:
         cell = self._cells[column.name]
         return cell if column.kind == CODE else self._call(_read_code, cell)
 
@@ -232,32 +232,32 @@ class _PythonLanguage:
         day, after_midnight = self.clock(column)
         return day * DAY if column.kind == DATE else day * DAY + after_midnight
 
-    def clock(self, column: InputColumn) -> tuple[_Source, _Source]:
+    def clock(self, column: InputColumn) -> tuple[_PythonSource, _PythonSource]:
         pair = self._variable(f"{self._cells[column.name]} or (0, 0)")
-        return _Source(f"{pair}[0]"), _Source(f"{pair}[1]")
+        return _PythonSource(f"{pair}[0]"), _PythonSource(f"{pair}[1]")
 
-    def month(self, day: Value) -> _Source:
+    def month(self, day: Value) -> _PythonSource:
         return self._call(_month, day)
 
-    def choose(self, condition: Value, if_true: Value, if_false: Value) -> _Source:
-        return self._variable(f"{_Source.of(if_true)} if {condition} else {_Source.of(if_false)}")
+    def choose(self, condition: Value, if_true: Value, if_false: Value) -> _PythonSource:
+        return self._variable(f"{_PythonSource.of(if_true)} if {condition} else {_PythonSource.of(if_false)}")
 
-    def floor(self, value: Value) -> _Source:
+    def floor(self, value: Value) -> _PythonSource:
         return self._variable(f"({value}) // 1")
 
-    def clip(self, value: Value, low: float, high: float) -> _Source:
-        return self._variable(f"min(max({value}, {_Source.of(low)}), {_Source.of(high)})")
+    def clip(self, value: Value, low: float, high: float) -> _PythonSource:
+        return self._variable(f"min(max({value}, {_PythonSource.of(low)}), {_PythonSource.of(high)})")
 
-    def bucket(self, value: Value, edges: Array) -> _Source:
+    def bucket(self, value: Value, edges: Array) -> _PythonSource:
         return self._variable(f"{self._constant(bisect_right)}({self._constant(edges.tolist())}, {value})")
 
-    def interpolate(self, value: Value, places: Array, heights: Array) -> _Source:
+    def interpolate(self, value: Value, places: Array, heights: Array) -> _PythonSource:
         return self._call(_interpolated, value, places.tolist(), heights.tolist())
 
-    def take(self, table: Array, index: Value) -> _Source:
+    def take(self, table: Array, index: Value) -> _PythonSource:
         return self._variable(f"{self._constant(table)}.item(int({index}))")
 
-    def find(self, keys: Sequence[Value], levels: Sequence[list[Any]], table: Array, otherwise: float) -> _Source:
+    def find(self, keys: Sequence[Value], levels: Sequence[list[Any]], table: Array, otherwise: float) -> _PythonSource:
         lines = levels[0] if len(levels) == 1 else zip(*levels, strict=True)
         found = self._constant(dict(zip(lines, table.tolist(), strict=True)))
-        return self._variable(f"{found}.get(({', '.join(map(str, keys))}), {_Source.of(otherwise)})")
+        return self._variable(f"{found}.get(({', '.join(map(str, keys))}), {_PythonSource.of(otherwise)})")

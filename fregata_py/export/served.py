@@ -17,6 +17,8 @@ class Served:
     encoder: Encoder | None
     """None for a model of vectors."""
     width: int
+    keys: str
+    """One of `hashing.KINDS`: whether it takes ids or tokens in place of vectors."""
     classes: Sequence[Any]
     """Empty for a regression."""
     thresholds: Array | None

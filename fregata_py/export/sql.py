@@ -23,6 +23,10 @@ _NO_THRESHOLD = 1e300  # Added to the margin of a class whose threshold is 0, wh
 
 def expression(model: Served, dialect: str, probability_of: Any = None) -> str:
     language = SqlLanguage(dialects.named(dialect, unused_name("fregata_", model.column_names)))
+    return language.dialect.finished(str(_score(language, model, probability_of)))
+
+
+def _score(language: SqlLanguage, model: Served, probability_of: Any) -> Value:
     weights = _weights_by_slot(model)
     assert model.encoder is not None
     parts = decoding.parts_of(model.encoder)
@@ -35,18 +39,18 @@ def expression(model: Served, dialect: str, probability_of: Any = None) -> str:
     if probability_of is not None and probability_of not in model.classes:
         raise InputError(f"The model has no class {probability_of!r}. Its classes are {list(model.classes)!s:.100}.")
     if not len(model.classes):
-        return str(language.as_double(_prediction(language, model, margin(np.ones(1)))))
+        return language.as_double(_prediction(language, model, margin(np.ones(1))))
 
     # Row k of this matrix makes the margin of class k from the outputs.
     by_class = np.eye(len(intercepts)) if len(intercepts) > 1 else np.array([[0.0], [1.0]])
     if probability_of is None and len(model.classes) > 2:
         thresholds = np.ones(len(by_class)) if model.thresholds is None else model.thresholds
         shifts = [-math.log(each) if each else _NO_THRESHOLD for each in thresholds]
-        return str(language.largest(list(map(margin, by_class, shifts)), model.classes))
+        return language.largest(list(map(margin, by_class, shifts)), model.classes)
     chosen = 1 if probability_of is None else list(model.classes).index(probability_of)
     others = np.delete(by_class, chosen, axis=0)
     odds_against = [links.bounded_exp(language, margin(other - by_class[chosen])) for other in others]
-    return str(1 / (1 + language.total(odds_against)))
+    return language.as_double(1 / (1 + language.total(odds_against)))
 
 
 def _weights_by_slot(model: Served) -> Array:

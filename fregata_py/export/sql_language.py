@@ -12,7 +12,7 @@ import numpy as np
 from fregata_py.columns.cells import DAY
 from fregata_py.columns.terms import BOOLEAN, TEXT, TIMES, InputColumn
 from fregata_py.core.rows import Array
-from fregata_py.export.dialects import Dialect
+from fregata_py.export.dialects import SqlDialect
 from fregata_py.export.language import LARGEST_EXACT, Infix, Value, doubles_of_codes
 
 _MOST_CASES = 12  # More edges than this are searched in groups.
@@ -33,7 +33,7 @@ class Sql(Infix):
 
 
 class SqlLanguage:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: SqlDialect) -> None:
         self.dialect = dialect
 
     def _cell(self, column: InputColumn) -> str:

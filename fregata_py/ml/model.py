@@ -262,7 +262,8 @@ class FittedModel(Stage, LearnerParams, Model):
         self, dataset: DataFrame, features: Features | TableColumns, labelled: bool = False
     ) -> dict[str, Column]:
         """The columns that a worker reads to apply the model, or to measure it."""
-        names, chosen = names_of(self), dict(features.inputs)
+        names = names_of(self)
+        chosen = dict(features.packed_inputs if isinstance(features, TableColumns) else features.inputs)
         if names.offset:
             chosen["offset"] = columns.number(dataset, names.offset, "offsetCol")
         if labelled:

@@ -129,6 +129,12 @@ class _Writer(MLWriter):
         super().__init__()
         self._stage = stage
 
+    def format(self, source: str) -> MLWriter:
+        raise InputError(
+            f"A {type(self._stage).__name__} has no format {source!r}: as in MLlib, only LinearRegression has PMML. "
+            "Use toONNX() or toSQL(), or save it with no format."
+        )
+
     def save(self, path: str) -> None:
         path = os.fspath(path)
         mend = "Free some space and use write().overwrite().save(path), or choose another path."

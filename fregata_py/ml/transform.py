@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from fregata_py.arrow import batches
+from fregata_py.columns import packing
 from fregata_py.core.errors import InputError
 
 Compute = Callable[[pa.RecordBatch], dict[str, pa.Array]]
@@ -56,12 +57,17 @@ def _by_function(
     frame = frame.where(
         F.coalesce(F.size(lists[0]) if lists else F.length(inputs[names[0]].isNull().cast("string")), F.lit(0)) >= -1
     )
-    scores = F.arrow_udf(score, kind)(*inputs.values())  # type: ignore[call-overload]
+    name = f"scores_{uuid.uuid4().hex[:8]}"  # Named first, since Connect sends the function wherever it is written.
+    packed = {key: f"{name}_{key}" for key in (packing.NUMBERS, packing.TEXTS) if key in inputs}
+    if packed:
+        # A plain projection would be merged into the function's step, which is not compiled with the scan and queues
+        # every raw cell. A generator of one row stays a step of its own.
+        frame = frame.select("*", F.inline(F.array(F.struct(*(inputs[key].alias(packed[key]) for key in packed)))))
+    scores = F.arrow_udf(score, kind)(*(inputs | packed).values())  # type: ignore[call-overload]
     # A filter on the scores would be pushed below a join, to rows that the join drops. One that may raise is not.
     scores = F.coalesce(scores, F.raise_error(F.lit("A row got no score.")))
-    name = f"scores_{uuid.uuid4().hex[:8]}"  # Named first, since Connect sends the function wherever it is written.
     added = (F.col(name)[key].alias(field.name, metadata=field.metadata) for key, field in outputs.items())
-    return frame.select("*", scores.alias(name)).select("*", *added).drop(name)
+    return frame.select("*", scores.alias(name)).select("*", *added).drop(name, *packed.values())
 
 
 def _by_mapping(

@@ -19,7 +19,7 @@ from fregata_py.arrow.labels import ColumnNames
 from fregata_py.columns import declared, frames, records
 from fregata_py.columns.choice import ChosenFeatures, Style
 from fregata_py.core.errors import InputError
-from fregata_py.core.hashing import KINDS, keyed_rows, mixed
+from fregata_py.core.hashing import keyed_rows, mixed
 from fregata_py.core.rows import LARGEST_LABEL, LARGEST_VALUE, MAX_CLASSES, Array, Csr, Examples
 from fregata_py.export.served import Served
 from fregata_py.serving.estimators import LocalEstimator, as_rows
@@ -196,22 +196,11 @@ class LocalLearner(LocalEstimator):
         """As the Spark model's `toONNX`. A model of a matrix has one input, which is called `input_name`."""
         from fregata_py.export import onnx_model  # The onnx package is optional.
 
-        return onnx_model.exported(self._served(input_name), self._onnx_scores(), missing)
+        return onnx_model.exported(served_by(self, input_name), self._onnx_scores(), missing)
 
     def _onnx_scores(self) -> Any:
         """As `onnx_model.Scores`."""
         raise NotImplementedError
-
-    def _served(self, features: str = "features") -> Served:
-        scorer = self._scorer
-        if self._keys:
-            raise InputError(
-                f"Column {features!r} holds {KINDS[self._keys]}, which an export cannot read. "
-                "Fit with featuresCols, or serve the model with toLocal()."
-            )
-        classes = self.classes_.tolist() if isinstance(self, ClassifierMixin) else []
-        offset = self._offset_column or ("offset" if vars(self).get("needs_offset_") else "")
-        return Served(scorer, self._encoder, self.n_features_in_, classes, self._thresholds, offset, features)
 
     def _offsets(self, x: Any, offset: Any) -> Array | None:
         """Those for scoring: as they are given, or from a raw row's column."""
@@ -243,6 +232,21 @@ class IntervalRegressor(LocalLearner):
 
     def _predictions(self, x: Any, offset: Any) -> Array:
         raise NotImplementedError
+
+
+def served_by(estimator: LocalLearner, features: str = "features") -> Served:
+    """`features` names the column of vectors, for a model that takes those."""
+    scorer = estimator._scorer  # It says so if there has been no fit.
+    return Served(
+        scorer=scorer,
+        encoder=estimator._encoder,
+        width=estimator.n_features_in_,
+        keys=estimator._keys,
+        classes=estimator.classes_.tolist() if isinstance(estimator, ClassifierMixin) else [],
+        thresholds=estimator._thresholds,
+        offset=estimator._offset_column or ("offset" if vars(estimator).get("needs_offset_") else ""),
+        features=features,
+    )
 
 
 def checked_offsets(offset: Any, count: int) -> Array:

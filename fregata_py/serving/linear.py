@@ -32,7 +32,7 @@ from fregata_py.optim.outcome import Outcome
 from fregata_py.optim.scorers import GlmScorer, NumberScorer
 from fregata_py.optim.state import State
 from fregata_py.reports.effects import Support
-from fregata_py.serving.learners import in_local_words
+from fregata_py.serving.learners import in_local_words, served_by
 from fregata_py.serving.tables import MOST_EXPLAINED, TableEstimator
 
 _DENSE_WEIGHTS = 1 << 25
@@ -177,7 +177,7 @@ class LocalLinear(TableEstimator):
 
     def to_sql(self, dialect: str = "spark", probability_of: Any = None) -> str:
         """As the Spark model's `toSQL`: one expression over the raw columns."""
-        return sql.expression(self._served(), dialect, probability_of)
+        return sql.expression(served_by(self), dialect, probability_of)
 
     def _onnx_scores(self) -> Any:
         from fregata_py.export.onnx_model import linear_scores

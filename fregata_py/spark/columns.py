@@ -29,7 +29,7 @@ def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
     if len(exact) > 1:
         raise InputError(f"There are {len(exact)} columns named {name!r}. Drop or rename all but one.")
     if exact:
-        return _exactly(name), exact[0]
+        return F.col(_quoted(name)), exact[0]
     try:
         with _unlogged():
             (field,) = frame.select(F.col(name)).schema
@@ -38,8 +38,8 @@ def lookup(frame: DataFrame, name: str) -> tuple[Column, T.StructField] | None:
     return F.col(name), field
 
 
-def _exactly(*path: str) -> Column:
-    return F.col(".".join("`" + name.replace("`", "``") + "`" for name in path))
+def _quoted(*path: str) -> str:
+    return ".".join("`" + name.replace("`", "``") + "`" for name in path)
 
 
 @contextmanager
@@ -66,12 +66,16 @@ def find(frame: DataFrame, name: str, param: str) -> tuple[Column, T.StructField
 
 
 def find_all(frame: DataFrame, names: Sequence[str], param: str) -> list[tuple[Column, T.StructField]]:
-    """In linear time, since a table can have thousands."""
+    return [(F.col(reference), field) for reference, field in references(frame, names, param)]
+
+
+def references(frame: DataFrame, names: Sequence[str], param: str) -> list[tuple[str, T.StructField]]:
+    """For each name, what `F.col` takes for it. In linear time, since a table can have thousands."""
     counts = Counter(frame.columns)
     fields = {field.name: field for field in frame.schema if counts[field.name] == 1}
     inner = {} if fields.keys() >= set(names) else nested(frame)
     return [
-        (_exactly(name), fields[name]) if name in fields else inner.get(name) or find(frame, name, param)
+        (_quoted(name), fields[name]) if name in fields else inner.get(name) or (name, find(frame, name, param)[1])
         for name in names
     ]
 
@@ -85,10 +89,10 @@ def _paths(kind: T.DataType, path: tuple[str, ...]) -> Iterator[tuple[tuple[str,
         yield from _paths(field.dataType, (*path, field.name))
 
 
-def nested(frame: DataFrame) -> dict[str, tuple[Column, T.StructField]]:
-    """The fields of its structs, under names such as `a.b`."""
+def nested(frame: DataFrame) -> dict[str, tuple[str, T.StructField]]:
+    """The references to the fields of its structs, under names such as `a.b`."""
     found = (each for top in frame.schema for each in _paths(top.dataType, (top.name,)))
-    return {".".join(path): (_exactly(*path), field) for path, field in found}
+    return {".".join(path): (_quoted(*path), field) for path, field in found}
 
 
 def struct_fields(frame: DataFrame) -> dict[str, list[str]]:

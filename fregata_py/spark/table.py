@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.columns import declared, misreadings, terms
+from fregata_py.columns import declared, misreadings, packing, terms
 from fregata_py.columns.design import Design
 from fregata_py.columns.terms import BOOLEAN, CODE, MAP, NUMBER, TEXT, TIMES, TOKEN_LIST, VECTOR, InputColumn
 from fregata_py.core.errors import InputError
@@ -32,7 +32,12 @@ _WORDS = {NUMBER: "numbers", CODE: "numbers", BOOLEAN: "booleans", VECTOR: "vect
 _WORDS |= dict.fromkeys((TEXT, terms.PROSE), "strings")
 _WORDS |= dict.fromkeys(TIMES, "dates or timestamps")
 _PEEK_ROWS, _PEEK_ITEMS = 16, 4096
-Found = tuple[Column, T.StructField]
+Found = tuple[Column | str, T.StructField]
+"""A column, or a reference to it. Making a `Column` costs a dozen calls to the JVM, so that is put off."""
+
+
+def _cells(found: Found) -> Column:
+    return F.col(found[0]) if isinstance(found[0], str) else found[0]
 
 
 def described(name: str, field: T.StructField, is_categorical: bool) -> InputColumn:
@@ -71,7 +76,7 @@ def _described(name: str, field: T.StructField, is_categorical: bool) -> InputCo
 
 def parts_of(column: InputColumn, found: Found) -> dict[str, Column]:
     """As `terms_of` takes them."""
-    cells, kind = found[0], found[1].dataType
+    cells, kind = _cells(found), found[1].dataType
     if isinstance(kind, T.NullType):
         return {"values": cells.cast("array<double>")} if column.kind == VECTOR else {"cells": cells}
     if column.kind == VECTOR:
@@ -86,37 +91,57 @@ class TableColumns:
 
     keys, open_width, is_vector = "", False, False
 
-    def __init__(self, frame: DataFrame, design: Design, found: list[Found]) -> None:
+    def __init__(self, frame: DataFrame, design: Design, found: Sequence[Found]) -> None:
         self.spark, self._frame, self._design, self._found = frame.sparkSession, frame, design, found
         self.has_lists = any(each.kind in terms.LISTS for each in design.columns)
-        self.inputs = {
-            f"{part}{at}": each
-            for at, pair in enumerate(zip(design.columns, found, strict=True))
-            for part, each in parts_of(*pair).items()
-        }
+
+    @cached_property
+    def inputs(self) -> dict[str, Column]:
+        return self._inputs_of(range(len(self._found)))
+
+    @property
+    def packed_inputs(self) -> dict[str, Column]:
+        """As `inputs`, with most numbers and texts packed."""
+        numbers = packing.packed_places(self._design.columns, packing.NUMBERS)
+        texts = packing.packed_places(self._design.columns, packing.TEXTS)
+        if any(columns.collation_of(self._found[at][1].dataType) for at in texts):
+            texts = []  # Spark would refuse an array of several collations.
+        inputs = self._inputs_of(sorted(set(range(len(self._found))) - {*numbers, *texts}))
+        if numbers:
+            # The last item makes Spark turn all the others into doubles.
+            inputs[packing.NUMBERS] = F.array(*(self._found[at][0] for at in numbers), F.lit(0.0))
+        if texts:
+            null = F.lit(packing.NULL)
+            cells = [F.coalesce(self._found[at][0], null) for at in texts]
+            inputs[packing.TEXTS] = F.concat_ws(packing.SEPARATOR, F.lit(""), *cells)
+        return inputs
+
+    def _inputs_of(self, places: Iterable[int]) -> dict[str, Column]:
+        parts = ((at, parts_of(self._design.columns[at], self._found[at])) for at in places)
+        return {f"{part}{at}": each for at, own in parts for part, each in own.items()}
 
     @staticmethod
     def for_training(frame: DataFrame, names: ColumnNames) -> TableColumns:
         fields = columns.struct_fields(frame)
         names = declared.with_fields(names, lambda name: fields.get(name, [name]))
         used, inputs = declared.numbered(names.columns, names.crosses, names.categorical)
-        found, categorical = columns.find_all(frame, used, "featuresCols"), set(names.categorical)
+        found, categorical = columns.references(frame, used, "featuresCols"), set(names.categorical)
         _check_spellings(used, frame)
         label = names.label if names.label in frame.columns else names.label.strip("`")
         alike = {label, *(name for name in used if name.lower() == label.lower())}
         if label in used or (len(alike) > 1 and not alike <= set(frame.columns)):
             raise InputError(f"Column {names.label!r} is the label, so it cannot be a feature too. Take it out.")
         kinds = [described(name, field, name in categorical) for name, (_, field) in zip(used, found, strict=True)]
-        for column, (cells, _) in zip(kinds, found, strict=True):
+        for column, (reference, _) in zip(kinds, found, strict=True):
             if column.kind == TOKEN_LIST and column.has_ids and column.name not in categorical:
-                _check_ids(frame, cells, column.name)
+                _check_ids(frame, F.col(reference), column.name)
         return TableColumns(frame, declared.design_of(names, kinds, inputs, frame.columns), found)
 
     @staticmethod
     def like(frame: DataFrame, design: Design) -> TableColumns:
         """The columns that a model was trained on. A change of type is taken where it cannot change a meaning."""
         names = [column.name for column in design.columns]
-        found = columns.find_all(frame, names, "")
+        found = columns.references(frame, names, "")
         for trained, (_, field) in zip(design.columns, found, strict=True):
             if not isinstance(field.dataType, T.NullType):
                 _check_alike(trained, described(trained.name, field, trained.has_ids and trained.kind != MAP), field)
@@ -134,7 +159,7 @@ class TableColumns:
                 found[at] = replace(column, width=0)
             elif column.kind == VECTOR and not column.width:
                 width = columns.width_of(parts_of(column, self._found[at]))
-                rows = self._frame.where(self._found[at][0].isNotNull()).select(width).take(1)
+                rows = self._frame.where(_cells(self._found[at]).isNotNull()).select(width).take(1)
                 found[at] = replace(column, width=rows[0][0] if rows else 0)
         return Design(found, self._design.inputs)
 

@@ -25,6 +25,8 @@ BENCHMARKS = [
     "clicks.connect",
     "clicks.vowpal_wabbit",
     "clicks.growth",
+    "serving",
+    "serving.exports",
     "later_rows",
     "curves",
     "curves.pricing",

@@ -1,7 +1,6 @@
-"""The whole job on real tables: from Parquet to a model, and from a model to scores, beside MLlib's pipeline."""
+"""The whole job on real tables: from Parquet to a model, beside MLlib's pipeline."""
 
 import tempfile
-import timeit
 from functools import partial
 from pathlib import Path
 
@@ -80,8 +79,6 @@ def run(data, full):
         "times as fast",
         "loss",
         "MLlib's",
-        "scoring over MLlib's",
-        "one record, ms",
     )
     rows = []
     with table_session() as spark, tempfile.TemporaryDirectory() as folder:
@@ -101,11 +98,6 @@ def run(data, full):
             actions = {"ours": partial(as_it_is(task, linear).fit, train), "MLlib": partial(pipeline.fit, train)}
             fits = interleaved(actions, 1 if name == "discounts" and not full else 3)
 
-            def score(model, rows=train, task=task):
-                scores(model, rows, task).write.format("noop").mode("overwrite").save()
-
-            scoring = interleaved({"ours": partial(score, model), "MLlib": partial(score, peer)}, 3)
-            one = partial(model.toLocal().predict, task.test.iloc[:1].to_dict("records")[0])
             rows.append(
                 (
                     name,
@@ -114,8 +106,6 @@ def run(data, full):
                     at_least(fits["MLlib"] / fits["ours"], TARGETS.get(name, 1), 1),
                     f"{ours:.4f}",
                     f"{theirs:.4f}",
-                    at_most(scoring["ours"] / scoring["MLlib"], 1),
-                    f"{1000 * np.median(timeit.repeat(one, number=1, repeat=300)):.2f}",
                 )
             )
     for row in rows:

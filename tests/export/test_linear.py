@@ -8,6 +8,7 @@ from tests import engines
 from tests.export import tables
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+ON_EVERY_VERSION = "softmax", "crossed curves", "binomial, probit"
 every_model = pytest.mark.parametrize("name", tables.LINEAR)
 
 
@@ -40,8 +41,10 @@ def test_postgresql(name, postgres):
     check_sql(name, "postgresql", lambda expression, rows: engines.in_postgres(postgres, expression, rows))
 
 
-@pytest.mark.versions
-@every_model
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.versions] * (name in ON_EVERY_VERSION)) for name in tables.LINEAR]
+)
 def test_spark(name, spark, tmp_path):
     check_sql(name, "spark", lambda expression, rows: engines.in_spark(spark, expression, rows, tmp_path))
 

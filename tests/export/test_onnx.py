@@ -5,7 +5,6 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import pyarrow as pa
 import pytest
 from scipy import sparse
@@ -17,6 +16,7 @@ from fregata_py.core.errors import InputError
 from tests import engines
 from tests.export import tables
 
+onnx = pytest.importorskip("onnx")  # The environments of older Spark versions have none.
 pytestmark = pytest.mark.filterwarnings("ignore")
 SMALL = {"num_trees": 8, "rows": 1500, "max_layers": 3}
 FORESTS = {

@@ -30,7 +30,7 @@ OURS = "fregata_py", "deepforest_spark", "nodesel"
 MODULES = [
     *(
         f"fregata_py.{name}"
-        for name in ("classification", "regression", "lookalike", "feature", "io", "rdd", "swarm", "local")
+        for name in ("classification", "regression", "lookalike", "feature", "io", "rdd", "swarm", "local", "mlflow")
     ),
     *("deepforest_spark", "deepforest_spark.local", "nodesel", "nodesel.policies"),
 ]
