@@ -82,5 +82,5 @@ PINS_3.5 := pyspark==3.5.0 numpy==1.23.5 pyarrow==14.0.1 scipy==1.11.1 scikit-le
 PINS_4.0 := "pyspark[connect]==4.0.*"
 .venvs/%/installed: setup.cfg
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q -e . $(PINS_$*) hypothesis matplotlib psutil pytest statsmodels
+	$(@D)/bin/pip install -q -e ".[cli]" $(PINS_$*) hypothesis matplotlib psutil pytest statsmodels
 	touch $@

@@ -8,15 +8,25 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TextIO
 
 from fregata_py.audience.report import lift_facts
-from fregata_py.cli import predictions
-from fregata_py.cli.arguments import DECIMALS, HEADERS, SEPARATORS, Program
+from fregata_py.cli import column_flags, predictions
+from fregata_py.cli.arguments import DECIMALS, HEADERS, SEPARATORS, Program, value_of
 from fregata_py.core.errors import InputError
 from fregata_py.ml.model import encoder_of, names_of, upgrade
 from fregata_py.ml.persistence import attachments, load_any
 from fregata_py.readers.cells import listed
-from fregata_py.readers.files import read_ids, read_like, read_parquet, read_training
-from fregata_py.readers.learning import Choices, Note
-from fregata_py.readers.schema import ID, LABEL, QUANTITY, VECTOR, Field, FileSchema, encoder_of_version_1
+from fregata_py.readers.doubts import Note
+from fregata_py.readers.files import DataFile
+from fregata_py.readers.schema import (
+    ID,
+    LABEL,
+    OFFSET,
+    QUANTITY,
+    VECTOR,
+    WEIGHT,
+    Field,
+    FileSchema,
+    encoder_of_version_1,
+)
 from fregata_py.readers.sniffing import Dialect
 
 if TYPE_CHECKING:
@@ -26,13 +36,15 @@ ATTACHMENT = "input"
 
 
 def train(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:
-    dialect, target = _dialect(args), QUANTITY if args.regression else None
-    choices = Choices(args.label, args.ignore, args.categorical, args.zero_based, target)
-    data, schema = read_training(spark, args.file, dialect, choices, note)
+    is_numeric = any(value_of(args, flag) for flag in ("--regression", "--offset", *program.quantity_flags))
+    program.estimator(args, is_numeric)  # Flags that clash are refused before the data is read.
+    choices = column_flags.choices(args, QUANTITY if is_numeric else None)
+    data, schema = DataFile(spark, args.file, _dialect(args), note).for_training(choices)
     # Read before the fit, so that a mistake in the test file costs no training time.
-    test = read_like(spark, args.test, replace(dialect, header=None), schema, True, note) if args.test else None
+    test_dialect = replace(_dialect(args), header=None)
+    test = DataFile(spark, args.test, test_dialect, note).like(schema, labelled=True) if args.test else None
 
-    model = program.estimator(args, schema.target == QUANTITY).setParams(**schema.params).fit(data)
+    model = program.estimator(args, schema.target == QUANTITY).setParams(**column_flags.params(args, schema)).fit(data)
     _show(program.facts(model))
     if hasattr(model, "classes"):
         _show({"classes": f"{len(model.classes)} ({listed(predictions.class_names(model))})"})
@@ -51,10 +63,9 @@ def predict(spark: SparkSession, program: Program, args: Namespace, note: Note) 
 
 
 def lookalike(spark: SparkSession, program: Any, args: Namespace, note: Note) -> None:
-    choices = Choices(args.id, args.ignore, args.categorical, target=ID)
-    population, schema = read_training(spark, args.file, _dialect(args), choices, note)
-    seeds = read_ids(spark, args.seeds, args.seed_id, schema.label.name, note, args.encoding)
-    model = program.lookalike(args).setParams(**schema.params).fit(population, seeds)
+    population, schema = DataFile(spark, args.file, _dialect(args), note).for_training(column_flags.choices(args, ID))
+    seeds = DataFile(spark, args.seeds, Dialect(encoding=args.encoding), note).ids(args.seed_id, schema.label.name)
+    model = program.lookalike(args).setParams(**column_flags.params(args, schema)).fit(population, seeds)
     summary = model.summary
     facts = program.facts(model) | {"seeds": summary.seeds, "unknown seeds": summary.unknownSeeds}
     facts["duplicate seeds"] = summary.duplicateSeeds
@@ -87,31 +98,36 @@ def _loaded(
     spark: SparkSession, program: Program, args: Namespace, labelled: bool, note: Note
 ) -> tuple[Any, DataFrame]:
     """The model, and the file's rows as it takes them."""
+    model = _model(spark, program, args)
+    file = DataFile(spark, args.file, _dialect(args), note)
+    if (saved := attachments(model).get(ATTACHMENT)) is not None:
+        schema = FileSchema.from_json(saved)
+        if labelled and schema.target == ID:
+            raise InputError(f"{args.model} was fitted on seeds, so no file has its labels. Its fit printed its AUC.")
+        return model, file.like(schema, labelled)
+
+    # It was fitted in Python, so a file has its columns under the model's names.
+    encoder = encoder_of(model)
+    if encoder and file.is_parquet:
+        return model, file.as_parquet()
+    texts = [each for each in getattr(model, "classes", []) if isinstance(each, str)]
+    names = names_of(model)
+    others = [Field(names.label, LABEL, texts or None)]
+    others += [Field(name, role) for name, role in [(names.offset, OFFSET), (names.weight, WEIGHT)] if name]
+    if encoder:
+        return model, file.like(FileSchema.of_model(others, encoder), labelled)
+    schema = FileSchema([*others, Field(names.features, VECTOR)])
+    return model.setParams(featuresCol="features", **schema.params), file.like(schema, labelled)
+
+
+def _model(spark: SparkSession, program: Program, args: Namespace) -> Any:
     model: Any = load_any(spark, args.model, program.model_classes())
     if (saved := attachments(model).get(ATTACHMENT)) is not None:
         schema = FileSchema.from_json(saved)
         if saved.get("version") == 1:
             upgrade(model, None if schema.takes_vectors else encoder_of_version_1(saved, schema), schema.label.values)
             model.setParams(**schema.params)
-        if labelled and schema.target == ID:
-            raise InputError(f"{args.model} was fitted on seeds, so no file has its labels. Its fit printed its AUC.")
-        return model, read_like(spark, args.file, _dialect(args), schema, labelled, note)
-
-    # It was fitted in Python, so a file has its columns under the model's names.
-    texts = [each for each in getattr(model, "classes", []) if isinstance(each, str)]
-    label, encoder = Field(model.getLabelCol(), LABEL, texts or None), encoder_of(model)
-    if encoder and (rows := read_parquet(spark, args.file)) is not None:
-        return model, rows
-    if offset := names_of(model).offset:
-        raise InputError(
-            f"The model takes an offset in column {offset!r}, so it needs featuresCols and a Parquet file."
-        )
-    if encoder:
-        schema = FileSchema.of_model(label, encoder)
-    else:
-        schema = FileSchema([label, Field(model.getFeaturesCol(), VECTOR)])
-        model.setParams(labelCol="label", featuresCol="features")
-    return model, read_like(spark, args.file, _dialect(args), schema, labelled, note)
+    return model
 
 
 def _measure(model: Any, data: DataFrame, prefix: str) -> None:

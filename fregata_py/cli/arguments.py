@@ -26,8 +26,9 @@ class Program:
 
     name: str
     description: str
-    add_training_flags: Callable[[ArgumentParser], None]
+    add_training_flags: Callable[[ArgumentParser, str], None]  # To the parser of the action that is named.
     estimator: Callable[[Namespace, bool], Any]  # A regressor if told so.
+    quantity_flags: tuple[str, ...]  # Its own flags that only a regressor takes, and so imply --regression.
     model_classes: Callable[[], list[type]]
     facts: Callable[[Any], dict[str, object]]  # What to print about a fit, from its model.
     lookalike: Callable[[Namespace], Any] | None = None  # The estimator of that action, where there is one.
@@ -55,6 +56,11 @@ def bounded(kind: Callable[[str], float], low: float, high: float = 2**31 - 1) -
     return convert
 
 
+def value_of(args: Namespace, flag: str) -> Any:
+    """None if the flag was not passed, or the action has no such flag."""
+    return getattr(args, flag.removeprefix("--").replace("-", "_"), None)
+
+
 def _encoding(name: str) -> str | None:
     """None for UTF-8, which Spark reads itself."""
     try:
@@ -73,7 +79,7 @@ def build_parser(program: Program) -> ArgumentParser:
     def action(name: str, text: str) -> ArgumentParser:
         added = actions.add_parser(name, help=text, description=text)
         added.add_argument(
-            "file", metavar="FILE", help="LIBSVM, delimited text or Parquet: a file or a folder of parts"
+            "file", metavar="FILE", help="CSV, JSON Lines, Parquet or LIBSVM: a file or a folder of parts"
         )
         if name in FITTING:
             added.add_argument("--model", metavar="DIR", help="save the model here")
@@ -86,9 +92,12 @@ def build_parser(program: Program) -> ArgumentParser:
     train.add_argument("--overwrite", action="store_true", help="replace a saved model")
     columns = _add_column_flags(train)
     columns.add_argument("--label", metavar="COLUMN", help="what to predict")
+    columns.add_argument("--weight", metavar="COLUMN", help="the rows' weights (weightCol)")
+    columns.add_argument("--offset", metavar="COLUMN", help="what is added to a regression's margin (offsetCol)")
+    columns.add_argument("--group", metavar="COLUMN", help="ids whose rows are held out together (groupCol)")
     columns.add_argument("--regression", action="store_true", help="the label is a quantity, not a class")
     columns.add_argument("--zero-based", action="store_true", help="LIBSVM indices start at 0")
-    program.add_training_flags(train)
+    program.add_training_flags(train, "train")
 
     _add_output_flags(action("predict", "Write a CSV row of predictions for each row of a file."))
     action("evaluate", "Print a saved model's metrics on a file.")
@@ -103,7 +112,7 @@ def build_parser(program: Program) -> ArgumentParser:
         columns.add_argument(
             "--seed-id", metavar="COLUMN", help="the ids in --seeds (default: its only column, or --id)"
         )
-        program.add_training_flags(lookalike)
+        program.add_training_flags(lookalike, "lookalike")
 
     for each in actions.choices.values():
         _add_layout_flags(each)
@@ -118,8 +127,16 @@ def _add_output_flags(parser: ArgumentParser) -> None:
 
 def _add_column_flags(parser: ArgumentParser) -> Any:
     group = parser.add_argument_group("columns", "COLUMN is a name, or a number from 1. COLUMNS is a list with commas.")
-    group.add_argument("--ignore", metavar="COLUMNS", action="append", default=[], help="leave these out")
-    group.add_argument("--categorical", metavar="COLUMNS", action="append", default=[], help="read these as categories")
+    lists = {
+        "--ignore": "leave these out",
+        "--categorical": "read these as categories",
+        "--numeric": "read these as numbers, though they look like ids or dates",
+        "--text": "learn from the words of these (textCols)",
+        "--rising": "the prediction never falls as one of these rises (monotone)",
+        "--falling": "the prediction never rises as one of these does (monotone)",
+    }
+    for flag, text in lists.items():
+        group.add_argument(flag, metavar="COLUMNS", action="append", help=text)
     return group
 
 

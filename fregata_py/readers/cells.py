@@ -4,87 +4,73 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from functools import lru_cache
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
 GAPS = ("", "?", "na", "n/a", "#n/a", "nan", "null")
-MAX_CATEGORIES, MAX_CATEGORY_LENGTH = 10_000, 1_000
-"""Within these, a column's values are listed, and a label's must be."""
-_MINUS, _SPACERS = "^[\u2212\u2013]", "' \u2019\u00a0\u2009\u202f"
+_NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+_SPACERS = "' \u2019\u00a0\u2009\u202f"  # Besides a point or a comma, these may stand between thousands.
 
 
 def mask(flags: pa.Array) -> np.ndarray:
     return flags.to_numpy(zero_copy_only=False)
 
 
-def _grouped(decimal: str) -> str:
-    """A number with marks between its thousands. Where the decimal mark is not known, `1,234` is not one."""
-    marks, point = f"[{'.' if decimal == ',' else ','}{_SPACERS}]", re.escape(decimal or ".")
-    groups = rf"[1-9][0-9]{{0,2}}(?:{marks}[0-9]{{2,3}})*{marks}[0-9]{{3}}"  # India groups by two.
-    if decimal:
-        return rf"^[+-]?{groups}(?:{point}[0-9]*)?$"
-    return rf"^[+-]?(?:{groups}\.[0-9]*|[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{3}}){{2,}}|(?:[{_SPACERS}][0-9]{{3}})+))$"
+def match(text: pa.Array, pattern: str) -> np.ndarray:
+    return mask(pc.match_substring_regex(text, pattern))
 
 
-_GROUPED = {mark: _grouped(mark) for mark in ("", ".", ",")}
+def replaced(text: pa.Array, chosen: np.ndarray, change: Callable[[str], str | None]) -> pa.Array:
+    """The text with its chosen cells changed. `change` is called once for each different one."""
+    if not chosen.any():
+        return text
+    old = text.filter(chosen).unique()
+    new = pa.array(map(change, old.to_pylist()), pa.string())
+    return pc.if_else(chosen, new.take(pc.index_in(text, old)), text)
 
 
-def _from_text(cells: pa.Array, decimal: str) -> pa.Array:
-    coded = cells.dictionary_encode()
-    text = pc.replace_substring_regex(coded.dictionary, _MINUS, "-")
-    bare = pc.replace_substring_regex(text, f"[{'.' if decimal == ',' else ','}{_SPACERS}]", "")
-    text = pc.if_else(pc.match_substring_regex(text, _GROUPED[decimal]), bare, text)
-    if decimal == ",":  # A point that is left must not pass for a decimal mark.
-        text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
-    valid = pc.match_substring_regex(text, NUMBER)
-    return pc.cast(pc.if_else(valid, pc.ascii_ltrim(text, "+"), "nan"), pa.float64()).take(coded.indices)
+def to_text(cells: pa.Array) -> pa.Array:
+    """Trimmed, with accents composed, and empty for null."""
+    text = pc.utf8_trim_whitespace(pc.fill_null(pc.cast(cells, pa.string()), ""))
+    return replaced(text, ~mask(pc.string_is_ascii(text)), lambda cell: unicodedata.normalize("NFC", cell))
 
 
 def to_numbers(cells: pa.Array, decimal: str = "") -> np.ndarray:
     """Doubles, with NaN wherever a cell is not a finite number. With no `decimal` mark, a point is taken for one."""
-    if pa.types.is_string(cells.type) and decimal == ",":
-        doubles = _from_text(cells, decimal)
-    else:
-        try:
-            doubles = pc.cast(cells, pa.float64(), safe=False)
-        except pa.ArrowInvalid:
-            doubles = _from_text(cells, decimal)
+    try:
+        is_plain = decimal != "," or not pa.types.is_string(cells.type)
+        doubles = pc.cast(cells, pa.float64(), safe=False) if is_plain else _spelt_numbers(cells, decimal)
+    except pa.ArrowInvalid:
+        doubles = _spelt_numbers(cells, decimal)
     values = doubles.to_numpy(zero_copy_only=False)
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def to_text(cells: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(pc.fill_null(pc.cast(cells, pa.string()), ""))
+def _spelt_numbers(cells: pa.Array, decimal: str) -> pa.Array:
+    """Reads full-width digits, any minus sign and marks between thousands."""
+    coded = cells.dictionary_encode()
+    text = replaced(coded.dictionary, match(coded.dictionary, "[\uff00-\uffef]"), narrowed)
+    text = pc.replace_substring_regex(text, "^[\u2212\u2013]", "-")
+    marks = f"[{'.' if decimal == ',' else ','}{_SPACERS}]"
+    thousands = rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{2,3}})*{marks}\d{{3}}([{decimal or '.'}]\d*)?$"  # India groups by 2.
+    is_grouped = match(text, thousands)
+    if not decimal:  # `1,234` could be a fraction.
+        is_grouped = is_grouped & ~match(text, r"^[+-]?\d+,\d+$")
+    text = pc.if_else(is_grouped, pc.replace_substring_regex(text, marks, ""), text)
+    if decimal == ",":  # A point that is left must not pass for a decimal mark.
+        text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
+    return pc.if_else(match(text, _NUMBER), pc.ascii_ltrim(text, "+"), "nan").cast(pa.float64()).take(coded.indices)
 
 
 def are_gaps(text: pa.Array) -> np.ndarray:
     return mask(pc.is_in(pc.ascii_lower(text), value_set=pa.array(GAPS)))
 
 
-def distinct(cells: pa.Array) -> tuple[list[str], np.ndarray]:
-    """The different texts of a column, with accents composed, and each row's position among them."""
-    coded = to_text(cells).dictionary_encode()
-    return [unicodedata.normalize("NFC", text) for text in coded.dictionary.to_pylist()], coded.indices.to_numpy()
-
-
 def is_gap(cell: str) -> bool:
     return cell.lower() in GAPS
-
-
-@lru_cache(1 << 16)
-def decimal_marks(cell: str) -> list[str]:
-    """Those under which a cell is a number."""
-    text = re.sub(_MINUS, "-", cell)
-    plain = {".": text, ",": text.replace(".", "_").replace(",", ".")}
-    return [mark for mark in plain if re.match(NUMBER, plain[mark]) or re.match(_GROUPED[mark], text)]
-
-
-def is_number(cell: str) -> bool:
-    return bool(decimal_marks(cell))
 
 
 def narrowed(text: str) -> str:
@@ -96,6 +82,19 @@ def narrowed(text: str) -> str:
 def folded(name: str) -> str:
     """A name without the differences that people do not mean."""
     return narrowed(name).strip().casefold()
+
+
+def levels(values: list[str], keeps_gaps: bool = False) -> list[str]:
+    """A category's values. Of those that differ only in their letters' width, the usual one is kept, if it is there."""
+    usual_last = sorted(values, key=lambda each: narrowed(each) == each)
+    return sorted({narrowed(each): each for each in usual_last if keeps_gaps or not is_gap(each)}.values())
+
+
+def differing_in_case(values: list[str]) -> str:
+    """Two such values, if there are any. Case can carry meaning, as in grades or codes, so they are never merged."""
+    first: dict[str, str] = {}
+    pairs = ([first.setdefault(folded(value), value), value] for value in values)
+    return next((listed(pair) for pair in pairs if pair[0] != pair[1]), "")
 
 
 def shown(text: str, limit: int = 80) -> str:

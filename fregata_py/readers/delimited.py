@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import csv
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fregata_py.core.errors import InputError
-from fregata_py.readers.cells import is_number, mask, shown
-from fregata_py.readers.lines import BLOCK, FILE, LINE, BadLine, decode, file_of, located, pieces
+from fregata_py.readers.cells import mask, match
+from fregata_py.readers.lines import BLOCK, FILE, LINE, BadLine, decode, located, pieces
 
 MAX_LINE_BYTES = 1 << 20
-_TOP_LINES = 100  # A table's header is among so many lines.
 SPACES = " "  # As a separator: any run of spaces and tabs.
-UNSEPARATED = "\x1f"  # As a separator: the table has one column. Also marks the cells' ends while unquoting.
+UNSEPARATED = "\x1f"  # As a separator: the table has one column.
 _QUOTES = "a quote does not close at the end of its cell. Close it, and double the quotes inside a cell."
 
 
@@ -26,182 +25,102 @@ class Layout:
     separator: str
     width: int
     header: list[str] | None
-    preamble: list[str]  # The lines that are not data: titles, then the header. Any part may repeat them.
-    decimal: str  # Empty where nothing shows it.
-    last_filled: int  # The last column with a name, or with a value in the first lines.
-    first_row: tuple[str, ...] = ()
-    units: str | None = None  # A line below the header that is not data either.
-    encoding: str | None = None
-    is_unsplit: bool = False  # Whether each file must go to one task, as a cell has lines on both sides of a cut.
+    header_line: str  # Any part may repeat it. Empty if there is none.
+    titles: list[str]  # The other lines that are not data: those above the table, and a row of units.
+    decimal: str = ""  # Empty where nothing shows it.
+    last_filled: int = 0  # The last column with a name, or with a value in the first lines.
+    is_unsplit: bool = False  # Whether each file goes to one task, which it must if a cell has a line break.
     keeps_empty_rows: bool = False  # Whether a row of empty cells is data, as where each row must get a prediction.
 
 
-class OpenQuoteError(InputError):
-    """A quoted cell that does not end in the part of its file that one task reads."""
-
-
-def _escaped(separator: str) -> str:
-    return f"\\x{{{ord(separator):x}}}"
-
-
-def are_blank(lines: pa.Array, separator: str) -> np.ndarray:
-    return mask(pc.match_substring_regex(lines, f'^(?:[\\s{_escaped(separator)}]|"")*$'))
-
-
-def _cell(separator: str) -> str:
-    """The pattern of a cell and the separator after it."""
-    quoted, end = '"((?:[^"]|"")*)"', _escaped(separator)
-    return f'(?:{quoted}|([^"\\s]\\S*))\\s+' if separator == SPACES else f' *(?:{quoted} *|([^" {end}][^{end}]*)?){end}'
-
-
-def records(lines: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
-    """Lines are joined where a quoted cell goes on in the next. Gives each record's first line, and the line after the
-    last whole record; and the records.
-    """
-    starts, pattern = (
-        np.arange(len(lines) + 1),
-        f'^(?:\\x{{ef}}\\x{{bb}}\\x{{bf}})? *(?:{_cell(separator)})* *"(?:[^"]|"")*$',
-    )
-    if (
-        not pc.any(pc.match_substring(lines, '"')).as_py()
-        or not (opens := mask(pc.match_substring_regex(lines, pattern))).any()
-    ):
-        return starts, lines
-    quote, nothing, line_break = (pa.scalar(each.encode(), lines.type) for each in ('"', "", "\n"))
-    stays = mask(pc.match_substring_regex(pc.binary_join_element_wise(quote, lines, nothing), pattern))
-    is_open = accumulate(zip(opens, stays, strict=True), lambda was, line: line[int(was)], initial=False)  # type: ignore[arg-type, index]
-    starts = starts[~np.array(list(is_open))]
-    return starts, pc.binary_join(pa.ListArray.from_arrays(starts.astype(np.int32), lines), line_break)
-
-
-def _whole_records(batches: Iterable[pa.RecordBatch], layout: Layout) -> Iterator[pa.RecordBatch]:
-    """A row for each record, in the place of its first line."""
-    held = None
-    for batch in filter(len, batches):
-        if held is not None:
-            (batch,) = pa.Table.from_batches([held, batch]).combine_chunks().to_batches()
-        starts, joined = records(batch[LINE], layout.separator)
-        if len(joined) == len(batch):
-            held = None
-            yield batch
-            continue
-        firsts, lasts = starts[: len(starts) - (starts[-1] == len(batch))], np.append(starts[1:], len(batch)) - 1
-        for name in [FILE] if layout.is_unsplit else [FILE, BLOCK]:
-            if (cut := mask(pc.not_equal(batch[name].take(firsts), batch[name].take(lasts[: len(firsts)])))).any():
-                raise _open_quote(batch.slice(firsts[cut.argmax()]))
-        whole, held = batch.take(starts[:-1]), batch.slice(starts[-1]) if starts[-1] < len(batch) else None
-        yield pa.record_batch(
-            [joined if name == LINE else whole[name] for name in whole.schema.names], whole.schema.names
-        )
-        if held is not None and pc.sum(pc.binary_length(held[LINE])).as_py() + len(held) > MAX_LINE_BYTES:
-            break
-    if held is not None:
-        raise _open_quote(held)
-
-
-def _open_quote(lines: pa.RecordBatch) -> OpenQuoteError:
-    text = lines[LINE][0].as_py()[:400].decode(errors="replace")
-    return OpenQuoteError(f"{file_of(lines, 0)}, line {shown(text)}: {_QUOTES}")
+class LineBreakError(InputError):
+    """A quoted cell goes on in the next line, which may belong to another task."""
 
 
 def split(lines: pa.Array, separator: str) -> tuple[pa.Array, np.ndarray]:
-    """Each line's cells, unquoted, and whether its quotes are in order.
-
-    CSV libraries would serve for commas, but not for runs of spaces or for a quote after `, `, and they cannot
-    say which line was at fault.
-    """
+    """The cells of each whole row, and the line that each starts in. A last entry gives the line after those rows."""
     if separator == SPACES:
-        lines = pc.ascii_trim_whitespace(lines)
-    if not pc.any(pc.match_substring(lines, '"')).as_py():
-        cells = pc.ascii_split_whitespace(lines) if separator == SPACES else pc.split_pattern(lines, separator)
-        return cells, np.ones(len(lines), bool)
-    cell, ended = _cell(separator), pc.binary_join_element_wise(lines, separator, "")
-    sound = mask(pc.match_substring_regex(ended, f"^(?:{cell})*$"))
-    marked = pc.replace_substring(pc.replace_substring_regex(ended, cell, f"\\1\\2{UNSEPARATED}"), '""', '"')
-    return pc.split_pattern(pc.utf8_slice_codeunits(marked, 0, -1), UNSEPARATED), sound
+        lines = pc.ascii_trim_whitespace(pc.replace_substring(lines, "\t", " "))
+    if not match(lines, '"').any():  # Arrow is ten times as quick as the csv module.
+        rows = pc.ascii_split_whitespace(lines) if separator == SPACES else pc.split_pattern(lines, separator)
+        return rows, np.arange(len(lines) + 1)
+    csv.field_size_limit(MAX_LINE_BYTES)
+    texts = [f"{line}\n" for line in lines.to_pylist()]
+    reader = csv.reader([*texts, "\n"], delimiter=separator, skipinitialspace=True)
+    rows, starts = [], [0]
+    try:
+        for row in reader:
+            if reader.line_num > len(texts):  # It is the blank line that was added, or a cell that is still open.
+                break
+            if reader.line_num > starts[-1] + 1:  # A stray quote must not swallow the rows below it.
+                next(csv.reader(texts[starts[-1] : reader.line_num], reader.dialect, strict=True))
+            rows.append(row)
+            starts.append(reader.line_num)
+    except csv.Error:
+        raise BadLine(starts[-1], _QUOTES) from None
+    return pa.array(rows, pa.list_(pa.string())), np.array(starts)
+
+
+def _rows(batches: Iterable[pa.RecordBatch], layout: Layout) -> Iterator[tuple[pa.RecordBatch, pa.Array, pa.Array]]:
+    """For the rows of each batch: their places, their first lines and their cells."""
+    held: list[pa.RecordBatch] = []  # The lines of a row that goes on in the next batch.
+    for piece in pieces(batches):
+        (batch,) = pa.Table.from_batches([*held, piece]).combine_chunks().to_batches()
+        with located(batch):
+            lines = decode(batch[LINE], MAX_LINE_BYTES)
+            rows, starts = split(lines, layout.separator)
+        if len(rows) < len(lines) and not layout.is_unsplit:
+            raise LineBreakError
+        held = [batch.slice(starts[-1])] if starts[-1] < len(batch) else []
+        yield batch.take(starts[:-1]), lines.take(starts[:-1]), rows
+    for batch in held:
+        with located(batch):
+            raise BadLine(0, _QUOTES)
 
 
 def columns(
     batches: Iterable[pa.RecordBatch], layout: Layout, wanted: list[int]
-) -> Iterator[tuple[pa.RecordBatch, dict[int, pa.Array]]]:
+) -> Iterator[tuple[pa.RecordBatch, list[pa.Array]]]:
     """The data rows of each batch, and their cells in the wanted columns."""
-    like_data = layout.header is not None and all(is_number(name) or not name for name in layout.header)
-    headed: set[str] = set()
-    found, skipped = _whole_records(pieces(batches), layout), [*layout.preamble, *filter(None, [layout.units])]
-    for batch in _with_whole_tops(found) if layout.keeps_empty_rows else filter(len, found):
+    begun_files: set[pa.Scalar] = set()
+    names = {name.lower() for name in layout.header or []}
+    if "".join(names).isdecimal():  # A row may equal a header of numbers, so only a file's top has that header.
+        names = set()
+    for batch, lines, rows in _rows(batches, layout):
+        is_title = mask(pc.is_in(lines, pa.array(layout.titles, pa.string())))
+        is_empty = match(lines, f'^(?:[\\s{layout.separator}]|"")*$')
+        is_top = _tops(batch, ~is_title & ~is_empty, begun_files) & bool(layout.header)
+        is_header = mask(pc.equal(lines, layout.header_line)) & (is_top | bool(names))
+        kept = ~(is_title | is_empty | is_header)
         with located(batch):
-            lines = decode(batch[LINE], MAX_LINE_BYTES)
-        skip = mask(pc.is_in(lines, value_set=pa.array(skipped, pa.string()))).copy()
-        if like_data:  # A row may equal a header of numbers, so only a file's first such line is the header.
-            for row in np.flatnonzero(mask(pc.equal(lines, layout.preamble[-1]))).tolist():
-                skip[row] = batch[BLOCK][row].as_py() == 0 and batch[FILE][row].as_py() not in headed
-                headed.add(batch[FILE][row].as_py())
-        blank = are_blank(lines, layout.separator)
+            _check(rows, np.flatnonzero(kept), layout.width, names)
         if layout.keeps_empty_rows:
-            empty = _empty_rows(batch, lines, blank, skip, layout)
-            lines = pc.if_else(pa.array(empty), layout.separator.join(['""'] * layout.width), lines)
-            blank = blank & ~empty
-        keep = pa.array(~(skip | blank))
-        batch, lines = batch.filter(keep), lines.filter(keep)
-        if len(batch):
-            with located(batch):
-                cells = _cells(lines, layout)
-                if layout.header and not like_data:
-                    _refuse_other_headers(cells, layout.header)
-            starts = np.arange(len(batch)) * layout.width
-            yield batch, {index: cells.take(starts + index) for index in wanted}
+            shows_cells = match(lines, f'["{layout.separator.strip(SPACES)}]') | (layout.width == 1)
+            kept |= is_empty & shows_cells & ~is_top
+        firsts = rows.offsets.to_numpy()[:-1][kept]
+        cells = [rows.values.take(pa.array(firsts + index, mask=is_empty[kept])) for index in wanted]
+        yield batch.filter(kept), [pc.utf8_trim_whitespace(each.fill_null("")) for each in cells]
 
 
-def _empty_rows(
-    batch: pa.RecordBatch, lines: pa.Array, blank: np.ndarray, skip: np.ndarray, layout: Layout
-) -> np.ndarray:
-    """The blank lines that have cells, but for those above a header that follow only a title or a file's start."""
-    marks = '"' if layout.separator == SPACES else f'["{_escaped(layout.separator)}]'
-    rows = blank & (mask(pc.match_substring_regex(lines, marks)) | (layout.width == 1))
-    for below in np.flatnonzero(skip).tolist():
-        above = below - 1
-        while above >= 0 and blank[above] and batch[FILE][above] == batch[FILE][below]:
-            above -= 1
-        if above < 0 or skip[above] or batch[FILE][above] != batch[FILE][below]:
-            rows[above + 1 : below] = False
-    return rows
+def _tops(batch: pa.RecordBatch, is_filled: np.ndarray, begun_files: set[pa.Scalar]) -> np.ndarray:
+    """Each file's rows down to its first filled one. `begun_files` have had that row, and this adds to them."""
+    is_top = np.zeros(len(batch), bool)
+    for file in set(batch[FILE].unique()) - begun_files:
+        is_own = mask(pc.equal(batch[FILE], file)) & (batch[BLOCK].to_numpy() == 0)
+        filled = is_own & is_filled
+        is_top |= is_own & (np.cumsum(filled) == filled)
+        if filled.any():
+            begun_files.add(file)
+    return is_top
 
 
-def _with_whole_tops(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same lines, with no cut between a file's first lines, so that `_empty_rows` sees down to its header."""
-    held = None
-    for batch in filter(len, batches):
-        if held is not None:
-            (batch,) = pa.Table.from_batches([held, batch]).combine_chunks().to_batches()
-        last_file = mask(pc.equal(batch[FILE], batch[FILE][-1]))
-        start = int(last_file.argmax()) if last_file.sum() < _TOP_LINES else len(batch)
-        held = batch.slice(start) if start < len(batch) else None
-        if start:
-            yield batch.slice(0, start)
-    if held is not None:
-        yield held
-
-
-def _cells(lines: pa.Array, layout: Layout) -> pa.Array:
-    rows, sound = split(lines, layout.separator)
-    if not sound.all():
-        raise BadLine(int(sound.argmin()), _QUOTES)
+def _check(rows: pa.Array, data_rows: np.ndarray, width: int, names: set[str]) -> None:
     widths = pc.list_value_length(rows).to_numpy()
-    if (widths != layout.width).any():
-        row = int((widths != layout.width).argmax())
+    for row in data_rows[widths[data_rows] != width]:
         mend = "Correct or delete the row, quote cells that hold the separator, or pass --separator."
-        raise BadLine(row, f"the table has {layout.width} columns, but this row has {widths[row]}. {mend}")
-    return pc.utf8_trim_whitespace(rows.flatten())
-
-
-def _refuse_other_headers(cells: pa.Array, header: list[str]) -> None:
-    """A later part whose columns come in another order would otherwise be read under the first part's names."""
-    names = pc.utf8_lower(pa.array(header))
-    rows = np.arange(len(cells) // len(header))
-    for index in range(len(header)):
-        rows = rows[mask(pc.is_in(pc.utf8_lower(cells.take(rows * len(header) + index)), value_set=names))]
-        if not len(rows):
-            return
-    for row in rows.tolist():
-        if set(pc.utf8_lower(cells.slice(row * len(header), len(header))).to_pylist()) == set(names.to_pylist()):
+        raise BadLine(row, f"the table has {width} columns, but this row has {widths[row]}. {mend}")
+    # A later part whose columns come in another order would otherwise be read under the first part's names.
+    first_cells = pc.utf8_lower(pc.utf8_trim_whitespace(rows.values.take(rows.offsets.take(data_rows))))
+    for row in data_rows[mask(pc.is_in(first_cells, pa.array(names, pa.string())))]:
+        if {cell.strip().lower() for cell in rows[row].as_py()} == names:
             raise BadLine(row, "this header differs from the first one. Give every part the same header.")

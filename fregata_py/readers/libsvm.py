@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql.types import DoubleType, LongType, MapType
+from pyspark.sql.types import DoubleType, LongType, MapType, StructField, StructType
 
 from fregata_py.arrow.vectors import sparse_vectors
 from fregata_py.core.rows import OPEN_WIDTH
 from fregata_py.readers import sources
-from fregata_py.readers.cells import is_number
 from fregata_py.readers.libsvm_parser import MAX_LINE_BYTES, MAX_WIDTH, Rows, Rules, parse
-from fregata_py.readers.lines import LINE, decode, located, pieces
-from fregata_py.readers.vectors import examples, examples_schema
+from fregata_py.readers.lines import LINE, ORDER, decode, located, pieces
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -27,7 +25,7 @@ _START = re.compile(r"(?:(?:[^\s,;:]+|\d+(?:,\d+)+) )?(?:qid:\S+ )?-?\d+:[^\s,;:
 def recognise(head: list[bytes]) -> bool:
     """Whether a file's first lines are LIBSVM. A few broken ones do not count, so that the parser names them."""
     rows = [line[:1000].decode(errors="replace").partition("#")[0].split()[:3] for line in head]
-    with_features = [" ".join(row) for row in rows if row and not (len(row) == 1 and is_number(row[0]))]
+    with_features = [" ".join(row) for row in rows if not re.fullmatch(r"[-+\d.eE]*", " ".join(row))]
     matches = sum(_START.fullmatch(row) is not None for row in with_features)
     return matches > 0 and 2 * matches >= len(with_features)
 
@@ -44,19 +42,13 @@ def read(spark: SparkSession, path: str, rules: Rules, ordered: bool = False, en
                 rows = parse(decode(batch[LINE], MAX_LINE_BYTES), rules)
             yield batch, rows
 
-    def summaries(batches: Iterable[pa.RecordBatch]) -> Iterator[sources.Summary]:
-        for _, rows in parsed(batches):
-            yield {"rows": len(rows.labels), "width": int(rows.indices.max(initial=0)) + 1}
-
-    def merge(left: sources.Summary, right: sources.Summary) -> sources.Summary:
-        return {"rows": left["rows"] + right["rows"], "width": max(left["width"], right["width"])}
+    def widths(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
+        return (int(rows.indices.max(initial=0)) + 1 for _, rows in parsed(batches) if len(rows.labels))
 
     with sources.reading(path):
         lines = sources.read_lines(spark, path, MAX_LINE_BYTES, encoding)
-        found = sources.scan(path, lines, summaries, merge)
-    if not found.get("rows"):
-        raise sources.no_rows(path)
-    width = rules.width or found["width"]
+    widest = sources.scan(path, lines, widths, max)
+    width = rules.width or widest
 
     def convert(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch, rows in parsed(batches):
@@ -65,8 +57,12 @@ def read(spark: SparkSession, path: str, rules: Rules, ordered: bool = False, en
                 features = pa.MapArray.from_arrays(rows.indptr.astype(np.int32), ids, rows.values)
             else:
                 features = sparse_vectors(rows.indptr, ids, rows.values, width)
-            yield examples(rows.labels, features, batch.take(rows.lines) if ordered else None)
+            places = {name: batch[name].take(rows.lines) for name in ORDER * ordered}
+            yield pa.RecordBatch.from_pydict({"label": rows.labels, "features": features} | places)
 
-    schema = examples_schema(ordered, MapType(LongType(), DoubleType()) if width > MAX_WIDTH else None)
-    frame = (lines if ordered else lines.select(LINE)).mapInArrow(convert, schema)
+    from pyspark.ml.linalg import VectorUDT  # Only the driver needs pyspark.ml.
+
+    kind = MapType(LongType(), DoubleType()) if width > MAX_WIDTH else VectorUDT()
+    fields = [StructField("label", DoubleType()), StructField("features", kind), *sources.ORDER_FIELDS * ordered]
+    frame = (lines if ordered else lines.select(LINE)).mapInArrow(convert, StructType(fields))
     return frame if rules.width else frame.withMetadata("features", {OPEN_WIDTH: True})

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fregata_py.core.errors import InputError
-from fregata_py.readers.cells import shown
+from fregata_py.readers.cells import match, shown
 
 LINE = "line"
 FILE, BLOCK, ROW = ORDER = ("_file", "_block", "_row")  # Sorting by these gives the input's order.
@@ -28,7 +28,11 @@ class BadLine(Exception):
 
     def __init__(self, row: int, reason: str) -> None:
         super().__init__(row, reason)
-        self.row, self.reason = int(row), reason
+        self.row = int(row)
+        self.reason = reason
+
+    def as_error(self, file: str, line: str) -> InputError:
+        return InputError(f"{file}, line {shown(line)}: {self.reason}")
 
 
 def file_name(uri: str) -> str:
@@ -36,17 +40,14 @@ def file_name(uri: str) -> str:
     return "/" + path[len("file:") :].lstrip("/") if path.startswith("file:") else path
 
 
-def file_of(batch: pa.RecordBatch, row: int) -> str:
-    return file_name(batch[FILE][row].as_py()) if FILE in batch.schema.names else "The file changed while in use"
-
-
 @contextmanager
 def located(batch: pa.RecordBatch) -> Iterator[None]:
     try:
         yield
     except BadLine as bad:
-        text = batch[LINE][bad.row].as_py()[:400].decode(errors="replace")
-        raise InputError(f"{file_of(batch, bad.row)}, line {shown(text)}: {bad.reason}") from None
+        has_file = FILE in batch.schema.names
+        file = file_name(batch[FILE][bad.row].as_py()) if has_file else "The file changed while in use"
+        raise bad.as_error(file, batch[LINE][bad.row].as_py()[:400].decode(errors="replace")) from None
 
 
 def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -79,7 +80,7 @@ def decode(lines: pa.Array, max_bytes: int) -> pa.Array:
     long = pc.binary_length(lines).to_numpy() > max_bytes
     if long.any():
         raise BadLine(int(long.argmax()), f"it is longer than the limit of {max_bytes >> 20} MiB. Use Parquet.")
-    if (has_zero := pc.match_substring(lines, "\0").to_numpy(zero_copy_only=False)).any():
+    if (has_zero := match(lines, r"\x00")).any():
         raise BadLine(int(has_zero.argmax()), _NOT_UTF8)
     try:
         return pc.utf8_ltrim(pc.cast(lines, pa.string()), "\ufeff")

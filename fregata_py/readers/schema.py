@@ -14,15 +14,24 @@ from fregata_py.columns.design import Design
 from fregata_py.columns.encoder import Encoder
 from fregata_py.columns.terms import InputColumn
 from fregata_py.core.errors import InputError
-from fregata_py.readers.cells import MAX_CATEGORIES
 from fregata_py.readers.dates import ORDERS
 from fregata_py.readers.lines import ORDER
 
-VERSION = 2
-NUMBER, CATEGORY, DATE, BOOLEAN, VECTOR, LABEL, UNUSED = ROLES = (
-    "number", "category", "date", "boolean", "vector", "label", "unused",
-)  # fmt: skip
+VERSION = 3  # It added the roles from TEXT on, and the order YYMMDDHH, to those of version 2.
+NUMBER, CATEGORY, DATE, BOOLEAN, VECTOR, LABEL, UNUSED = (
+    "number",
+    "category",
+    "date",
+    "boolean",
+    "vector",
+    "label",
+    "unused",
+)
+TEXT, WEIGHT, OFFSET, GROUP = "text", "weight", "offset", "group"
+FEATURES = NUMBER, CATEGORY, DATE, BOOLEAN, VECTOR, TEXT
+SINGLE = LABEL, WEIGHT, OFFSET, GROUP  # At most one column has each of these roles, and a param names it.
 CLASS, QUANTITY, ID = TARGETS = ("class", "quantity", "id")
+MAX_CATEGORIES = 10_000  # A column's values are listed up to this number, and a label's must be.
 _TAKEN = "prediction", "probability", "rawprediction", "score", *ORDER
 
 
@@ -32,9 +41,7 @@ class Field:
 
     name: str  # Empty where the file gave none.
     role: str
-    values: list[str] | None = (
-        None  # The categories, unless they are very many; or the labels, unless they are numbers.
-    )
+    values: list[str] | None = None  # The categories, unless they are very many; or labels that are not numbers.
     order: str | None = None  # Of a date's day and month, where they are numbers that could be taken for each other.
     zone: str | None = None  # Set for instants: the time zone of those that name none.
 
@@ -55,7 +62,7 @@ class FileSchema:
 
     @property
     def features(self) -> list[Field]:
-        return [each for each in self.fields if each.role not in (LABEL, UNUSED)]
+        return [each for each in self.fields if each.role in FEATURES]
 
     @property
     def takes_vectors(self) -> bool:
@@ -65,7 +72,7 @@ class FileSchema:
     def columns(self) -> list[str]:
         """Each field's name in a DataFrame: its own, unless Spark could take that for another's or an output's."""
         if self.takes_vectors:
-            return ["features" if each.role == VECTOR else "label" for each in self.fields]
+            return ["features" if each.role == VECTOR else each.role for each in self.fields]
         counts = Counter([*_TAKEN, *(each.name.lower() for each in self.fields if each.role != UNUSED)])
         return self.in_spark or [
             each.name if each.name and counts[each.name.lower()] == 1 else f"{each.name} column {at}".strip()
@@ -76,12 +83,14 @@ class FileSchema:
     def params(self) -> dict[str, Any]:
         """Of an estimator that reads such a DataFrame."""
         named = list(zip(self.columns, self.fields, strict=True))
-        features = [name for name, each in named if each.role not in (LABEL, UNUSED)]
-        label = {"idCol" if self.target == ID else "labelCol": next(name for name, each in named if each.role == LABEL)}
-        if self.takes_vectors:
-            return label
-        categories = [name for name, each in named if each.role == CATEGORY]  # The reader has judged what they hold.
-        return label | {"featuresCols": features} | ({"categoricalCols": categories} if categories else {})
+        params: dict[str, Any] = {f"{each.role}Col": name for name, each in named if each.role in SINGLE}
+        if self.target == ID:
+            params["idCol"] = params.pop("labelCol")
+        lists = {"featuresCols": FEATURES, "categoricalCols": [CATEGORY], "textCols": [TEXT]}
+        for param, roles in {} if self.takes_vectors else lists.items():
+            if names := [name for name, each in named if each.role in roles]:
+                params[param] = names
+        return params
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION} | asdict(self)
@@ -104,10 +113,10 @@ class FileSchema:
         return schema
 
     @staticmethod
-    def of_model(label: Field, encoder: Encoder) -> FileSchema:
-        """For one that was fitted in Python, on a table's own columns."""
+    def of_model(others: list[Field], encoder: Encoder) -> FileSchema:
+        """For one that was fitted in Python, on a table's own columns. `others` are those that are not features."""
         roles = {terms.NUMBER: NUMBER, terms.BOOLEAN: BOOLEAN, terms.TEXT: CATEGORY, terms.CODE: CATEGORY}
-        roles |= dict.fromkeys(terms.TIMES, DATE) | {terms.PROSE: CATEGORY}
+        roles |= dict.fromkeys(terms.TIMES, DATE) | {terms.PROSE: TEXT}
         fields = []
         for at, column in enumerate(encoder.design.columns):
             if column.kind not in roles:
@@ -119,12 +128,17 @@ class FileSchema:
                 values = values if len(values) == len(names) and len(encoder.ids) == encoder.width else None
             zone = column.zone if column.kind == terms.INSTANT else None
             fields.append(Field(column.name, roles[column.kind], values, zone=zone))
-        return FileSchema([*fields, label], in_spark=[each.name for each in (*fields, label)])
+        return FileSchema(fields + others, in_spark=[each.name for each in fields + others])
 
 
 def _is_sound(each: Field) -> bool:
     texts = each.values is None or (isinstance(each.values, list) and all(isinstance(v, str) for v in each.values))
-    return isinstance(each.name, str) and each.role in ROLES and texts and each.order in (None, *ORDERS)
+    return (
+        isinstance(each.name, str)
+        and each.role in (*FEATURES, *SINGLE, UNUSED)
+        and texts
+        and each.order in (None, *ORDERS)
+    )
 
 
 def encoder_of_version_1(saved: dict[str, Any], schema: FileSchema) -> Encoder:

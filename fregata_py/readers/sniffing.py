@@ -1,22 +1,30 @@
-"""A delimited table's layout, from its first lines. Where they allow two readings, this asks for an option."""
+"""A delimited table's layout, from its first lines. DuckDB finds the separator. Where in doubt, this asks."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from dataclasses import dataclass, field, replace
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import multimode
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fregata_py.core.errors import InputError
 from fregata_py.readers import dates
-from fregata_py.readers.cells import decimal_marks, folded, is_gap, is_number, shown
-from fregata_py.readers.delimited import MAX_LINE_BYTES, SPACES, UNSEPARATED, Layout, are_blank, records, split
-from fregata_py.readers.lines import BadLine, decode
+from fregata_py.readers.cells import folded, is_gap, match, shown, to_numbers
+from fregata_py.readers.delimited import SPACES, UNSEPARATED, Layout, split
+from fregata_py.readers.lines import BadLine
 from fregata_py.readers.sources import no_rows
 
-_SEPARATORS = ("\t", ";", ",", "|")  # On a tie the earlier wins: in `1,5;2,5` the commas are decimal marks.
-_COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?")
+_NO_EXTENSIONS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_NO_DUCKDB = (
+    "Delimited text needs DuckDB. Run `pip install '.[cli]'` in a clone of fregata-py, or `pip install duckdb`."
+)
+Rows = list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -32,176 +40,160 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Known:
-    """What training taught about the table, which settles files too short to speak for themselves."""
+    """What the flags or a model tell of the table, which settles files too short to speak for themselves."""
 
-    names: set[str] = field(default_factory=set)  # Of the features, folded.
-    words: set[str] = field(default_factory=set)  # Categories and labels, folded.
+    names: set[str] = field(default_factory=set)  # Of some columns, folded.
+    words: set[str] | None = None  # A model's categories and labels, folded. None in training.
     has_numbers: bool = False
     decimal: str = ""
 
 
-def sniff(path: str, head: list[bytes], dialect: Dialect, known: Known | None, named: list[str]) -> Layout:
-    """`named` are the columns that the user's options mention."""
-    try:
-        text = decode(pa.array(head, pa.binary()), MAX_LINE_BYTES)
-    except BadLine as bad:
-        raise InputError(f"{path}, line {shown(head[bad.row].decode(errors='replace'))}: {bad.reason}") from None
-    separator = dialect.separator or _separator(text, known)
-    text = _records(text, separator)
-    text = text.filter(pa.array(~are_blank(text, separator)))
-    if not len(text):
+def sniff(path: str, lines: list[str], dialect: Dialect, known: Known) -> Layout:
+    lines = [line for line in lines if line.strip(' \t,;|"')]
+    if not lines:
         raise no_rows(path)
-    lines, rows = text.to_pylist(), _rows(text, separator)
-    width = _usual_width(lines, rows)[0]
-
-    start = next((at for at in range(len(rows)) if _starts_table(lines, rows, at, width)), 0)
+    separator = dialect.separator or _separator(lines, known)
+    try:
+        cells, starts = split(pa.array(lines), separator)
+    except BadLine as bad:
+        raise bad.as_error(path, lines[bad.row]) from None
+    rows = [[cell.strip() for cell in row] for row in cells.to_pylist()] or [lines[:1]]
+    lines = [lines[at] for at in starts[: len(rows)]]
+    values = _values(rows)
+    width = max(multimode([len(row) for row in rows if not row[0].startswith("#")] or map(len, rows)))
+    start = _start(rows, width, values, known)
     first = rows[start]
-    if start and dialect.header is not False and _lacks_a_name(rows[start - 1], rows[start:], known, named):
-        start, first, dialect = start - 1, ["", *rows[start - 1]], replace(dialect, header=True)
     body = [row for row in rows[start + 1 :] if len(row) == width and set(row) != set(first)]
-    headed = dialect.header
-    if headed is None:
-        headed = _is_known_header(first, known) if known else _is_header(first, body, named)
-    if headed is None:
+
+    guess = dialect.header is not False and _is_header(first, body, values, known)
+    if start and guess is False and dialect.header is not False and _is_header_of_r(rows[start - 1], [first, *body]):
+        start -= 1
+        first = ["", *rows[start]]
+    elif guess is None and not dialect.header:
         raise InputError(f"{path}: the line {shown(lines[start])} may be a header or data. Pass --header yes or no.")
-    if headed:
-        width, skipped = len(first), start + 1
-    else:  # With no header to mark the table's start, only a line that cannot be a row is a title.
-        body.append(first)
-        skipped = next((at for at in range(start) if not _is_title(lines[at], rows[at], width)), start)
-    filled = [at for row in [first, *body] for at, cell in enumerate(row[:width]) if cell]
-    decimal, header = dialect.decimal or _decimal(path, body, known, separator), first if headed else None
-    units = lines[skipped] if headed and body and body[0] is rows[skipped] and _are_units(body) else None
-    top = tuple(rows[skipped]) if skipped < len(rows) and not units else ()
-    return Layout(
-        separator, width, header, lines[:skipped], decimal, max(filled, default=0), top, units, dialect.encoding
-    )
+    has_header = dialect.header or guess or first is not rows[start]
+    titles = lines[: start if has_header else _count_titles(rows[:start], width, values)]
+    if has_header and _has_units(body, values):
+        titles.append(lines[rows.index(body[0])])
+    last_filled = max((at for row in [first, *body] for at, cell in enumerate(row) if cell), default=0)
+    decimal = dialect.decimal or _decimal(path, values, separator, known.decimal)
+    if not has_header:
+        return Layout(separator, width, None, "", titles, decimal, last_filled)
+    return Layout(separator, width, first, lines[start], titles, decimal, last_filled)
 
 
-def _records(text: pa.Array, separator: str) -> pa.Array:
-    """A cell that is still open where the first lines end is left out, unless there is nothing else."""
-    joined = records(text, separator)[1]
-    return joined if len(joined) else text
-
-
-def _lacks_a_name(above: list[str], rows: list[list[str]], known: Known | None, named: list[str]) -> bool:
-    """Whether a line is a header as R writes it, with no cell over the rows' names."""
-    body = [row for row in rows if len(row) == len(rows[0])]
-    if len(above) + 1 != len(rows[0]) or len({row[0] for row in body}) < len(body) or not all(above):
-        return False
-    if known:
-        return bool(known.names) and known.names <= set(map(folded, above))
-    rest = [row[1:] for row in body]
-    return len(above) > 1 and _is_header(rows[0], body[1:], named) is False and bool(_is_header(above, rest, named))
-
-
-def _are_units(body: list[list[str]]) -> bool:
-    """Whether the first row has words over two columns of numbers or more, and nothing that the rows below have."""
-    over_numbers = 0
-    for cell, column in zip(body[0], zip(*body[1:], strict=True), strict=False):
-        values = [value for value in column if not is_gap(value)]
-        if not is_gap(cell) and (is_number(cell) or cell in values):
-            return False
-        over_numbers += not is_gap(cell) and len(values) > 1 and all(map(is_number, values))
-    return over_numbers > 1
-
-
-def _rows(text: pa.Array, separator: str) -> list[list[str]]:
-    return [[cell.strip() for cell in row] for row in split(text, separator)[0].to_pylist()]
-
-
-def _usual_width(lines: list[str], rows: list[list[str]]) -> tuple[int, float]:
-    """The commonest number of cells, and the share of lines that have it. Comments have no say."""
-    widths = [len(row) for line, row in zip(lines, rows, strict=True) if not line.startswith("#")]
-    counts = Counter(widths or map(len, rows))
-    width = max(counts, key=lambda width: (counts[width], width))
-    return width, counts[width] / counts.total()
-
-
-def _separator(text: pa.Array, known: Known | None) -> str:
-    lines = text.to_pylist()
-    if known and lines and known.names == {folded(lines[0].strip('"'))}:
+def _separator(lines: list[str], known: Known) -> str:
+    if known.words is not None and known.names == {folded(lines[0].strip('"'))}:
         return UNSEPARATED
-    shares = {}
-    for separator in (*_SEPARATORS, SPACES) if lines else ():
-        joined = _records(text, separator)
-        width, share = _usual_width(joined.to_pylist(), _rows(joined, separator))
-        if width > 1:
-            shares[separator] = share
-    best = max((each for each in _SEPARATORS if each in shares), key=shares.__getitem__, default=None)
-    if best in (",", "\t") and shares.get(SPACES, 0) >= shares[best]:
-        tokens = [token for line in lines for token in line.split() if "," in token]
-        if best == "," and all(_COMMA_NUMBER.fullmatch(token) for token in tokens):
-            return SPACES  # As in `1,5 2,5`.
-        if best == "\t" and shares[SPACES] > shares[best] and _has_spaced_numbers(text):
-            return SPACES  # Columns lined up with both tabs and spaces.
-    return best or (SPACES if SPACES in shares else UNSEPARATED)
+    # The sample may end inside a quoted cell, so those are taken out.
+    text = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*"?', "x", "\n".join(lines))
+    rows = text.splitlines()
+    # DuckDB does not try runs of spaces. They separate if the last rows' only other marks are decimal commas, or tabs
+    # that help to line numbers up.
+    end = re.sub(r"(?<!\S)[+-]?\d+,\d+(?!\S)", "0", "\n".join(rows[len(rows) // 2 :]))
+    if " " in end and not re.search("[,;|]", end) and ("\t" not in end or re.search(r"(?<!\S)[\d.]+  +[-\d]", end)):
+        return SPACES
+    if any(all(mark in row for row in rows) for mark in "\t;|"):  # DuckDB would rather cut `1,5;a` at the comma.
+        text = text.replace(",", "")
+    return _ask_duckdb(text) or SPACES
 
 
-def _has_spaced_numbers(text: pa.Array) -> bool:
-    return any(" " in cell and all(map(is_number, cell.split())) for row in _rows(text, "\t") for cell in row)
+def _ask_duckdb(text: str) -> str | None:
+    """Its separator, if it finds several columns: in rows of one width, or else with some that are too short."""
+    try:
+        import duckdb
+    except ImportError:
+        raise InputError(_NO_DUCKDB) from None
+    query = "SELECT Delimiter FROM sniff_csv(?, quote = '', null_padding = ?) WHERE len(Columns) > 1"
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=_NO_EXTENSIONS) as database:
+        sample = Path(folder, "sample.csv")
+        sample.write_text(f"{text}\n", encoding="utf-8")
+        for allows_short_rows in False, True:
+            with suppress(duckdb.InvalidInputException):
+                if found := database.execute(query, [str(sample), allows_short_rows]).fetchone():
+                    return found[0]
+    return None
 
 
-def _starts_table(lines: list[str], rows: list[list[str]], at: int, width: int) -> bool:
-    comment = lines[at].startswith("#") and at + 1 < len(rows) and not any(map(is_number, rows[at + 1]))
-    return len(rows[at]) == width and sum(map(bool, rows[at])) >= min(2, width) and not comment
+def _values(rows: Rows) -> dict[str, str]:
+    """The cells that are numbers or dates, each with the decimal marks under which it is a number."""
+    cells = pa.array(sorted({cell for row in rows for cell in row}))
+    marks = np.char.add(*(np.where(np.isfinite(to_numbers(cells, mark)), mark, "") for mark in ".,"))
+    is_value = (marks != "") | match(cells, dates.SHAPE)
+    return dict(zip(cells.filter(is_value).to_pylist(), marks[is_value].tolist(), strict=True))
 
 
-def _is_title(line: str, row: list[str], width: int) -> bool:
-    return len(row) != width and (line.startswith("#") or (len(row) == 1 and not is_number(row[0])))
+def _start(rows: Rows, width: int, values: dict[str, str], known: Known) -> int:
+    """The header, if it has a known name. Or else the first row that is no comment, and fills most of the cells."""
+    filled = [sum(map(bool, row)) * (len(row) == width) for row in rows]
+    full = [at for at in range(len(rows)) if 2 * filled[at] > max(filled)]
+    named = [at for at in full if _is_named(rows[at], values, known)]
+    # NumPy puts `#` before a header too, but numbers follow it.
+    comments = [at for at in full[:-1] if rows[at][0].startswith("#") and not values.keys() & rows[at + 1]]
+    return [*named, *(at for at in full if at not in comments), 0][0]
 
 
-def _is_known_header(first: list[str], known: Known) -> bool:
-    cells = {folded(cell) for cell in first}
-    if known.names and known.names <= cells and (len(cells) == len(first) or not any(map(is_number, cells))):
+def _count_titles(rows: Rows, width: int, values: dict[str, str]) -> int:
+    """With no header to mark the table's start, only a line that cannot be a row is a title."""
+    for at, row in enumerate(rows):
+        is_phrase = len(row) == 1 and row[0] not in values
+        if len(row) == width or not (is_phrase or row[0].startswith("#")):
+            return at
+    return len(rows)
+
+
+def _is_named(row: list[str], values: dict[str, str], known: Known) -> bool:
+    """Whether it has the name of a column that the table should have."""
+    return bool(known.names & {folded(cell) for cell in row if cell not in values} - (known.words or set()))
+
+
+def _is_header(first: list[str], body: Rows, values: dict[str, str], known: Known) -> bool | None:
+    """None if the first row could be either."""
+    if _is_named(first, values, known):
         return True
-    if any(not is_number(name) for name in (cells & known.names) - known.words):
-        return True
-    return known.has_numbers and not any(is_number(cell) or is_gap(cell) or cell in known.words for cell in cells)
-
-
-def _is_header(first: list[str], body: list[list[str]], named: list[str]) -> bool | None:
-    """Compare the first row with the columns below it. None if that does not settle it."""
-    if {folded(name) for name in named if not is_number(name)} & {folded(cell) for cell in first}:
-        return True
-    if not body:
-        return not any(map(is_number, first))
-    over_numbers, new_words, repetitive = [], [], False
-    texts = list({cell for row in [first, *body] for cell in row})
-    days = {texts[at] for at in dates.read(pa.array(texts, pa.string())).at}  # A date counts as a number does.
-    for cell, column in zip(first, zip(*body, strict=True), strict=False):
-        values = [value for value in column if not is_gap(value)]
-        if is_gap(cell) or not values:
-            continue
-        if 2 * sum(value in days or is_number(value) for value in values) > len(values):
-            over_numbers.append(not (cell in days or is_number(cell)))
-        else:
-            new_words.append(cell not in values)
-            repetitive |= 2 * len(set(values)) <= len(values)
-    if any(over_numbers):
-        return True if all(over_numbers) and all(new_words) else None
-    counting = [cell for cell in first if cell]
-    if len(counting) > 2 and counting == [str(at) for at in range(len(counting))]:
+    names = set(map(folded, first))
+    if known.words is not None:
+        is_like_data = any(name in values or is_gap(name) or name in known.words for name in names)
+        return (len(names) == len(first) and names >= known.names != set()) or (known.has_numbers and not is_like_data)
+    if len(first) > 2 and [cell for cell in first if cell] == list(map(str, range(sum(map(bool, first))))):
         return None  # The names that pandas gives by default.
-    if not over_numbers and new_words and all(new_words):
-        return True if repetitive and not any(map(is_number, first)) else None
-    return None if repetitive and all(new_words) else False
+    columns = [
+        (top, [row[at] for row in body if not is_gap(row[at])]) for at, top in enumerate(first) if not is_gap(top)
+    ]
+    new = [below for top, below in columns if top not in values and top not in below]
+    is_over_values = any(2 * sum(cell in values for cell in below) > len(below) for below in new)
+    stands_out = any(2 * len(set(below)) <= len(below) for below in new)
+    if len(new) == len(columns):
+        return is_over_values or stands_out or None
+    has_usual_word = sum(top not in values for top, _ in columns) > len(new)
+    return None if is_over_values or (stands_out and not has_usual_word) else False
 
 
-def _decimal(path: str, body: list[list[str]], known: Known | None, separator: str) -> str:
-    """Empty if nothing shows it. Where commas do not separate the cells, `1.234` is as doubtful as `1,234`."""
-    marked = {cell: marks for row in body for cell in row if re.search("[.,]", cell) and (marks := decimal_marks(cell))}
-    if sure := Counter(marks[0] for marks in marked.values() if len(marks) == 1):
-        return "," if sure[","] > sure["."] else "."
-    if (
-        known
-        and known.decimal
-        and (known.decimal == "," or not any("," in cell for cell in marked) or separator == ",")
-    ):
-        return "" if known.decimal == "," and separator == "," and "." in "".join(marked) else known.decimal
-    if doubtful := [cell for cell in marked if "," in cell or separator == ";"]:
+def _is_header_of_r(above: list[str], rows: Rows) -> bool:
+    """R writes no cell over the rows' names."""
+    has_row_names = len({row[0] for row in rows}) == len(rows) and any(row[-1] for row in rows)
+    return 1 < len(above) == len(rows[0]) - 1 and has_row_names and all(name[:1].isalpha() for name in above)
+
+
+def _has_units(body: Rows, values: dict[str, str]) -> bool:
+    """Whether the first row has words over two columns of numbers or more, and nothing that the rows below have."""
+    columns = [
+        [cell for cell in column if not is_gap(cell)] for column in zip(*body, strict=True) if not is_gap(column[0])
+    ]
+    if any(top in values or top in below for top, *below in columns):
+        return False
+    return sum(len(below) > 1 and values.keys() >= set(below) for _, *below in columns) > 1
+
+
+def _decimal(path: str, values: dict[str, str], separator: str, trained: str) -> str:
+    """Empty if nothing shows it. Where semicolons separate the cells, `1.234` is as doubtful as `1,234`."""
+    if sure := [each for each in values.values() if len(each) == 1]:
+        return max(multimode(sure))
+    unusual = "[,.]" if separator == ";" or trained == "," else ","
+    doubtful = [cell for cell in values if values[cell] and re.search(unusual, cell)]
+    if doubtful and not (trained and (trained == ",") != (separator == ",")):
         raise InputError(
             f"{path}: the mark in {shown(doubtful[0])} may be a decimal mark or separate thousands. "
             "Pass --decimal comma or --decimal point."
         )
-    return ""
+    return trained

@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from functools import reduce as fold
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
+from pyspark.sql.types import BinaryType, LongType, StringType, StructField, StructType
 
-from fregata_py.core.errors import InputError
+from fregata_py.core.errors import InputError, mistake_in
 from fregata_py.readers.lines import BLOCK, FILE, LINE, ORDER, ROW, file_name, transcoded
 from fregata_py.spark import reduce
 from fregata_py.spark.session import literal_path, reader
@@ -25,11 +26,13 @@ from fregata_py.spark.session import literal_path, reader
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
 
-HEAD_LINES = 100
-HEAD_FILES = 4
-_ENDLESS_BYTES, _MOST_TRANSCODED_BYTES = 1 << 26, 1 << 28
+_HEAD_LINES = 100
+_HEAD_FILES = 4
+_ENDLESS_BYTES = 1 << 26  # A longer line could exhaust the JVM's memory.
+_MOST_TRANSCODED_BYTES = 1 << 28  # Such a file is held whole, by the JVM and by Python.
 PARQUET = b"PAR1\x15"  # The magic word, and the first byte of the structure that follows it.
-Summary = dict[str, Any]
+ORDER_FIELDS = [StructField(FILE, StringType()), StructField(BLOCK, LongType()), StructField(ROW, LongType())]
+Summary = TypeVar("Summary")
 
 _DAMAGED = re.compile(
     r"FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER|not a gzip file|incorrect header check|Unexpected end of input stream"
@@ -44,6 +47,8 @@ def reading(path: str) -> Iterator[None]:
         yield
     except (PySparkException, Py4JJavaError) as error:
         text = str(error)
+        if mistake := mistake_in(error):
+            raise InputError(mistake) from None
         if "PATH_NOT_FOUND" in text:
             raise InputError(f"{path} does not exist. Check the path, which is not expanded as a glob.") from None
         if "Permission denied" in text:
@@ -78,45 +83,26 @@ def _text(spark: SparkSession, path: str) -> DataFrame:
     return frame
 
 
-def _line(max_bytes: int) -> Column:
-    """A line as bytes, cut just past the limit so that the parser can refuse it without receiving it all."""
-    return F.substring(F.col("value").cast("binary"), 1, max_bytes + 1).alias(LINE)
-
-
 def read_lines(spark: SparkSession, path: str, max_bytes: int, encoding: str | None = None) -> DataFrame:
+    """Lines as UTF-8 bytes, cut just past the limit so that the parser can refuse one without receiving it all."""
     if encoding is None:
-        return _text(spark, path).select(_line(max_bytes), *order_columns())
-    schema = f"{LINE} binary, {FILE} string, {BLOCK} long, {ROW} long"
-    return _files(spark, path).mapInArrow(partial(transcoded, encoding=encoding, max_bytes=max_bytes), schema)
-
-
-def unsplit(spark: SparkSession, path: str, lines: DataFrame) -> DataFrame:
-    """Each file's lines in one task, in their order."""
-    return lines.repartition(min(len(_text(spark, path).inputFiles()), 1000), FILE).sortWithinPartitions(*ORDER)
-
-
-def _files(spark: SparkSession, path: str) -> DataFrame:
-    """Spark cuts lines at the bytes that end them in UTF-8, so a file in another encoding is read whole."""
+        line = F.substring(F.col("value").cast("binary"), 1, max_bytes + 1)
+        return _text(spark, path).select(line.alias(LINE), *order_columns())
+    # Spark cuts lines at the bytes that end them in UTF-8, so a file in another encoding is read whole.
     files = reader(spark).load(literal_path(path), "binaryFile", recursiveFileLookup=True)
     if not files.where(F.col("length") > _MOST_TRANSCODED_BYTES).select("path").isEmpty():
         raise InputError(
             f"{path} has a file of over {_MOST_TRANSCODED_BYTES >> 20} MiB, which is the limit with --encoding. "
             "Convert it to UTF-8, as iconv does."
         )
-    return files.select(F.col("_metadata.file_path").alias(FILE), "content")
+    schema = StructType([StructField(LINE, BinaryType()), *ORDER_FIELDS])
+    contents = files.select(F.col("_metadata.file_path").alias(FILE), "content")
+    return contents.mapInArrow(partial(transcoded, encoding=encoding, max_bytes=max_bytes), schema)
 
 
-def transcoded_head(spark: SparkSession, path: str, max_bytes: int, encoding: str) -> list[bytes]:
-    """As `head`."""
-
-    def first(index: int, files: Iterable[pa.RecordBatch]) -> list[tuple[int, list[bytes]]]:
-        lines = (line for batch in transcoded(files, encoding, max_bytes) for line in batch[LINE].to_pylist())
-        return [(0, list(itertools.islice(filter(bytes.strip, lines), HEAD_LINES)))]
-
-    with reading(path):
-        files = (_files(spark, unquote(uri)) for uri in sorted(_text(spark, path).inputFiles())[:HEAD_FILES])
-        found = (line for file in files for part in reduce.fetch(reduce.map_frame(file, first)) for line in part)
-        return list(itertools.islice(found, HEAD_LINES))
+def unsplit(spark: SparkSession, path: str, lines: DataFrame) -> DataFrame:
+    """Each file's lines in one task, in their order."""
+    return lines.repartition(min(len(_text(spark, path).inputFiles()), 1000), FILE).sortWithinPartitions(*ORDER)
 
 
 def _refuse_endless_lines(uris: list[str]) -> None:
@@ -134,22 +120,23 @@ def _refuse_endless_lines(uris: list[str]) -> None:
                     raise InputError(f"{path} has a line of over {_ENDLESS_BYTES >> 20} MiB. Use Parquet.")
 
 
-def head(spark: SparkSession, path: str, max_bytes: int) -> list[bytes]:
-    """The first lines that are not blank, from the first files by name."""
+def head(spark: SparkSession, path: str, max_bytes: int, encoding: str | None = None) -> list[bytes]:
+    """The first lines that are not blank, from the first files by name. There is at least one."""
 
-    def first(frame: DataFrame) -> list[bytes]:
-        rows = frame.where(F.col("value").rlike(r"\S")).select(_line(max_bytes)).take(HEAD_LINES)
-        return [bytes(row[0]) for row in rows]
+    def first(path: str) -> list[bytes]:
+        lines = read_lines(spark, path, max_bytes, encoding).select(LINE)
+        return [bytes(row[0]) for row in lines.where(F.col(LINE).cast("string").rlike(r"\S")).take(_HEAD_LINES)]
 
     with reading(path):
-        whole = _text(spark, path)
-        files = sorted(whole.inputFiles())
-        lines: list[bytes] = []
-        for uri in files[:HEAD_FILES] if len(files) > 1 else []:
-            lines += first(_text(spark, unquote(uri)))
-            if len(lines) >= HEAD_LINES or (lines and lines[0].startswith(PARQUET)):
+        files = sorted(_text(spark, path).inputFiles())
+        found: list[bytes] = []
+        for uri in files[:_HEAD_FILES] if len(files) > 1 else []:
+            found += first(unquote(uri))
+            if len(found) >= _HEAD_LINES or (found and found[0].startswith(PARQUET)):
                 break
-        return lines or first(whole)
+        if not (found := found or first(path)):
+            raise no_rows(path)
+    return found
 
 
 def scan(
@@ -158,11 +145,15 @@ def scan(
     summaries: Callable[[Iterable[pa.RecordBatch]], Iterable[Summary]],
     merge: Callable[[Summary, Summary], Summary],
 ) -> Summary:
-    """Summarise every batch and merge the summaries on the executors, in order. Gives {} for no batches."""
+    """Summarise every batch that has rows, and merge the summaries on the executors, in order."""
 
-    def total(parts: Iterable[Summary]) -> Summary:
-        return fold(lambda left, right: merge(left, right) if left and right else left or right, parts, {})
+    def total(parts: Iterable[Summary]) -> list[Summary]:
+        parts = iter(parts)
+        return [fold(merge, parts, first) for first in parts]  # One, or none if there are no parts.
 
     with reading(path):
-        parts = reduce.map_frame(frame, lambda _, batches: [(0, total(summaries(batches)))])
-        return total(reduce.fetch(reduce.merged(parts, total, 1)))
+        parts = reduce.map_frame(frame, lambda _, batches: [(0, each) for each in total(summaries(batches))])
+        found = reduce.fetch(reduce.merged(parts, partial(fold, merge), 1))
+    if not found:
+        raise no_rows(path)
+    return found[0]

@@ -5,100 +5,108 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fregata_py.core.errors import InputError
 from fregata_py.readers import dates, sources
-from fregata_py.readers.cells import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, are_gaps, distinct, mask, to_numbers, to_text
-from fregata_py.readers.delimited import OpenQuoteError
-from fregata_py.readers.lines import file_of
+from fregata_py.readers.cells import are_gaps, mask, match, to_numbers, to_text
+from fregata_py.readers.schema import MAX_CATEGORIES
 from fregata_py.readers.tables import Table
 
+MAX_CATEGORY_LENGTH = 1_000
 TOTAL = r"(?i)^(grand )?totals?:?$"
+_KINDS_OF_WORD = {
+    "total": TOTAL,
+    "dressed": r"^[-+\x{2212}($€£¥ ]*\d[\d.,'\x{2019}\s]*[-)%$€£¥]?$",  # Such as $12 and 7%.
+    "code": r"^([0-9a-f]{8,}|\d{4,}[A-Za-z]{1,2}|[A-Za-z]{1,3}\d{4,})$",  # Such as 85123A and C536379.
+}
+_KINDS_OF_NUMBER = {
+    "code": r"^\d+(e\d+)?$",
+    "long": r"^\d{10,}$",
+    "inexact": r"^\d{17,}$",  # A double cannot hold all its digits.
+    "epoch": r"^1[2-9]\d{8}(\d{3})?$",  # Seconds or milliseconds from 1970 to a time from 2008 to 2033.
+}
 
 
 @dataclass
 class Profile:
     """What one column holds."""
 
-    numbers: int
-    gaps: int
-    words: int
-    word: list[str]  # The first word, and its file.
-    values: list[str] | None  # Its words, or all its cells if asked. None if they pass the limits.
-    totals: int  # Its cells that name a row of sums.
-    dates: Counter[str]  # As `dates.counted` gives them.
+    counts: Counter[str]
+    """Of its "gap", "word" and "number" cells, and of their kinds, such as "code word". Of those like a "date", those
+    that each of `dates.ORDERS` reads, and those whose order is "unclear". And of "different words" and "different
+    numbers", which count a value once in each batch."""
+    word: str  # The first.
+    lengths: set[int]  # Of its numbers' texts.
+    texts: pa.Array | None  # Its different cells. None if they pass the limits.
+
+    @cached_property
+    def values(self) -> list[str] | None:
+        return None if self.texts is None else sorted(self.texts.to_pylist())
 
     @property
     def filled(self) -> int:
-        return self.numbers + self.words
-
-    @property
-    def has_dates(self) -> bool:
-        """Numbers such as 20240131 are dates only if every cell is one."""
-        return 2 * self.dates[dates.LIKE] > self.filled if self.words else bool(self.numbers and self.date_orders)
+        return self.counts["number"] + self.counts["word"]
 
     @property
     def date_orders(self) -> list[str]:
-        return dates.orders(self.dates, self.filled)
+        """Those that read every cell. With dots, the day comes first wherever it can."""
+        fitting = [order for order in dates.ORDERS if self.counts[order] == self.filled > 0]
+        is_dotted = dates.DAY_FIRST in fitting and self.counts["dotted"] == self.counts["unclear"] > 0
+        return [dates.DAY_FIRST] if is_dotted else fitting
 
 
-def survey(table: Table, columns: list[int], all_values: set[int]) -> tuple[int, dict[int, Profile]]:
-    """The number of rows and each column's profile. For `all_values`, numbers and gaps are listed too."""
+def survey(table: Table, columns: list[int]) -> dict[int, Profile]:
+    """It is given at least one column."""
     frame, decoder = table.select(columns)
     decimal = table.decimal
 
-    def summaries(batches: Iterable[pa.RecordBatch]) -> Iterator[sources.Summary]:
-        try:
-            for batch, cells in decoder(batches):
-                profiles = [_profile(batch, cells[index], decimal, index in all_values) for index in columns]
-                yield {"rows": len(batch), "columns": profiles}
-        except InputError as error:
-            yield {"error": error}
+    def summaries(batches: Iterable[pa.RecordBatch]) -> Iterator[list[Profile]]:
+        return ([profile(each, decimal) for each in cells] for batch, cells in decoder(batches) if len(batch))
 
-    found = sources.scan(table.path, frame, summaries, _merge)
-    if "error" in found:
-        raise found["error"]
-    if not found.get("rows"):
-        raise sources.no_rows(table.path)
-    return found["rows"], {index: Profile(**each) for index, each in zip(columns, found["columns"], strict=True)}
+    found = sources.scan(table.path, frame, summaries, lambda left, right: list(map(_merged, left, right)))
+    return dict(zip(columns, found, strict=True))
 
 
-def _profile(batch: pa.RecordBatch, cells: pa.Array, decimal: str, all_values: bool) -> sources.Summary:
-    values = to_numbers(cells, decimal)
-    others = np.flatnonzero(np.isnan(values))
-    count = len(values) - len(others)
-    words, totals = others, 0
-    if len(others):
-        text = to_text(cells.take(others))
-        words = others[~are_gaps(text)]
-        totals = int(mask(pc.match_substring_regex(text, TOTAL)).sum())  # `true_count` can crash pyarrow 14.
-    texts = distinct(cells if all_values else cells.take(words))[0] if all_values or len(words) else []
-    word = [distinct(cells.take(words[:1]))[0][0][:200], file_of(batch, int(words[0]))] if len(words) else []
-    maybe_dates = np.union1d(words, np.flatnonzero((values > 19e6) & (values < 21e6)))
-    found = dates.counted(to_text(cells.take(maybe_dates))) if len(maybe_dates) else Counter()
-    return vars(Profile(count, len(others) - len(words), len(words), word, _within_limits(set(texts)), totals, found))
+def profile(cells: pa.Array, decimal: str) -> Profile:
+    different, rows = cells.value_counts().flatten()
+    texts, rows = to_text(different), rows.to_numpy()
+    is_number = np.isfinite(to_numbers(texts, decimal))
+    is_gap = are_gaps(texts)
+    is_word = ~is_number & ~is_gap
+    counts = Counter(gap=int(rows[is_gap].sum()))
+    for name, chosen, kinds in ("word", is_word, _KINDS_OF_WORD), ("number", is_number, _KINDS_OF_NUMBER):
+        counts.update({name: int(rows[chosen].sum()), f"different {name}s": int(chosen.sum())})
+        own = texts.filter(chosen)
+        counts.update({f"{kind} {name}": int(rows[chosen][match(own, each)].sum()) for kind, each in kinds.items()})
+    if (is_date := match(texts, dates.SHAPE)).any():
+        counts.update({name: int(rows[is_date][flags].sum()) for name, flags in _readings(texts.filter(is_date))})
+    word = texts[int(is_word.argmax())].as_py()[:200] if is_word.any() else ""
+    lengths = set(pc.binary_length(texts.filter(is_number)).unique().to_pylist())
+    return Profile(counts, word, lengths, _within_limits(texts))
 
 
-def _within_limits(values: set[str]) -> list[str] | None:
-    fits = len(values) <= MAX_CATEGORIES and max(map(len, values), default=0) <= MAX_CATEGORY_LENGTH
-    return sorted(values) if fits else None
+def _readings(texts: pa.Array) -> Iterable[tuple[str, np.ndarray]]:
+    """For cells that look like dates, which of them each of `Profile.counts` takes in."""
+    times = {order: dates.to_times(texts, order)[0] for order in dates.ORDERS}
+    rivals = np.stack([times[order] for order in dates.ORDERS if order != dates.HOURS])
+    is_unclear = np.fmax.reduce(rivals) > np.fmin.reduce(rivals)
+    found = {order: ~np.isnat(each) for order, each in times.items()}
+    is_dotted = is_unclear & match(texts, r"^\D*\d+\.")
+    return (found | {"date": mask(texts.is_valid()), "unclear": is_unclear, "dotted": is_dotted}).items()
 
 
-def _merge(left: sources.Summary, right: sources.Summary) -> sources.Summary:
-    if failed := [each for each in (left, right) if "error" in each]:
-        # A task that starts inside a quoted cell meets faults that are none, so the open quote before it comes first.
-        return max(failed, key=lambda each: isinstance(each["error"], OpenQuoteError))
-    pairs = zip(left["columns"], right["columns"], strict=True)
-    columns = [vars(_merged(Profile(**one), Profile(**other))) for one, other in pairs]
-    return {"rows": left["rows"] + right["rows"], "columns": columns}
+def _within_limits(texts: pa.Array) -> pa.Array | None:
+    texts = texts.unique()
+    return (
+        texts if len(texts) <= MAX_CATEGORIES and pc.max(pc.utf8_length(texts)).as_py() <= MAX_CATEGORY_LENGTH else None
+    )
 
 
 def _merged(left: Profile, right: Profile) -> Profile:
-    numbers = left.numbers + right.numbers
-    values = None if left.values is None or right.values is None else _within_limits({*left.values, *right.values})
-    gaps, words, totals = left.gaps + right.gaps, left.words + right.words, left.totals + right.totals
-    return Profile(numbers, gaps, words, left.word or right.word, values, totals, left.dates + right.dates)
+    is_listed = left.texts is not None and right.texts is not None
+    texts = _within_limits(pa.concat_arrays([left.texts, right.texts])) if is_listed else None
+    return Profile(left.counts + right.counts, left.word or right.word, left.lengths | right.lengths, texts)

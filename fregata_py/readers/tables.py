@@ -1,7 +1,9 @@
-"""One face for delimited text and Parquet: named columns that executors receive as Arrow arrays."""
+"""One face for delimited text, JSON Lines and Parquet: named columns that executors receive as Arrow arrays."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,113 +24,119 @@ if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
 
 MAX_COLUMNS = 50_000
-Cells = Iterator[tuple[pa.RecordBatch, dict[int, pa.Array]]]
+Cells = Iterator[tuple[pa.RecordBatch, list[pa.Array]]]
 Decoder = Callable[[Iterable[pa.RecordBatch]], Cells]
 
 
 @dataclass(frozen=True)
-class Table:
+class Header:
+    """A file's columns, as flags and messages name them."""
+
     path: str
-    width: int
-    names: list[str] | None
-    last_filled: int  # A separator at the end of each line leaves empty columns after this one.
-    select: Callable[[list[int]], tuple[DataFrame, Decoder]]  # A frame, and what makes columns of its batches.
-    decimal: str = ""
-    vectors: dict[int, T.DataType] = field(default_factory=dict)  # Parquet's columns of vectors, arrays or maps.
-    numbers: dict[int, T.DataType] = field(default_factory=dict)  # And of numbers, as they are sent.
-    first_row: tuple[str, ...] = ()  # Of text.
-
-    def __post_init__(self) -> None:
-        if self.width > MAX_COLUMNS:
-            raise InputError(
-                f"{self.path} has {self.width:,} columns, and the limit is {MAX_COLUMNS:,}. "
-                "Use LIBSVM, or Parquet with one vector column."
-            )
-
-    def name(self, index: int) -> str:
-        return self.names[index] if self.names else ""
-
-    def id_type(self, index: int) -> T.DataType:
-        return self.numbers.get(index, T.StringType())
+    names: list[str]  # Empty strings where the file gives none.
 
     def mention(self, index: int) -> str:
-        """A column as messages and options name it."""
-        return shown(self.name(index), 40) if self.name(index) else str(index + 1)
+        return shown(self.names[index], 40) if self.names[index] else str(index + 1)
 
     def matches(self, name: str) -> list[int]:
         """The columns of that very name or, failing that, of that name in another case."""
-        names = self.names or []
-        return [at for at, each in enumerate(names) if each == name] or [
-            at for at, each in enumerate(names) if folded(each) == folded(name)
-        ]
+        exact = [at for at, each in enumerate(self.names) if each == name]
+        return exact or [at for at, each in enumerate(self.names) if folded(each) == folded(name)]
 
-    def find(self, name: str, option: str) -> int:
-        """The column that an option gives by name, or by number from 1."""
+    def find(self, name: str, flag: str) -> int:
+        """The column that a flag gives by name, or by number from 1."""
         found = self.matches(name)
         if len(found) > 1:
-            raise InputError(f"{option}: {self.path} has several columns named {shown(name)}. Give a column number.")
-        if found:
-            return found[0]
-        if name.isdecimal() and 1 <= int(name) <= self.width:
-            return int(name) - 1
-        names = f"one of {listed(self.names, 20)}, or " if self.names else ""
-        raise InputError(
-            f"{option}: {self.path} has no column {shown(name)}. Give {names}a number from 1 to {self.width}."
-        )
+            raise InputError(f"{flag}: {self.path} has several columns named {shown(name)}. Give a column number.")
+        if found or (name.isdecimal() and 1 <= int(name) <= len(self.names)):
+            return found[0] if found else int(name) - 1
+        choices = f"one of {listed(self.names, 20)}, or " * any(self.names) + f"a number from 1 to {len(self.names)}"
+        raise InputError(f"{flag}: {self.path} has no column {shown(name)}. Give {choices}.")
+
+    def find_all(self, names: list[str], flag: str) -> list[int]:
+        """A flag may list columns with commas, unless the whole of it is one column's name."""
+        parts = [part.strip() for name in names for part in ([name] if self.matches(name) else name.split(","))]
+        return list(dict.fromkeys(self.find(part, flag) for part in parts))
 
 
-def from_text(spark: SparkSession, path: str, layout: delimited.Layout) -> Table:
+@dataclass(frozen=True)
+class Table(Header):
+    last_filled: int  # A separator at the end of each line leaves empty columns after this one.
+    select: Callable[[list[int]], tuple[DataFrame, Decoder]]  # A frame, and what makes columns of its batches.
+    decimal: str = "."
+    vectors: dict[int, T.DataType] = field(default_factory=dict)  # The columns of vectors, arrays or maps.
+    numbers: dict[int, T.DataType] = field(default_factory=dict)  # The columns that come as numbers, not as text.
+
+    def __post_init__(self) -> None:
+        if len(self.names) > MAX_COLUMNS:
+            raise InputError(f"{self.path} has over {MAX_COLUMNS:,} columns. Use LIBSVM, or Parquet with vectors.")
+
+
+def from_text(path: str, lines: DataFrame, layout: delimited.Layout) -> Table:
     def select(wanted: list[int]) -> tuple[DataFrame, Decoder]:
-        lines = sources.read_lines(spark, path, delimited.MAX_LINE_BYTES, layout.encoding)
-        lines = sources.unsplit(spark, path, lines) if layout.is_unsplit else lines
         return lines, partial(delimited.columns, layout=layout, wanted=wanted)
 
-    return Table(
-        path, layout.width, layout.header, layout.last_filled, select, layout.decimal, first_row=layout.first_row
-    )
+    return Table(path, layout.header or [""] * layout.width, layout.last_filled, select, layout.decimal)
+
+
+def from_json(spark: SparkSession, path: str, head: list[bytes]) -> Table:
+    """Spark sorts the keys, so their order is taken from the fullest of the first lines."""
+    with sources.reading(path):
+        frame = reader(spark).json(literal_path(path), columnNameOfCorruptRecord="_broken", recursiveFileLookup=True)
+    if "_broken" in frame.columns:
+        line = (
+            frame.where("_broken IS NOT NULL").take(1)[0]["_broken"]
+            if frame.columns[1:]
+            else head[0].decode(errors="replace")
+        )
+        raise InputError(f"{path}, line {shown(line)}: it is not JSON. Write one whole object on each line, in UTF-8.")
+    keys = max((re.findall(rb'("(?:[^"\\]|\\.)*")\s*:', line) for line in head), key=len)
+    order = list(map(json.loads, keys))
+    fields = sorted(frame.schema.fields, key=lambda each: order.index(each.name) if each.name in order else -1)
+    return _of_frame(path, frame, fields)
 
 
 def from_parquet(spark: SparkSession, path: str) -> Table:
     with sources.reading(path):
         frame = reader(spark).parquet(literal_path(path))
-        fields = frame.schema.fields
-    vectors = {at: each.dataType for at, each in enumerate(fields) if key_kind(each.dataType) is not None}
+        return _of_frame(path, frame, frame.schema.fields)
+
+
+def _of_frame(path: str, frame: DataFrame, fields: list[T.StructField]) -> Table:
+    kinds = dict(enumerate(each.dataType for each in fields))
+    vectors = {at: kind for at, kind in kinds.items() if key_kind(kind) is not None}
+    numbers = {at: sent for at, kind in kinds.items() if (sent := _number_type(kind))}
 
     def column(index: int) -> Column:
-        name, kind = fields[index].name, fields[index].dataType
+        name = fields[index].name
         source = F.col("`" + name.replace("`", "``") + "`")
-        if index in vectors:
+        if index in vectors or isinstance(kinds[index], T.TimestampType):  # Spark would spell it in its own time zone.
             return source
-        if isinstance(kind, T.NumericType):
-            return source.cast("long" if isinstance(kind, T.IntegralType) else "double")
-        if isinstance(kind, T.StringType | T.BooleanType | T.NullType | T.DateType | T.TimestampNTZType):
-            return source.cast("string")
-        if isinstance(kind, T.TimestampType):  # Spark would spell it in the session's time zone.
-            return source
+        if isinstance(kinds[index], T.AtomicType | T.NullType) and not isinstance(kinds[index], T.BinaryType):
+            return source.cast(numbers.get(index, T.StringType()))
         raise InputError(
-            f"{path}: column {shown(name)} is of type {shown(kind.simpleString(), 40)}, not numbers, text or dates. "
-            f"Convert it, or train with --ignore {shown(name)}."
+            f"{path}: column {shown(name)} is of type {shown(kinds[index].simpleString(), 40)}, not numbers, text or "
+            f"dates. Convert it, or train with --ignore {shown(name)}."
         )
 
     def select(wanted: list[int]) -> tuple[DataFrame, Decoder]:
-        chosen = [column(index).alias(str(index)) for index in wanted]
-        return frame.select(*chosen, *sources.order_columns()), partial(_typed_columns, wanted=wanted)
+        chosen = [column(index).alias(f"c{at}") for at, index in enumerate(wanted)]
+        return frame.select(*chosen, *sources.order_columns()), partial(_cells, count=len(wanted))
 
-    numbers: dict[int, T.DataType] = {
-        at: T.LongType() if isinstance(each.dataType, T.IntegralType) else T.DoubleType()
-        for at, each in enumerate(fields)
-        if isinstance(each.dataType, T.NumericType)
-    }
-    return Table(path, len(fields), [each.name for each in fields], len(fields) - 1, select, ".", vectors, numbers)
+    return Table(path, [each.name for each in fields], len(fields) - 1, select, ".", vectors, numbers)
 
 
-def _typed_columns(batches: Iterable[pa.RecordBatch], wanted: list[int]) -> Cells:
-    for batch in batches:
-        columns = {index: batch.column(at) for at, index in enumerate(wanted)}
-        for index, cells in columns.items():
-            if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-                columns[index] = to_text(cells)
-            elif pa.types.is_timestamp(cells.type):
-                utc = cells.cast(pa.timestamp("us")).cast(pa.string())
-                columns[index] = to_text(pc.binary_join_element_wise(utc, "Z", ""))
-        yield batch, columns
+def _number_type(kind: T.DataType) -> T.DataType | None:
+    """A decimal with no fraction has none: it goes as text, which keeps the digits of a long id."""
+    if not isinstance(kind, T.NumericType) or (isinstance(kind, T.DecimalType) and not kind.scale):
+        return None
+    return T.LongType() if isinstance(kind, T.IntegralType) else T.DoubleType()
+
+
+def _cells(batches: Iterable[pa.RecordBatch], count: int) -> Cells:
+    def plain(cells: pa.Array) -> pa.Array:
+        if pa.types.is_timestamp(cells.type):
+            cells = pc.binary_join_element_wise(cells.cast(pa.timestamp("us")).cast(pa.string()), "Z", "")
+        return to_text(cells) if cells.type in (pa.string(), pa.large_string()) else cells
+
+    return ((batch, list(map(plain, batch.columns[:count]))) for batch in batches)

@@ -27,6 +27,7 @@ BENCHMARKS = [
     "clicks.growth",
     "serving",
     "serving.exports",
+    "command",
     "later_rows",
     "curves",
     "curves.pricing",

@@ -15,7 +15,8 @@ from fregata_py.classification import LogisticRegression
 from fregata_py.cli.arguments import build_parser
 from fregata_py.cli.main import FREGATA, main
 from fregata_py.cli.session import settings
-from fregata_py.readers.files import read_ids
+from fregata_py.readers.files import DataFile
+from fregata_py.readers.sniffing import Dialect
 from fregata_py.regression import LinearRegressionModel
 
 LIBSVM = "-1 0:1 2:1\n+1 1:1 2:1\n" * 20
@@ -214,7 +215,8 @@ SEEDS = [f"u{at}" for at in [*range(0, 400, 4), 0, 9999]]
 )
 def test_a_file_of_seeds_gives_them_all_however_it_is_laid_out(spark, tmp_path, header, line, column):
     (tmp_path / "seeds.txt").write_text(header + "".join(map(line.format, SEEDS)), encoding="utf-8")
-    assert [row.id for row in read_ids(spark, str(tmp_path / "seeds.txt"), column, "user", print).collect()] == SEEDS
+    ids = DataFile(spark, str(tmp_path / "seeds.txt"), Dialect(), print).ids(column, "user")
+    assert [row.id for row in ids.collect()] == SEEDS
 
 
 def test_lookalike_writes_the_people_most_like_the_seeds(spark, fregata, tmp_path):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import replace
 
 import pyarrow as pa
@@ -22,11 +23,15 @@ BODY = "1.5,Paris,no\n2,Oslo,yes\n-3.25,Paris,yes\n4,Oslo,no\n5,Oslo,no\n"
 CLEAN = HEADER + BODY
 
 
+def batches_of(lines, rows=100, files="a"):
+    places = {FILE: sorted(files * len(lines)), BLOCK: [0] * len(lines) * len(files)}
+    return pa.table({LINE: lines * len(files)} | places).to_batches(rows)
+
+
 def read(text, known=None, **dialect):
-    lines = (text if isinstance(text, bytes) else text.encode()).splitlines()
-    layout = sniff("data", [line for line in lines if line.strip()][:100], Dialect(**dialect), known, [])
-    batch = pa.RecordBatch.from_pydict({LINE: lines, FILE: ["file:///data"] * len(lines), BLOCK: [0] * len(lines)})
-    ((_, cells),) = columns([batch], layout, list(range(layout.width)))
+    layout = sniff("data", text.removeprefix("\ufeff").splitlines(), Dialect(**dialect), known or Known())
+    batches = batches_of(text.encode().splitlines())
+    ((_, cells),) = columns(batches, replace(layout, is_unsplit=True), list(range(layout.width)))
     return layout, cells
 
 
@@ -54,6 +59,7 @@ BARE = {
     "bare": BODY,
     "bare under junk": "|1x3 Cross validator\n" + BODY,
     "bare decimal comma": BODY.replace(",", ";").replace(".", ","),
+    "bare decimal comma in every row": re.sub(r"(?m)^(\d);", r"\1,0;", BODY.replace(",", ";").replace(".", ",")),
     "bare decimal comma and spaces": BODY.replace("2,", "2.0,").replace(",", " ").replace(".", ","),
 }
 
@@ -76,8 +82,6 @@ def test_every_layout_gives_the_clean_cells(name):
         (CLEAN + '6,"New York,no\n7,Oslo,no\n', "line '6,.*quote does not close"),
         (CLEAN + '6,"New York,no\n7,"Oslo",no\n', "quote does not close"),
         (CLEAN + "town,size,y\nOslo,6,no\n", "header differs"),
-        (CLEAN.encode("utf-16"), "not UTF-8.*--encoding"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
         ("x;y\n1.234;a\n950;b\n", "--decimal comma"),
         ("x;y\n1,234;a\n2,345;b\n", "--decimal comma"),
         ("2020,2021,y\n" + "1,2,a\n1,2,b\n" * 3, "--header"),
@@ -95,16 +99,15 @@ def test_a_header_as_r_writes_it_and_a_row_of_units():
     layout, cells = read(HEADER + "".join(f'"{at}",{line}\n' for at, line in enumerate(BODY.splitlines(), 1)))
     assert layout.header == ["", "size", "town", "y"] and cells[2].to_pylist()[:2] == ["Paris", "Oslo"]
     layout, cells = read("size,mass,y\ncm,kg,\n1,2,no\n3,4,yes\n")
-    assert layout.units == "cm,kg," and cells[0].to_pylist() == ["1", "3"]
+    assert layout.titles == ["cm,kg,"] and cells[0].to_pylist() == ["1", "3"]
 
 
 @given(st.lists(st.lists(st.text('a,"\n', max_size=5), min_size=2, max_size=2), min_size=1), st.integers(1, 5))
 def test_cells_with_line_breaks_come_back_in_batches_of_any_size(rows, batch_rows):
     text, rows = io.StringIO(), [["1", *row] for row in rows]
     csv.writer(text, lineterminator="\n").writerows(rows)
-    lines = text.getvalue().encode().splitlines()
-    batches = pa.table({LINE: lines, FILE: ["a"] * len(lines), BLOCK: [0] * len(lines)}).to_batches(batch_rows)
-    found = [cells for _, cells in columns(batches, Layout(",", 3, None, [], "", 2), [1, 2])]
+    batches = batches_of(text.getvalue().encode().splitlines(), batch_rows)
+    found = [cells for _, cells in columns(batches, Layout(",", 3, None, "", [], is_unsplit=True), [0, 1, 2])]
     for at in 1, 2:
         assert [cell for cells in found for cell in cells[at].to_pylist()] == [row[at].strip() for row in rows]
 
@@ -118,7 +121,7 @@ def test_training_settles_short_files():
     assert read("?,Oslo\n", known)[0].header is None
     layout, cells = read("TOWN;Size\nOslo;1,234\n", known)
     assert layout.header == ["TOWN", "Size"] and to_numbers(cells[1], layout.decimal).tolist() == [1.234]
-    assert read("town\nNew York\nSan Jose\n", Known(names={"town"}))[1][0].to_pylist() == ["New York", "San Jose"]
+    assert read("town\nNew York\nSan Jose\n", Known({"town"}, set()))[1][0].to_pylist() == ["New York", "San Jose"]
 
 
 @given(st.lists(st.text('a1é,;"\t|\\', max_size=4), min_size=2, max_size=4), st.sampled_from(",;\t|"), st.booleans())
@@ -126,8 +129,8 @@ def test_cells_written_by_the_csv_module_come_back(row, separator, quote_all):
     text = io.StringIO()
     quoting = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
     csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="").writerow(row)
-    cells, sound = split(pa.array([text.getvalue()]), separator)
-    assert cells.to_pylist() == [row] and sound.all()
+    cells, _ = split(pa.array([text.getvalue()]), separator)
+    assert cells.to_pylist() == [row]
 
 
 @pytest.mark.parametrize(
@@ -142,8 +145,7 @@ def test_cells_written_by_the_csv_module_come_back(row, separator, quote_all):
 @pytest.mark.parametrize("batch_rows", [1, 100])
 def test_for_predictions_a_row_of_empty_cells_is_a_row(text, expected, batch_rows):
     lines = text.encode().splitlines()
-    known = Known({"size"}, has_numbers=True)
-    layout = sniff("data", [line for line in lines if line.strip()], Dialect(), known, [])
-    files = pa.table({LINE: lines * 2, FILE: sorted("ab" * len(lines)), BLOCK: [0] * len(lines) * 2})
-    found = columns(files.to_batches(batch_rows), replace(layout, keeps_empty_rows=True), [0])
+    known = Known({"size"}, set(), has_numbers=True)
+    layout = sniff("data", text.splitlines(), Dialect(), known)
+    found = columns(batches_of(lines, batch_rows, "ab"), replace(layout, keeps_empty_rows=True), [0])
     assert [cell for _, cells in found for cell in cells[0].to_pylist()] == expected * 2

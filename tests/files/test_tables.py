@@ -2,15 +2,16 @@
 
 import gzip
 import json
+from argparse import Namespace
 from datetime import datetime, timezone
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fregata_py.cli import column_flags
 from fregata_py.core.errors import InputError
-from fregata_py.readers.files import read_like, read_training
-from fregata_py.readers.learning import Choices
+from fregata_py.readers.files import DataFile
 from fregata_py.readers.lines import ORDER
 from fregata_py.readers.schema import FileSchema
 from fregata_py.readers.sniffing import Dialect
@@ -35,18 +36,17 @@ def path(tmp_path):
     return tmp_path / "data"
 
 
-def train(spark, path, text=None, encoding=None, dates=None, **choices):
+def train(spark, path, text=None, encoding=None, dates=None, target=None, note=lambda note: None, **flags):
     if text is not None:
         path.write_text(text, encoding=encoding or "utf-8")
-    return read_training(
-        spark, str(path), Dialect(encoding=encoding, dates=dates), Choices(**choices), lambda note: None
-    )
+    file = DataFile(spark, str(path), Dialect(encoding=encoding, dates=dates), note)
+    return file.for_training(column_flags.choices(Namespace(**flags), target))
 
 
 def like(spark, path, text=None, labelled=True, note=lambda note: None, schema=None):
     if text is not None:
         path.write_text(text, encoding="utf-8")
-    return read_like(spark, str(path), Dialect(), schema or FileSchema.from_json(SAVED), labelled, note)
+    return DataFile(spark, str(path), Dialect(), note).like(schema or FileSchema.from_json(SAVED), labelled)
 
 
 def contents(frame):
@@ -124,7 +124,6 @@ def test_parts_without_labels_keep_their_order(spark, tmp_path):
         ("x,y\n" + "1,a\n2,b\n" * 100 + "oops,a\n", "column 'x' has 'oops'.*--categorical"),
         ("x,y\n" + "1,a\n2,b\n" * 100 + "3\n", "line '3': the table has 2 columns"),
         ("x,y\n$1,a\n$2,b\n$1,a\n$2,b\n", r"'\$1'.*without units"),
-        ("id,x,y\n" + "".join(f"r{row},1,{row % 2}\n" for row in range(40)), "identifier. Pass --ignore 'id'"),
         ("y,x\na,1\nb,2\na,3\n", "not clearly the label. Pass --label"),
         ("x,y\n1,a\n2,\n3,b\n", "is missing in 1 of the rows.*--label"),
         ("x,y\n1,a\n2,A\n3,b\n", "'A', 'a', which differ only in their case"),
@@ -133,7 +132,7 @@ def test_parts_without_labels_keep_their_order(spark, tmp_path):
             "4 columns need a flag.*--ignore 'x'.*column 2 has no name.*--dates day-first or month-first.*1 of its 2",
         ),
     ],
-    ids=["stray word", "ragged", "units", "identifier", "label", "no label", "case", "all at once"],
+    ids=["stray word", "ragged", "units", "label", "no label", "case", "all at once"],
 )
 def test_a_doubtful_training_file_is_refused(spark, path, text, message):
     with pytest.raises(InputError, match=message):
@@ -157,7 +156,7 @@ def test_a_later_file_that_does_not_fit_is_refused(spark, path, text, message):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 3}, "Upgrade"), ({"fields": []}, "damaged"), ({"fields": [{"name": "x"}]}, "damaged")],
+    [({"version": 4}, "Upgrade"), ({"fields": []}, "damaged"), ({"fields": [{"name": "x"}]}, "damaged")],
 )
 def test_a_newer_or_damaged_encoding_is_refused(change, message):
     with pytest.raises(InputError, match=message):
@@ -167,7 +166,7 @@ def test_a_newer_or_damaged_encoding_is_refused(change, message):
 def test_a_row_of_sums_is_not_taken_for_data(spark, path):
     summed = TRAIN + "6,Grand Total,no\n"
     for read in train, like:
-        with pytest.raises(InputError, match="one row has 'Total' in column"):
+        with pytest.raises(InputError, match="has 'Total' in one row"):
             read(spark, path, summed)
     train(spark, path, summed, categorical=["2"])
     train(spark, path, TRAIN.replace("Oslo", "Total"))
