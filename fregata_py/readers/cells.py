@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -40,19 +41,23 @@ def to_text(cells: pa.Array) -> pa.Array:
 
 def to_numbers(cells: pa.Array, decimal: str = "") -> np.ndarray:
     """Doubles, with NaN wherever a cell is not a finite number. With no `decimal` mark, a point is taken for one."""
-    try:
-        is_plain = decimal != "," or not pa.types.is_string(cells.type)
-        doubles = pc.cast(cells, pa.float64(), safe=False) if is_plain else _spelt_numbers(cells, decimal)
-    except pa.ArrowInvalid:
-        doubles = _spelt_numbers(cells, decimal)
-    values = doubles.to_numpy(zero_copy_only=False)
+    values = None
+    if decimal != "," or not pa.types.is_string(cells.type):
+        with suppress(pa.ArrowInvalid):
+            cells[:64].cast(pa.float64(), safe=False)  # A cast is slow to fail on many cells, so a few go first.
+            values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if values is None:
+        coded = cells.dictionary_encode()
+        is_word = match(coded.dictionary, "[a-df-zA-DF-Z]")
+        values = np.full(len(is_word), np.nan)
+        values[~is_word] = _spelt_numbers(coded.dictionary.filter(~is_word), decimal)
+        values = values[coded.indices.to_numpy()]
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _spelt_numbers(cells: pa.Array, decimal: str) -> pa.Array:
+def _spelt_numbers(text: pa.Array, decimal: str) -> np.ndarray:
     """Reads full-width digits, any minus sign and marks between thousands."""
-    coded = cells.dictionary_encode()
-    text = replaced(coded.dictionary, match(coded.dictionary, "[\uff00-\uffef]"), narrowed)
+    text = replaced(text, ~mask(pc.string_is_ascii(text)), narrowed)
     text = pc.replace_substring_regex(text, "^[\u2212\u2013]", "-")
     marks = f"[{'.' if decimal == ',' else ','}{_SPACERS}]"
     thousands = rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{2,3}})*{marks}\d{{3}}([{decimal or '.'}]\d*)?$"  # India groups by 2.
@@ -62,7 +67,7 @@ def _spelt_numbers(cells: pa.Array, decimal: str) -> pa.Array:
     text = pc.if_else(is_grouped, pc.replace_substring_regex(text, marks, ""), text)
     if decimal == ",":  # A point that is left must not pass for a decimal mark.
         text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
-    return pc.if_else(match(text, _NUMBER), pc.ascii_ltrim(text, "+"), "nan").cast(pa.float64()).take(coded.indices)
+    return pc.if_else(match(text, _NUMBER), pc.ascii_ltrim(text, "+"), "nan").cast(pa.float64()).to_numpy()
 
 
 def are_gaps(text: pa.Array) -> np.ndarray:

@@ -31,7 +31,7 @@ _DATES = (
     r"(?:19|20)\d\d(?:0\d|1[0-2])[0-3]\d|\d\d(?:0\d|1[0-2])[0-3]\d[0-2]\d",
     rf"(?:19|20)\d\d[-/](?:0[1-9]|1[0-2])|(?:0[1-9]|1[0-2])[-/](?:19|20)\d\d|{_MONTH}[- ]\d{{4}}",
     rf"(?:{_DAY}[-/ ]?{_MONTH},?[-/ ]?|{_MONTH}[-/ ]{_DAY},?[-/ ])(?:\d\d){{1,2}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?",
-    rf"{_DAY} (?:de )?\pL{{3,10}}\.? (?:de )?(?:19|20)\d\d",  # In another language it is a date that cannot be read.
+    rf"{_DAY} (?:de )?[^ -@]{{3,10}}\.? (?:de )?(?:19|20)\d\d",  # In another language it is a date that cannot be read.
 )
 SHAPE = (
     rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>{'|'.join(_DATES)})"

@@ -8,7 +8,7 @@ from typing import TypeVar
 from fregata_py.core.errors import InputError
 from fregata_py.readers import dates
 from fregata_py.readers.cells import shown
-from fregata_py.readers.survey import Profile
+from fregata_py.readers.survey import DRESSED, Profile, share
 from fregata_py.readers.tables import Table
 
 Note = Callable[[str], None]
@@ -37,10 +37,10 @@ def settled(table: Table, columns: Iterable[int], judge: Callable[[int], Found])
 def refuse_words(profile: Profile, mend: str = "") -> None:
     """For a column that must hold numbers."""
     if profile.counts["word"]:
-        is_dressed = 2 * profile.counts["dressed word"] > profile.counts["word"]
+        is_dressed = share(profile.words, DRESSED) > 0.5
         advice = "Write numbers without units or brackets, and with the one decimal mark that --decimal names. "
         raise InputError(
-            f"has {shown(profile.word, 40)}, not a finite number. {advice * is_dressed}"
+            f"has {shown(profile.words[0], 40)}, not a finite number. {advice * is_dressed}"
             f"Such values fill {profile.counts['word']:,} of its {profile.filled:,} cells: correct them{mend}."
         )
 
@@ -53,7 +53,7 @@ def refuse_gaps(profile: Profile, role: str) -> None:
 
 
 def refuse_total(profile: Profile, mend: str = "") -> None:
-    if profile.counts["total word"] == 1 < profile.filled:
+    if profile.counts["total"] == 1 < profile.filled:
         raise InputError(f"has 'Total' in one row, which seems to sum up the others. Delete it{mend}.")
 
 
@@ -66,7 +66,7 @@ def shown_order(profiles: Iterable[Profile]) -> str | None:
 def date_order(profile: Profile, likely: list[str | None], mend: str = "") -> str | None:
     """The only order that reads all of a column, or else the first of the `likely` that does. None if all agree."""
     fitting = [order for order in profile.date_orders if order != dates.HOURS or order in likely]
-    example = shown(profile.word, 40) if profile.word else "a number"
+    example = shown(profile.words[0], 40) if profile.words else "a number"
     if profile.filled and not fitting:
         unread = profile.filled - max(profile.counts[order] for order in dates.ORDERS if order != dates.HOURS)
         raise InputError(

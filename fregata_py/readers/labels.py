@@ -9,7 +9,7 @@ from fregata_py.core.errors import InputError
 from fregata_py.readers import doubts
 from fregata_py.readers.cells import differing_in_case, folded, levels, listed, to_numbers
 from fregata_py.readers.schema import CLASS, MAX_CATEGORIES, QUANTITY
-from fregata_py.readers.survey import MAX_CATEGORY_LENGTH, Profile
+from fregata_py.readers.survey import CODE, MAX_CATEGORY_LENGTH, Profile, share
 from fregata_py.readers.tables import Table
 
 _NAMES = ("label", "target", "class")
@@ -32,8 +32,8 @@ def is_likely(profile: Profile, target: str | None) -> bool:
     if target == QUANTITY:
         return counts["number"] > counts["word"]
     classes = len(levels(profile.values or []))
-    words = counts["word"] - counts["date"] - counts["code word"]
-    return classes == 2 or (classes > 2 and 2 * words > profile.filled)
+    are_names = 2 * (counts["word"] - counts["date"]) > profile.filled and share(profile.words, CODE) < 0.5
+    return classes == 2 or (classes > 2 and are_names)
 
 
 def target_of(profile: Profile, decimal: str, mention: str) -> str:

@@ -26,12 +26,16 @@ from fregata_py.readers.schema import (
     Field,
     FileSchema,
 )
-from fregata_py.readers.survey import Profile, survey
+from fregata_py.readers.survey import CODE, DRESSED, Profile, share, survey
 from fregata_py.readers.tables import Table
 
 _INDEX_NAMES = ("", "Unnamed: 0")  # What pandas and R write over the rows' names, and what pandas makes of that.
 _IDENTIFIER_ROWS = 30  # In fewer rows, values that never repeat prove nothing.
 _IDENTIFIER_SHARE = 0.9  # Of its cells that differ.
+_LONG = r"\d{10,}"
+_TOO_LONG = r"\d{17,}"  # A double cannot hold all its digits.
+_UNIX_TIME = r"1[2-9]\d{8}(\d{3})?"  # In seconds or milliseconds, from 2008 to 2033. It is long, but a quantity.
+_PLAIN = r"\d{4,}|\d+[eE]\d+"  # What a code may look like: 536365, or in hexadecimal 1234e567.
 
 
 @dataclass(frozen=True)
@@ -170,12 +174,13 @@ def _role(profile: Profile, mention: str, note: Note) -> str:
         return DATE
     different = len(profile.values or []) or counts["different words"] + counts["different numbers"]
     is_unique = profile.filled >= _IDENTIFIER_ROWS and different > _IDENTIFIER_SHARE * profile.filled
-    are_long = counts["epoch number"] < counts["long number"] > _IDENTIFIER_SHARE * numbers
-    if not words and not (are_long and (is_unique or counts["inexact number"])):
+    are_long = share(profile.numbers, _LONG) > _IDENTIFIER_SHARE and share(profile.numbers, _UNIX_TIME) < 1
+    if not words and not (are_long and (is_unique or share(profile.numbers, _TOO_LONG))):
         return NUMBER
-    are_codes = counts["code number"] == numbers and len(profile.lengths) <= 2 and 2 * counts["code word"] > words
+    are_of_one_length = len(set(map(len, profile.numbers))) == 1 and share(profile.numbers, _PLAIN) == 1
+    are_codes = are_of_one_length and share(profile.words, CODE) > 0.5
     are_mostly_words = words > numbers and counts["different words"] > counts["different numbers"]
-    if words and (2 * counts["dressed word"] > words or not (are_codes or are_mostly_words)):
+    if words and (share(profile.words, DRESSED) > 0.5 or not (are_codes or are_mostly_words)):
         return NUMBER
     if is_unique and (profile.values or not words):
         mend = "To keep it, pass --categorical, or " + ("--text if it holds sentences." if words else "--numeric.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from fregata_py.core.errors import InputError
@@ -10,7 +9,7 @@ from fregata_py.readers import doubts
 from fregata_py.readers.cells import is_gap, listed, shown
 from fregata_py.readers.doubts import Note
 from fregata_py.readers.schema import DATE, GROUP, LABEL, NUMBER, OFFSET, VECTOR, WEIGHT, Field, FileSchema
-from fregata_py.readers.survey import TOTAL, Profile, survey
+from fregata_py.readers.survey import TOTALS, Profile, survey
 from fregata_py.readers.tables import Table
 from fregata_py.readers.typed import Placed, Spellings, in_order
 
@@ -75,7 +74,7 @@ def _by_position(table: Table, schema: FileSchema, wanted: list[Placed], labelle
 def _check(trained: Field, profile: Profile, note: Note) -> None:
     spellings = Spellings(trained)
     unknown = [value for value in profile.values or [] if not spellings.find(value)] if trained.values else []
-    if not any(re.match(TOTAL, value) for value in trained.values or []):
+    if not any(value.lower() in TOTALS for value in trained.values or []):
         doubts.refuse_total(profile)
     if trained.role in (NUMBER, LABEL, WEIGHT, OFFSET) and trained.values is None:
         doubts.refuse_words(profile, ", since the model was trained on numbers there")

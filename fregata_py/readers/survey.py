@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,18 +18,10 @@ from fregata_py.readers.schema import MAX_CATEGORIES
 from fregata_py.readers.tables import Table
 
 MAX_CATEGORY_LENGTH = 1_000
-TOTAL = r"(?i)^(grand )?totals?:?$"
-_KINDS_OF_WORD = {
-    "total": TOTAL,
-    "dressed": r"^[-+\x{2212}($€£¥ ]*\d[\d.,'\x{2019}\s]*[-)%$€£¥]?$",  # Such as $12 and 7%.
-    "code": r"^([0-9a-f]{8,}|\d{4,}[A-Za-z]{1,2}|[A-Za-z]{1,3}\d{4,})$",  # Such as 85123A and C536379.
-}
-_KINDS_OF_NUMBER = {
-    "code": r"^\d+(e\d+)?$",
-    "long": r"^\d{10,}$",
-    "inexact": r"^\d{17,}$",  # A double cannot hold all its digits.
-    "epoch": r"^1[2-9]\d{8}(\d{3})?$",  # Seconds or milliseconds from 1970 to a time from 2008 to 2033.
-}
+TOTALS = ["total", "totals", "total:", "grand total", "grand total:"]
+DRESSED = r"[-+\u2212($€£¥ ]*\d[\d.,'\u2019\s]*[-)%$€£¥]?"  # A number with more to it, such as $12 or 7%.
+CODE = r"[0-9a-fA-F]{8,}|\d{4,}[A-Za-z]{1,2}|[A-Za-z]{1,3}\d{4,}"  # Such as 54ee7fb3, 85123A and C536379.
+_EXAMPLES = 200  # Of a column's words, and of its numbers.
 
 
 @dataclass
@@ -36,12 +29,12 @@ class Profile:
     """What one column holds."""
 
     counts: Counter[str]
-    """Of its "gap", "word" and "number" cells, and of their kinds, such as "code word". Of those like a "date", those
-    that each of `dates.ORDERS` reads, and those whose order is "unclear". And of "different words" and "different
+    """Of its "gap", "word", "number" and "total" cells. Of those like a "date", those that each of `dates.ORDERS`
+    reads, those whose order is "unclear", and those of them that are "dotted". And of "different words" and "different
     numbers", which count a value once in each batch."""
-    word: str  # The first.
-    lengths: set[int]  # Of its numbers' texts.
-    texts: pa.Array | None  # Its different cells. None if they pass the limits.
+    words: list[str]  # The first different ones.
+    numbers: list[str]  # The same.
+    texts: pa.Array | None  # All its different cells. None if they pass the limits.
 
     @cached_property
     def values(self) -> list[str] | None:
@@ -77,26 +70,25 @@ def profile(cells: pa.Array, decimal: str) -> Profile:
     is_number = np.isfinite(to_numbers(texts, decimal))
     is_gap = are_gaps(texts)
     is_word = ~is_number & ~is_gap
-    counts = Counter(gap=int(rows[is_gap].sum()))
-    for name, chosen, kinds in ("word", is_word, _KINDS_OF_WORD), ("number", is_number, _KINDS_OF_NUMBER):
-        counts.update({name: int(rows[chosen].sum()), f"different {name}s": int(chosen.sum())})
-        own = texts.filter(chosen)
-        counts.update({f"{kind} {name}": int(rows[chosen][match(own, each)].sum()) for kind, each in kinds.items()})
-    if (is_date := match(texts, dates.SHAPE)).any():
-        counts.update({name: int(rows[is_date][flags].sum()) for name, flags in _readings(texts.filter(is_date))})
-    word = texts[int(is_word.argmax())].as_py()[:200] if is_word.any() else ""
-    lengths = set(pc.binary_length(texts.filter(is_number)).unique().to_pylist())
-    return Profile(counts, word, lengths, _within_limits(texts))
+    is_total = mask(pc.is_in(pc.ascii_lower(texts), pa.array(TOTALS)))
+    kinds = {"gap": is_gap, "word": is_word, "number": is_number, "total": is_total}
+    counts = Counter({name: int(rows[chosen].sum()) for name, chosen in kinds.items()})
+    counts.update({"different words": int(is_word.sum()), "different numbers": int(is_number.sum())})
+    # Reading dates is slow, so a few cells show whether it is worth it.
+    if 10 * match(few := texts.filter(~is_gap)[:_EXAMPLES], dates.SHAPE).sum() > len(few):
+        counts.update({name: int(rows[chosen].sum()) for name, chosen in _readings(texts).items()})
+    words, numbers = (pc.utf8_slice_codeunits(texts.filter(each)[:_EXAMPLES], 0, 200) for each in (is_word, is_number))
+    return Profile(counts, words.to_pylist(), numbers.to_pylist(), _within_limits(texts))
 
 
-def _readings(texts: pa.Array) -> Iterable[tuple[str, np.ndarray]]:
-    """For cells that look like dates, which of them each of `Profile.counts` takes in."""
+def _readings(texts: pa.Array) -> dict[str, np.ndarray]:
+    """The cells that each of a profile's counts of dates takes in."""
     times = {order: dates.to_times(texts, order)[0] for order in dates.ORDERS}
     rivals = np.stack([times[order] for order in dates.ORDERS if order != dates.HOURS])
     is_unclear = np.fmax.reduce(rivals) > np.fmin.reduce(rivals)
     found = {order: ~np.isnat(each) for order, each in times.items()}
     is_dotted = is_unclear & match(texts, r"^\D*\d+\.")
-    return (found | {"date": mask(texts.is_valid()), "unclear": is_unclear, "dotted": is_dotted}).items()
+    return found | {"date": match(texts, dates.SHAPE), "unclear": is_unclear, "dotted": is_dotted}
 
 
 def _within_limits(texts: pa.Array) -> pa.Array | None:
@@ -109,4 +101,11 @@ def _within_limits(texts: pa.Array) -> pa.Array | None:
 def _merged(left: Profile, right: Profile) -> Profile:
     is_listed = left.texts is not None and right.texts is not None
     texts = _within_limits(pa.concat_arrays([left.texts, right.texts])) if is_listed else None
-    return Profile(left.counts + right.counts, left.word or right.word, left.lengths | right.lengths, texts)
+    words = [*dict.fromkeys(left.words + right.words)][:_EXAMPLES]
+    numbers = [*dict.fromkeys(left.numbers + right.numbers)][:_EXAMPLES]
+    return Profile(left.counts + right.counts, words, numbers, texts)
+
+
+def share(examples: list[str], pattern: str) -> float:
+    """Of those that match in full. 0 if there are none."""
+    return sum(re.fullmatch(pattern, each) is not None for each in examples) / max(len(examples), 1)

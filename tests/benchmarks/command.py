@@ -1,7 +1,7 @@
 """`fregata train` on a million clicks as CSV, beside the same fit from Python, on two executor processes.
 
-The command also checks every cell first, and measures the model on the training rows afterwards. Both share one session,
-so neither pays for Spark's start. CLICKS_ROWS sets the number of rows, for a quick check of the benchmark itself.
+The command also checks every cell first, and measures the model on the training rows afterwards. Both share one
+session, so neither pays for Spark's start. CLICKS_ROWS sets the number of rows, for a quick check.
 """
 
 import io
