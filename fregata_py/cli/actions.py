@@ -33,13 +33,16 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 ATTACHMENT = "input"
+_MOST_MEASURED_ROWS = 250_000  # To parse and score more for the training metrics would take about as long as the fit.
+_SAMPLED_ROWS = 100_000
 
 
 def train(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:
     is_numeric = any(value_of(args, flag) for flag in ("--regression", "--offset", *program.quantity_flags))
     program.estimator(args, is_numeric)  # Flags that clash are refused before the data is read.
     choices = column_flags.choices(args, QUANTITY if is_numeric else None)
-    data, schema = DataFile(spark, args.file, _dialect(args), note).for_training(choices)
+    file = DataFile(spark, args.file, _dialect(args), note)
+    data, schema = file.for_training(choices)
     # Read before the fit, so that a mistake in the test file costs no training time.
     test_dialect = replace(_dialect(args), header=None)
     test = DataFile(spark, args.test, test_dialect, note).like(schema, labelled=True) if args.test else None
@@ -51,7 +54,14 @@ def train(spark: SparkSession, program: Program, args: Namespace, note: Note) ->
     if args.model:
         _save(model, schema, args)
         _show({"model": args.model})
-    _measure(model, data if test is None else test, "training " if test is None else "test ")
+    if test is not None:
+        _measure(model, test, "test ")
+        return
+    rows = model.summary.rows
+    if rows > _MOST_MEASURED_ROWS and (sample := file.sample(schema, _SAMPLED_ROWS / rows)) is not None:
+        note(f"The training metrics are those of about {_SAMPLED_ROWS:,} rows, taken at random. `evaluate` takes all.")
+        data = sample
+    _measure(model, data, "training ")
 
 
 def evaluate(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:

@@ -47,10 +47,10 @@ def to_numbers(cells: pa.Array, decimal: str = "") -> np.ndarray:
             cells[:64].cast(pa.float64(), safe=False)  # A cast is slow to fail on many cells, so a few go first.
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     if values is None:
-        coded = cells.dictionary_encode()
-        is_word = match(coded.dictionary, "[a-df-zA-DF-Z]")
+        coded = cells.dictionary_encode("encode")
+        is_word = match(text := to_text(coded.dictionary), "[a-df-zA-DF-Z]")
         values = np.full(len(is_word), np.nan)
-        values[~is_word] = _spelt_numbers(coded.dictionary.filter(~is_word), decimal)
+        values[~is_word] = _spelt_numbers(text.filter(~is_word), decimal)
         values = values[coded.indices.to_numpy()]
     return np.where(np.isfinite(values), values, np.nan)
 

@@ -81,7 +81,7 @@ def _rows(batches: Iterable[pa.RecordBatch], layout: Layout) -> Iterator[tuple[p
 def columns(
     batches: Iterable[pa.RecordBatch], layout: Layout, wanted: list[int]
 ) -> Iterator[tuple[pa.RecordBatch, list[pa.Array]]]:
-    """The data rows of each batch, and their cells in the wanted columns."""
+    """The data rows of each batch, and their cells in the wanted columns, which may need trimming or be null."""
     begun_files: set[pa.Scalar] = set()
     names = {name.lower() for name in layout.header or []}
     if "".join(names).isdecimal():  # A row may equal a header of numbers, so only a file's top has that header.
@@ -98,8 +98,7 @@ def columns(
             shows_cells = match(lines, f'["{layout.separator.strip(SPACES)}]') | (layout.width == 1)
             kept |= is_empty & shows_cells & ~is_top
         firsts = rows.offsets.to_numpy()[:-1][kept]
-        cells = [rows.values.take(pa.array(firsts + index, mask=is_empty[kept])) for index in wanted]
-        yield batch.filter(kept), [pc.utf8_trim_whitespace(each.fill_null("")) for each in cells]
+        yield batch.filter(kept), [rows.values.take(pa.array(firsts + at, mask=is_empty[kept])) for at in wanted]
 
 
 def _tops(batch: pa.RecordBatch, is_filled: np.ndarray, begun_files: set[pa.Scalar]) -> np.ndarray:

@@ -38,6 +38,7 @@ class DataFile:
         self._path = path
         self._dialect = dialect
         self._note = note
+        self._lines_and_layout: tuple[DataFrame, Layout] | None = None  # Once a scan has shown each line to be a row.
         self._head = sources.head(spark, path, MAX_LINE_BYTES)
         if self._head[0].startswith(b"PK\x03\x04"):
             raise InputError(f"{path} is a workbook or a zip archive. Save it as CSV, or unpack it.")
@@ -62,6 +63,14 @@ class DataFile:
         layout = sniff(self._path, self._lines, self._dialect, known) if self._is_text else None
         table, schema = self._surveyed(layout, lambda table: learn(table, choices, self._dialect.dates, self._note))
         return typed.frame_of(table, typed.in_order(schema), schema.target == ID), schema
+
+    def sample(self, schema: FileSchema, share: float) -> DataFrame | None:
+        """A share of the training rows, at random. None unless that saves parsing the others."""
+        if self._lines_and_layout is None:
+            return None
+        lines, layout = self._lines_and_layout
+        table = tables.from_text(self._path, lines.sample(share, seed=0), layout)
+        return typed.frame_of(table, typed.in_order(schema))
 
     def like(self, schema: FileSchema, labelled: bool) -> DataFrame:
         """The rows as in training. Unless `labelled`, they need no labels, and have the `lines.ORDER` columns."""
@@ -140,8 +149,9 @@ class DataFile:
             self._note(f"{path}: skipped, as no part of the table: {listed(skipped, 3)}.")
         lines = sources.read_lines(spark, path, MAX_LINE_BYTES, self._dialect.encoding)
         try:
-            table = tables.from_text(path, lines, layout)
-            return table, scan(table)
+            found = scan(table := tables.from_text(path, lines, layout))
+            self._lines_and_layout = lines, layout
+            return table, found
         except LineBreakError:
             table = tables.from_text(path, sources.unsplit(spark, path, lines), replace(layout, is_unsplit=True))
             return table, scan(table)

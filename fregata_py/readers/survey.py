@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ MAX_CATEGORY_LENGTH = 1_000
 TOTALS = ["total", "totals", "total:", "grand total", "grand total:"]
 DRESSED = r"[-+\u2212($€£¥ ]*\d[\d.,'\u2019\s]*[-)%$€£¥]?"  # A number with more to it, such as $12 or 7%.
 CODE = r"[0-9a-fA-F]{8,}|\d{4,}[A-Za-z]{1,2}|[A-Za-z]{1,3}\d{4,}"  # Such as 54ee7fb3, 85123A and C536379.
+_BATCHES_AT_ONCE = 16  # A profile works on a column's different cells, so more rows at once cost less.
 _EXAMPLES = 200  # Of a column's words, and of its numbers.
 
 
@@ -31,7 +33,7 @@ class Profile:
     counts: Counter[str]
     """Of its "gap", "word", "number" and "total" cells. Of those like a "date", those that each of `dates.ORDERS`
     reads, those whose order is "unclear", and those of them that are "dotted". And of "different words" and "different
-    numbers", which count a value once in each batch."""
+    numbers", which count a value once in each group of batches."""
     words: list[str]  # The first different ones.
     numbers: list[str]  # The same.
     texts: pa.Array | None  # All its different cells. None if they pass the limits.
@@ -53,12 +55,13 @@ class Profile:
 
 
 def survey(table: Table, columns: list[int]) -> dict[int, Profile]:
-    """It is given at least one column."""
     frame, decoder = table.select(columns)
     decimal = table.decimal
 
     def summaries(batches: Iterable[pa.RecordBatch]) -> Iterator[list[Profile]]:
-        return ([profile(each, decimal) for each in cells] for batch, cells in decoder(batches) if len(batch))
+        filled = (cells for batch, cells in decoder(batches) if len(batch))
+        while group := list(islice(filled, _BATCHES_AT_ONCE)):
+            yield [profile(pa.chunked_array(parts), decimal) for parts in zip(*group, strict=True)]
 
     found = sources.scan(table.path, frame, summaries, lambda left, right: list(map(_merged, left, right)))
     return dict(zip(columns, found, strict=True))
@@ -92,10 +95,9 @@ def _readings(texts: pa.Array) -> dict[str, np.ndarray]:
 
 
 def _within_limits(texts: pa.Array) -> pa.Array | None:
-    texts = texts.unique()
-    return (
-        texts if len(texts) <= MAX_CATEGORIES and pc.max(pc.utf8_length(texts)).as_py() <= MAX_CATEGORY_LENGTH else None
-    )
+    if len(texts) > 2 * MAX_CATEGORIES or len(texts := texts.unique()) > MAX_CATEGORIES:
+        return None
+    return texts if pc.max(pc.utf8_length(texts)).as_py() <= MAX_CATEGORY_LENGTH else None
 
 
 def _merged(left: Profile, right: Profile) -> Profile:

@@ -16,7 +16,7 @@ from pyspark.sql import types as T
 
 from fregata_py.core.errors import InputError
 from fregata_py.readers import delimited, sources
-from fregata_py.readers.cells import folded, listed, shown, to_text
+from fregata_py.readers.cells import folded, listed, shown
 from fregata_py.spark.columns import key_kind
 from fregata_py.spark.session import literal_path, reader
 
@@ -136,7 +136,7 @@ def _number_type(kind: T.DataType) -> T.DataType | None:
 def _cells(batches: Iterable[pa.RecordBatch], count: int) -> Cells:
     def plain(cells: pa.Array) -> pa.Array:
         if pa.types.is_timestamp(cells.type):
-            cells = pc.binary_join_element_wise(cells.cast(pa.timestamp("us")).cast(pa.string()), "Z", "")
-        return to_text(cells) if cells.type in (pa.string(), pa.large_string()) else cells
+            return pc.binary_join_element_wise(cells.cast(pa.timestamp("us")).cast(pa.string()), "Z", "")
+        return cells.cast(pa.string()) if pa.types.is_large_string(cells.type) else cells
 
     return ((batch, list(map(plain, batch.columns[:count]))) for batch in batches)

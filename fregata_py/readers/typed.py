@@ -93,7 +93,7 @@ def _type(table: Table, at: int, field: Field) -> T.DataType:
 
 def _typed(cells: pa.Array, field: Field, spellings: Spellings, decimal: str) -> pa.Array:
     if field.role in (VECTOR, GROUP):
-        return spellings.mended(cells) if pa.types.is_string(cells.type) else cells
+        return spellings.mended(to_text(cells)) if pa.types.is_string(cells.type) else cells
     if field.role == BOOLEAN:
         return raw.flags(spellings.mended(to_text(cells)), field.name)
     if field.role == DATE:

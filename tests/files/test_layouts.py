@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fregata_py.core.errors import InputError
-from fregata_py.readers.cells import to_numbers
+from fregata_py.readers.cells import to_numbers, to_text
 from fregata_py.readers.delimited import Layout, columns, split
 from fregata_py.readers.lines import BLOCK, FILE, LINE
 from fregata_py.readers.sniffing import Dialect, Known, sniff
@@ -32,7 +32,7 @@ def read(text, known=None, **dialect):
     layout = sniff("data", text.removeprefix("\ufeff").splitlines(), Dialect(**dialect), known or Known())
     batches = batches_of(text.encode().splitlines())
     ((_, cells),) = columns(batches, replace(layout, is_unsplit=True), list(range(layout.width)))
-    return layout, cells
+    return layout, list(map(to_text, cells))
 
 
 HEADED = {
@@ -109,7 +109,7 @@ def test_cells_with_line_breaks_come_back_in_batches_of_any_size(rows, batch_row
     batches = batches_of(text.getvalue().encode().splitlines(), batch_rows)
     found = [cells for _, cells in columns(batches, Layout(",", 3, None, "", [], is_unsplit=True), [0, 1, 2])]
     for at in 1, 2:
-        assert [cell for cells in found for cell in cells[at].to_pylist()] == [row[at].strip() for row in rows]
+        assert [cell for cells in found for cell in to_text(cells[at]).to_pylist()] == [row[at].strip() for row in rows]
 
 
 def test_a_row_equal_to_a_header_of_numbers_is_kept():
@@ -148,4 +148,4 @@ def test_for_predictions_a_row_of_empty_cells_is_a_row(text, expected, batch_row
     known = Known({"size"}, set(), has_numbers=True)
     layout = sniff("data", text.splitlines(), Dialect(), known)
     found = columns(batches_of(lines, batch_rows, "ab"), replace(layout, keeps_empty_rows=True), [0])
-    assert [cell for _, cells in found for cell in cells[0].to_pylist()] == expected * 2
+    assert [cell for _, cells in found for cell in to_text(cells[0]).to_pylist()] == expected * 2
