@@ -69,7 +69,7 @@ class DataFile:
         if self._lines_and_layout is None:
             return None
         lines, layout = self._lines_and_layout
-        table = tables.from_text(self._path, lines.sample(share, seed=0), layout)
+        table = tables.from_text(self._path, lines.sample(fraction=share, seed=0), layout)
         return typed.frame_of(table, typed.in_order(schema))
 
     def like(self, schema: FileSchema, labelled: bool) -> DataFrame:

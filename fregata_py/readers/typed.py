@@ -18,6 +18,7 @@ from fregata_py.readers.lines import ORDER
 from fregata_py.readers.schema import BOOLEAN, CATEGORY, DATE, GROUP, LABEL, TEXT, UNUSED, VECTOR, Field, FileSchema
 from fregata_py.readers.sources import ORDER_FIELDS
 from fregata_py.readers.tables import Table
+from fregata_py.spark.conversions import converted
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -65,16 +66,17 @@ def frame_of(table: Table, placed: list[Placed], has_ids: bool = False, ordered:
     decimal = table.decimal
     fields = [Field("", GROUP) if has_ids and each.field.role == LABEL else each.field for each in placed]
     kinds = [_type(table, each.at, field) for each, field in zip(placed, fields, strict=True)]
-    plain = [T.StructField(f"c{at}", kind) for at, kind in enumerate(kinds)]  # Spark would parse dots in a name.
-    schema = T.StructType(plain + ORDER_FIELDS * ordered)
+    schema = [T.StructField(each.column, kind) for each, kind in zip(placed, kinds, strict=True)]
+    schema += ORDER_FIELDS * ordered
+    names = [each.name for each in schema]
 
     def convert(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         spellings = list(map(Spellings, fields))
         for batch, cells in decoder(batches):
             arrays = [_typed(*each, decimal) for each in zip(cells, fields, spellings, strict=True)]
-            yield pa.record_batch(arrays + [batch[name] for name in ORDER * ordered], schema.names)
+            yield pa.record_batch(arrays + [batch[name] for name in ORDER * ordered], names)
 
-    return frame.mapInArrow(convert, schema).toDF(*(each.column for each in placed), *ORDER * ordered)
+    return converted(frame, convert, schema)
 
 
 def _is_text(field: Field) -> bool:

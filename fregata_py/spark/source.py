@@ -15,13 +15,12 @@ from pyspark.sql import types as T
 
 from fregata_py.arrow.batches import RowLayout
 from fregata_py.arrow.labels import ColumnNames
-from fregata_py.arrow.parquet import ParquetReader
 from fregata_py.columns import misreadings
 from fregata_py.columns.design import Design
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import IDS
 from fregata_py.engine.partitions import Mapper
-from fregata_py.spark import columns, jvm, parquet, reduce, session
+from fregata_py.spark import columns, conversions, jvm, parquet, reduce, session
 from fregata_py.spark.table import TableColumns, features_of
 
 PEEK_ROWS, _PEEK_IDS = 16, 4096
@@ -118,6 +117,7 @@ class FrameSource(Source):
         self._numbers, self._is_numbered = list(numbers), numbered
         own = self.features.inputs if isinstance(self.features, TableColumns) else {"features": self.features.column}
         self.frame = columns.select(frame, numbers | own)
+        self._unselected = frame
 
     @property
     def design(self) -> Design | None:
@@ -175,12 +175,23 @@ class FrameSource(Source):
 
     def map(self, mapper: Mapper, first_rows: FirstRows, tasks: int) -> DataFrame:
         is_flat = isinstance(self.features, TableColumns) and not self.features.has_lists
+        if is_flat and (conversion := self._conversion()):
+            source, convert = conversion
+            return reduce.map_frame(source.coalesce(tasks), partial(_after_reading, convert, mapper))
         if is_flat and self.reads_files and (scan := parquet.direct_scan(self.frame, tasks, self._is_numbered)):
             return reduce.map_frame(scan.frame, partial(_after_reading, scan.read, mapper))
         return reduce.map_frame(self.flat(first_rows).coalesce(tasks), mapper)
 
+    def _conversion(self) -> conversions.Conversion | None:
+        """Only where Spark has nothing to compute: no hashes of groups, places or casts."""
+        plain = {"label": self.names.label, "weight": self.names.weight, "offset": self.names.offset}
+        if self._is_numbered or not self.design or not plain.keys() >= set(self._numbers):
+            return None
+        cells = {f"cells{at}": column.name for at, column in enumerate(self.design.columns)}
+        return conversions.conversion_of(self._unselected, {name: plain[name] for name in self._numbers} | cells)
 
-def _after_reading(read: ParquetReader, mapper: Mapper, index: int, tasks: Iterator[pa.RecordBatch]) -> Any:
+
+def _after_reading(read: conversions.Converter, mapper: Mapper, index: int, tasks: Iterator[pa.RecordBatch]) -> Any:
     return mapper(index, read(tasks))
 
 
