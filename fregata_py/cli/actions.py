@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from fregata_py.audience.report import lift_facts
 from fregata_py.cli import column_flags, predictions
-from fregata_py.cli.arguments import DECIMALS, HEADERS, SEPARATORS, Program, value_of
+from fregata_py.cli.arguments import DECIMALS, DIALECTS, HEADERS, SEPARATORS, Program, value_of
 from fregata_py.core.errors import InputError
 from fregata_py.ml.model import encoder_of, names_of, upgrade
 from fregata_py.ml.persistence import attachments, load_any
@@ -91,7 +92,25 @@ def lookalike(spark: SparkSession, program: Any, args: Namespace, note: Note) ->
     predictions.write_table(model.expand(population, args.size), [name, "score"], args.output, args.overwrite)
 
 
-ACTIONS = {"train": train, "predict": predict, "evaluate": evaluate, "lookalike": lookalike}
+def export(spark: SparkSession, program: Program, args: Namespace, note: Note) -> None:
+    model = _model(spark, program, args)
+    classes = dict(zip(predictions.class_names(model), getattr(model, "classes", []), strict=True))
+    try:
+        if args.format == "onnx":
+            content = model.toONNX().SerializeToString()
+        else:
+            chosen = classes.get(args.probability_of, args.probability_of)
+            content = f"{model.toSQL(DIALECTS[args.dialect or 'spark'], chosen)}\n".encode()
+    except (ValueError, ImportError) as error:  # Each names what to do instead.
+        raise InputError(str(error)) from None
+    if args.output is None:
+        print(content.decode(), end="")
+    else:
+        Path(args.output).parent.mkdir(parents=True, exist_ok=True)
+        Path(args.output).write_bytes(content)
+
+
+ACTIONS = {"train": train, "predict": predict, "evaluate": evaluate, "lookalike": lookalike, "export": export}
 
 
 def _save(model: Any, schema: FileSchema, args: Namespace) -> None:

@@ -14,6 +14,7 @@ from fregata_py.core.errors import InputError
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 DECIMALS = {"point": ".", "comma": ","}
 HEADERS = {"yes": True, "no": False}
+DIALECTS = {"spark": "spark", "duckdb": "duckdb", "postgres": "postgresql", "postgresql": "postgresql"}
 FITTING = "train", "lookalike"
 
 
@@ -73,7 +74,7 @@ def _encoding(name: str) -> str | None:
 def build_parser(program: Program) -> ArgumentParser:
     parser = _Parser(prog=program.name, description=program.description)
     parser.add_argument("--version", action="version", version=f"{program.name} {__version__}")
-    parser.set_defaults(test=None, seeds=None, output=None, overwrite=False)
+    parser.set_defaults(file=None, test=None, seeds=None, output=None, overwrite=False)
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     def action(name: str, text: str) -> ArgumentParser:
@@ -116,8 +117,23 @@ def build_parser(program: Program) -> ArgumentParser:
 
     for each in actions.choices.values():
         _add_layout_flags(each)
+    _add_export(actions)
+    for each in actions.choices.values():
         _add_spark_flags(each)
     return parser
+
+
+def _add_export(actions: Any) -> None:
+    text = "Write a saved model as a SQL expression or as ONNX."
+    export = actions.add_parser("export", help=text, description=text)
+    export.add_argument("--model", metavar="DIR", required=True, help="a saved model")
+    export.add_argument(
+        "--format", type=str.lower, choices=["sql", "onnx"], required=True, help="sql is for linear models"
+    )
+    export.add_argument("--dialect", type=str.lower, choices=DIALECTS, help="of SQL (default: spark)")
+    export.add_argument("--probability-of", metavar="CLASS", help="in SQL, give this class's probability")
+    export.add_argument("--output", metavar="FILE", help="on this machine (default for SQL: standard output)")
+    export.add_argument("--overwrite", action="store_true", help="replace what is there")
 
 
 def _add_output_flags(parser: ArgumentParser) -> None:

@@ -21,6 +21,8 @@ def is_folder_output(path: str) -> bool:
 
 def check(args: Namespace, local: bool) -> None:
     """Refuse what cannot work. Where Spark is `local`, its paths are this machine's, and are made absolute."""
+    if args.action == "export":
+        _check_export(args)
     if local and getattr(args, "checkpoint", None) and not is_url(args.checkpoint):
         args.checkpoint = _check_backup(args.checkpoint)
     for name in ("file", "test", "seeds", "model", "output"):
@@ -39,6 +41,15 @@ def check(args: Namespace, local: bool) -> None:
             if ":" in Path(path).name:
                 raise InputError(f"{path} has a colon in its name, which Spark cannot open. Rename it.")
             setattr(args, name, os.path.abspath(path) + "/" * (name == "output"))
+
+
+def _check_export(args: Namespace) -> None:
+    if args.output and is_folder_output(args.output):
+        raise InputError(f"{args.output} is a folder or a URL, but an export is one file on this machine. Name one.")
+    if args.format == "onnx" and args.output is None:
+        raise InputError("ONNX is not text, so it needs a file. Pass --output, such as model.onnx.")
+    if args.format == "onnx" and (args.dialect or args.probability_of):
+        raise InputError("--dialect and --probability-of are for --format sql. Leave them out.")
 
 
 def _check_backup(path: str) -> str:
