@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from fregata_py.audience.report import lift_facts
 from fregata_py.cli import column_flags, predictions
-from fregata_py.cli.arguments import DECIMALS, DIALECTS, HEADERS, SEPARATORS, Program, value_of
+from fregata_py.cli.arguments import DECIMALS, HEADERS, SEPARATORS, Program, value_of
 from fregata_py.core.errors import InputError
 from fregata_py.ml.model import encoder_of, names_of, upgrade
 from fregata_py.ml.persistence import attachments, load_any
@@ -100,7 +100,7 @@ def export(spark: SparkSession, program: Program, args: Namespace, note: Note) -
             content = model.toONNX().SerializeToString()
         else:
             chosen = classes.get(args.probability_of, args.probability_of)
-            content = f"{model.toSQL(DIALECTS[args.dialect or 'spark'], chosen)}\n".encode()
+            content = f"{model.toSQL(args.dialect or 'spark', chosen)}\n".encode()
     except (ValueError, ImportError) as error:  # Each names what to do instead.
         raise InputError(str(error)) from None
     if args.output is None:

@@ -14,7 +14,6 @@ from fregata_py.core.errors import InputError
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 DECIMALS = {"point": ".", "comma": ","}
 HEADERS = {"yes": True, "no": False}
-DIALECTS = {"spark": "spark", "duckdb": "duckdb", "postgres": "postgresql", "postgresql": "postgresql"}
 FITTING = "train", "lookalike"
 
 
@@ -127,10 +126,13 @@ def _add_export(actions: Any) -> None:
     text = "Write a saved model as a SQL expression or as ONNX."
     export = actions.add_parser("export", help=text, description=text)
     export.add_argument("--model", metavar="DIR", required=True, help="a saved model")
+    export.add_argument("--format", type=str.lower, choices=["sql", "onnx"], required=True, help="sql: linear models")
     export.add_argument(
-        "--format", type=str.lower, choices=["sql", "onnx"], required=True, help="sql is for linear models"
+        "--dialect",
+        type=str.lower,
+        choices=["spark", "duckdb", "postgres", "postgresql"],
+        help="of SQL (default: spark)",
     )
-    export.add_argument("--dialect", type=str.lower, choices=DIALECTS, help="of SQL (default: spark)")
     export.add_argument("--probability-of", metavar="CLASS", help="in SQL, give this class's probability")
     export.add_argument("--output", metavar="FILE", help="on this machine (default for SQL: standard output)")
     export.add_argument("--overwrite", action="store_true", help="replace what is there")

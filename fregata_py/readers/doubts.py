@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fregata_py.core.errors import InputError
 from fregata_py.readers import dates
-from fregata_py.readers.cells import shown
+from fregata_py.readers.cells import listed, shown
 from fregata_py.readers.survey import DRESSED, Profile, share
 from fregata_py.readers.tables import Table
 
@@ -66,12 +66,12 @@ def shown_order(profiles: Iterable[Profile]) -> str | None:
 def date_order(profile: Profile, likely: list[str | None], mend: str = "") -> str | None:
     """The only order that reads all of a column, or else the first of the `likely` that does. None if all agree."""
     fitting = [order for order in profile.date_orders if order != dates.HOURS or order in likely]
-    example = shown(profile.words[0], 40) if profile.words else "a number"
+    example = listed([*profile.words, *profile.numbers][:1])
     if profile.filled and not fitting:
         unread = profile.filled - max(profile.counts[order] for order in dates.ORDERS if order != dates.HOURS)
         raise InputError(
-            f"seems to hold dates, such as {example}, but {unread:,} of its {profile.filled:,} cells cannot be read as "
-            f"one. Write them all alike, as in 2024-01-31{mend}."
+            f"should hold dates, and starts with {example}, but {unread:,} of its {profile.filled:,} cells are not "
+            f"dates. Write them all alike, as in 2024-01-31{mend}."
         )
     if len(fitting) == 1 or dates.HOURS in fitting:
         return fitting[-1]

@@ -45,7 +45,7 @@ class DataFile:
         self.is_parquet = self._head[0].startswith(sources.PARQUET)
         if dialect.encoding and not self.is_parquet:
             self._head = sources.head(spark, path, MAX_LINE_BYTES, dialect.encoding)
-        self._is_json = not dialect.separator and _JSON.match(self._head[0]) is not None
+        self._is_json = not (dialect.separator or self.is_parquet) and any(map(_JSON.match, self._head[:2]))
         self._is_text = not (self.is_parquet or self._is_json)
         self._is_libsvm = self._is_text and not dialect.separator and libsvm.recognise(self._head)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from fregata_py.core.errors import InputError
@@ -102,17 +102,16 @@ def learn(table: Table, choices: Choices, order: str | None, note: Note) -> File
 
 def _given_roles(table: Table, choices: Choices) -> tuple[dict[int, str], int | None]:
     """The roles that the flags give to columns, and apart from them the label, which may also be a category."""
-    roles: dict[int, str] = {}
-    label = None
-    for flag, (role, names) in sorted(choices.columns.items(), key=lambda each: each[1][0] != LABEL):
+    given: dict[int, set[str]] = defaultdict(set)
+    for flag, (role, names) in choices.columns.items():
         for index in [table.find(names[0], flag)] if role in SINGLE else table.find_all(names, flag):
-            is_taken = roles.get(index, role) not in (role, UNUSED) or (index == label and role != CATEGORY)
-            if (is_taken and (role != UNUSED or index == label)) or (index in table.vectors and role != UNUSED):
-                raise InputError(f"{flag}: column {table.mention(index)} holds lists, or another flag names it too.")
-            if role == LABEL:
-                label = index
-            elif roles.get(index) != UNUSED:
-                roles[index] = role
+            if index in table.vectors and role != UNUSED:
+                raise InputError(f"{flag}: column {table.mention(index)} holds lists. Choose another.")
+            given[index].add(role)
+            if len(given[index]) > 1 and given[index] not in ({LABEL, CATEGORY}, {UNUSED, CATEGORY}):
+                raise InputError(f"{flag}: column {table.mention(index)} has another use, from another flag. Keep one.")
+    label = next((index for index, own in given.items() if LABEL in own), None)
+    roles = {index: UNUSED if UNUSED in own else min(own - {LABEL}) for index, own in given.items() if own != {LABEL}}
     return roles, label
 
 
@@ -182,10 +181,13 @@ def _role(profile: Profile, mention: str, note: Note) -> str:
     are_mostly_words = words > numbers and counts["different words"] > counts["different numbers"]
     if words and (share(profile.words, DRESSED) > 0.5 or not (are_codes or are_mostly_words)):
         return NUMBER
+    # Past the limit of a profile's values, words may repeat further apart than it can see.
     if is_unique and (profile.values or not words):
         mend = "To keep it, pass --categorical, or " + ("--text if it holds sentences." if words else "--numeric.")
         note(f"Column {mention} differs in nearly every row, like an identifier, so it is not used. {mend}")
         return UNUSED
-    if numbers and not (are_codes and are_mostly_words):
+    if is_unique:
+        note(f"Column {mention} rarely repeats, but is read as a category. For sentences, pass --text {mention}.")
+    elif numbers and not (are_codes and are_mostly_words):
         note(f"Column {mention} is read as a category, with numbers in {numbers:,} of its {profile.filled:,} cells.")
     return CATEGORY

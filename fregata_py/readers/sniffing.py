@@ -21,9 +21,7 @@ from fregata_py.readers.lines import BadLine
 from fregata_py.readers.sources import no_rows
 
 _NO_EXTENSIONS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_NO_DUCKDB = (
-    "Delimited text needs DuckDB. Run `pip install '.[cli]'` in a clone of fregata-py, or `pip install duckdb`."
-)
+_NO_DUCKDB = "Delimited text needs DuckDB. Run `pip install duckdb`, or `pip install '.[cli]'` in this project's clone."
 Rows = list[list[str]]
 
 
@@ -63,15 +61,16 @@ def sniff(path: str, lines: list[str], dialect: Dialect, known: Known) -> Layout
     width = max(multimode([len(row) for row in rows if not row[0].startswith("#")] or map(len, rows)))
     start = _start(rows, width, values, known)
     first = rows[start]
-    body = [row for row in rows[start + 1 :] if len(row) == width and set(row) != set(first)]
+    body = [row for row in rows[start + 1 :] if len(row) == len(first) and set(row) != set(first)]
 
-    guess = dialect.header is not False and _is_header(first, body, values, known)
-    if start and guess is False and dialect.header is not False and _is_header_of_r(rows[start - 1], [first, *body]):
+    has_header = dialect.header is not False and _is_header(first, body, values, known)
+    if has_header is None and not dialect.header:
+        raise InputError(f"{path}: the line {shown(lines[start])} may be a header or data. Pass --header yes or no.")
+    if start and not has_header and dialect.header is not False and _is_header_of_r(rows[start - 1], [first, *body]):
         start -= 1
         first = ["", *rows[start]]
-    elif guess is None and not dialect.header:
-        raise InputError(f"{path}: the line {shown(lines[start])} may be a header or data. Pass --header yes or no.")
-    has_header = dialect.header or guess or first is not rows[start]
+        has_header = True
+    has_header = has_header or dialect.header
     titles = lines[: start if has_header else _count_titles(rows[:start], width, values)]
     if has_header and _has_units(body, values):
         titles.append(lines[rows.index(body[0])])
@@ -88,14 +87,16 @@ def _separator(lines: list[str], known: Known) -> str:
     # The sample may end inside a quoted cell, so those are taken out.
     text = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*"?', "x", "\n".join(lines))
     rows = text.splitlines()
-    # DuckDB does not try runs of spaces. They separate if the last rows' only other marks are decimal commas, or tabs
-    # that help to line numbers up.
-    end = re.sub(r"(?<!\S)[+-]?\d+,\d+(?!\S)", "0", "\n".join(rows[len(rows) // 2 :]))
-    if " " in end and not re.search("[,;|]", end) and ("\t" not in end or re.search(r"(?<!\S)[\d.]+  +[-\d]", end)):
-        return SPACES
+    # DuckDB does not try runs of spaces. They separate if the last rows have them, and no other marks but decimal
+    # commas, or tabs that help to line numbers up.
+    end = "\n".join(rows[len(rows) // 2 :])
+    is_spaced = 2 * sum(len(row.split()) > 1 for row in rows) > len(rows)
+    marks = re.sub(r"(?<!\S)[+-]?\d+,\d+(?!\S)", "0", end) if is_spaced else end
+    if not re.search("[,;|]", marks) and ("\t" not in end or re.search(r"(?<!\S)[\d.]+  +[-\d]", end)):
+        return SPACES if is_spaced else UNSEPARATED
     if any(all(mark in row for row in rows) for mark in "\t;|"):  # DuckDB would rather cut `1,5;a` at the comma.
         text = text.replace(",", "")
-    return _ask_duckdb(text) or SPACES
+    return _ask_duckdb(text) or (SPACES if is_spaced else UNSEPARATED)
 
 
 def _ask_duckdb(text: str) -> str | None:
@@ -147,6 +148,12 @@ def _is_named(row: list[str], values: dict[str, str], known: Known) -> bool:
     return bool(known.names & {folded(cell) for cell in row if cell not in values} - (known.words or set()))
 
 
+def _columns(rows: Rows) -> Rows:
+    """Those with a cell in the first row, without their gaps."""
+    columns = (column for column in zip(*rows, strict=True) if not is_gap(column[0]))
+    return [[cell for cell in column if not is_gap(cell)] for column in columns]
+
+
 def _is_header(first: list[str], body: Rows, values: dict[str, str], known: Known) -> bool | None:
     """None if the first row could be either."""
     if _is_named(first, values, known):
@@ -154,18 +161,17 @@ def _is_header(first: list[str], body: Rows, values: dict[str, str], known: Know
     names = set(map(folded, first))
     if known.words is not None:
         is_like_data = any(name in values or is_gap(name) or name in known.words for name in names)
-        return (len(names) == len(first) and names >= known.names != set()) or (known.has_numbers and not is_like_data)
+        has_all_names = bool(known.names) and names >= known.names and len(names) == len(first)
+        return has_all_names or (known.has_numbers and not is_like_data)
     if len(first) > 2 and [cell for cell in first if cell] == list(map(str, range(sum(map(bool, first))))):
         return None  # The names that pandas gives by default.
-    columns = [
-        (top, [row[at] for row in body if not is_gap(row[at])]) for at, top in enumerate(first) if not is_gap(top)
-    ]
-    new = [below for top, below in columns if top not in values and top not in below]
+    columns = _columns([first, *body])
+    new = [below for top, *below in columns if top not in values and top not in below]
     is_over_values = any(2 * sum(cell in values for cell in below) > len(below) for below in new)
     stands_out = any(2 * len(set(below)) <= len(below) for below in new)
     if len(new) == len(columns):
         return is_over_values or stands_out or None
-    has_usual_word = sum(top not in values for top, _ in columns) > len(new)
+    has_usual_word = sum(column[0] not in values for column in columns) > len(new)
     return None if is_over_values or (stands_out and not has_usual_word) else False
 
 
@@ -177,9 +183,7 @@ def _is_header_of_r(above: list[str], rows: Rows) -> bool:
 
 def _has_units(body: Rows, values: dict[str, str]) -> bool:
     """Whether the first row has words over two columns of numbers or more, and nothing that the rows below have."""
-    columns = [
-        [cell for cell in column if not is_gap(cell)] for column in zip(*body, strict=True) if not is_gap(column[0])
-    ]
+    columns = _columns(body)
     if any(top in values or top in below for top, *below in columns):
         return False
     return sum(len(below) > 1 and values.keys() >= set(below) for _, *below in columns) > 1
@@ -189,9 +193,11 @@ def _decimal(path: str, values: dict[str, str], separator: str, trained: str) ->
     """Empty if nothing shows it. Where semicolons separate the cells, `1.234` is as doubtful as `1,234`."""
     if sure := [each for each in values.values() if len(each) == 1]:
         return max(multimode(sure))
-    unusual = "[,.]" if separator == ";" or trained == "," else ","
+    unusual = "[,.]" if trained == "," or (separator == ";" and not trained) else ","
     doubtful = [cell for cell in values if values[cell] and re.search(unusual, cell)]
-    if doubtful and not (trained and (trained == ",") != (separator == ",")):
+    # Training settles it, if its mark suits the separator: a point goes with commas, and a comma with the others.
+    is_settled = trained == ("." if separator == "," else ",")
+    if doubtful and not is_settled:
         raise InputError(
             f"{path}: the mark in {shown(doubtful[0])} may be a decimal mark or separate thousands. "
             "Pass --decimal comma or --decimal point."

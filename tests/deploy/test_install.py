@@ -64,8 +64,8 @@ def wheel(builder):
 
 @pytest.fixture(scope="module")
 def dependencies(builder, wheel):
-    """An environment with only what the wheel asks for. That is slow to install, so the tests share it."""
-    builder.run("pip", "install", "--no-compile", wheel)
+    """An environment with only what the wheel asks for, for CSV too. It is slow to install, so tests share it."""
+    builder.run("pip", "install", "--no-compile", f"{wheel}[cli]")
     builder.run("pip", "uninstall", "-y", "fregata-py")
     return builder.env
 

@@ -22,17 +22,6 @@ from fregata_py.regression import LinearRegressionModel
 LIBSVM = "-1 0:1 2:1\n+1 1:1 2:1\n" * 20
 
 
-@pytest.fixture
-def fregata(capsys):
-    def run(*args, code=0):
-        actual = main([str(arg) for arg in args])
-        out, err = capsys.readouterr()
-        assert actual == code, err
-        return err if code else out
-
-    return run
-
-
 def facts(out):
     return dict(line.split(": ", 1) for line in out.splitlines())
 
@@ -136,6 +125,9 @@ def test_parquet_vectors_give_a_folder_of_predictions(spark, fregata, tmp_path):
         ("predict data", "required: --model"),
         ("predict data --model model --output data --overwrite", "data overlaps "),
         ("predict data --model model --output papers/thesis", "Pass --overwrite"),
+        ("export --model model --format onnx", "Pass --output"),
+        ("export --model model --format sql --output papers/thesis", "Pass --overwrite"),
+        ("export --model model --format sql --output out/", "one file on this machine"),
         ("evaluate data --model absent", "absent does not exist"),
     ],
 )

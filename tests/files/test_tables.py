@@ -163,6 +163,15 @@ def test_a_newer_or_damaged_encoding_is_refused(change, message):
         FileSchema.from_json(SAVED | change)
 
 
+def test_format_2_is_read_as_it_was_written():
+    fields = [
+        {"name": "day", "role": "date", "values": None, "order": "month-first", "zone": None},
+        {"name": "y", "role": "label", "values": ["no", "yes"], "order": None, "zone": None},
+    ]
+    saved = SAVED | {"version": 2, "fields": fields, "in_spark": None}
+    assert FileSchema.from_json(saved).to_json() == saved | {"version": 3}
+
+
 def test_a_row_of_sums_is_not_taken_for_data(spark, path):
     summed = TRAIN + "6,Grand Total,no\n"
     for read in train, like:
