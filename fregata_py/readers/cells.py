@@ -57,8 +57,7 @@ def to_numbers(cells: pa.Array, decimal: str = "") -> np.ndarray:
 
 def _spelt_numbers(text: pa.Array, decimal: str) -> np.ndarray:
     """Reads full-width digits, any minus sign and marks between thousands."""
-    text = replaced(text, ~mask(pc.string_is_ascii(text)), narrowed)
-    text = pc.replace_substring_regex(text, "^[\u2212\u2013]", "-")
+    text = pc.replace_substring_regex(all_narrowed(text), "^[\u2212\u2013]", "-")
     marks = f"[{'.' if decimal == ',' else ','}{_SPACERS}]"
     thousands = rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{2,3}})*{marks}\d{{3}}([{decimal or '.'}]\d*)?$"  # India groups by 2.
     is_grouped = match(text, thousands)
@@ -82,6 +81,10 @@ def narrowed(text: str) -> str:
     """With full-width and half-width letters in their usual forms. NFKC would also make 10² into 102."""
     usual = re.sub("[\u3000\uff00-\uffef]", lambda found: unicodedata.normalize("NFKC", found[0]), text)
     return unicodedata.normalize("NFC", usual)
+
+
+def all_narrowed(text: pa.Array) -> pa.Array:
+    return replaced(text, ~mask(pc.string_is_ascii(text)), narrowed)
 
 
 def folded(name: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fregata_py.readers.cells import match
+from fregata_py.readers.cells import all_narrowed, match
 
 DAY_FIRST = "day-first"
 HOURS = "YYMMDDHH"  # As click logs write an hour: 14102109.
@@ -35,7 +35,8 @@ _DATES = (
 )
 SHAPE = (
     rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>{'|'.join(_DATES)})"
-    r"(?:[t ,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?[ \x{202f}]?(?P<half>[ap]m)? ?"
+    r"(?:[t ,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    "[ \u202f]?(?P<half>[ap]m)? ?"
     r"(?P<zone>z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
 )
 
@@ -57,7 +58,7 @@ def _day(text: str, order: str) -> datetime | None:
 
 def to_times(text: pa.Array, order: str) -> tuple[np.ndarray, np.ndarray]:
     """Times in microseconds, with NaT for what is none, and which cells name their time zone, and so are in UTC."""
-    found = pc.extract_regex(text, SHAPE)
+    found = pc.extract_regex(all_narrowed(text), SHAPE)
     parts = {field.name: pc.fill_null(part, "") for field, part in zip(found.type, found.flatten(), strict=True)}
     coded = parts["date"].dictionary_encode()
     days = np.array([_day(day, order) if day else None for day in coded.dictionary.to_pylist()], "datetime64[us]")

@@ -50,7 +50,7 @@ def _by_name(table: Table, wanted: list[Placed]) -> list[Placed]:
         )
     placed: dict[int, Placed] = {}
     for each, found in places:
-        if len(found) > 1 or placed.keys() & found:
+        if len(found) > 1 or any(at in placed for at in found):
             raise InputError(f"{table.path}: several columns could be {shown(each.field.name)}. Make the names differ.")
         placed |= {at: each._replace(at=at) for at in found}
     return list(placed.values())

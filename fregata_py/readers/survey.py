@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fregata_py.readers import dates, sources
-from fregata_py.readers.cells import are_gaps, mask, match, to_numbers, to_text
+from fregata_py.readers.cells import all_narrowed, are_gaps, mask, match, to_numbers, to_text
 from fregata_py.readers.schema import MAX_CATEGORIES
 from fregata_py.readers.tables import Table
 
@@ -23,6 +23,7 @@ TOTALS = ["total", "totals", "total:", "grand total", "grand total:"]
 DRESSED = r"[-+\u2212($€£¥ ]*\d[\d.,'\u2019\s]*[-)%$€£¥]?"  # A number with more to it, such as $12 or 7%.
 CODE = r"[0-9a-fA-F]{8,}|\d{4,}[A-Za-z]{1,2}|[A-Za-z]{1,3}\d{4,}"  # Such as 54ee7fb3, 85123A and C536379.
 _BATCHES_AT_ONCE = 16  # A profile works on a column's different cells, so more rows at once cost less.
+_DATE_PROBES = 30  # Reading dates is slow, so these first cells show whether it is worth it.
 _EXAMPLES = 200  # Of a column's words, and of its numbers.
 
 
@@ -77,8 +78,7 @@ def profile(cells: pa.Array, decimal: str) -> Profile:
     kinds = {"gap": is_gap, "word": is_word, "number": is_number, "total": is_total}
     counts = Counter({name: int(rows[chosen].sum()) for name, chosen in kinds.items()})
     counts.update({"different words": int(is_word.sum()), "different numbers": int(is_number.sum())})
-    # Reading dates is slow, so a few cells show whether it is worth it.
-    if 10 * match(few := texts.filter(~is_gap)[:_EXAMPLES], dates.SHAPE).sum() > len(few):
+    if share(all_narrowed(texts.filter(~is_gap)[:_DATE_PROBES]).to_pylist(), dates.SHAPE) > 0.2:
         counts.update({name: int(rows[chosen].sum()) for name, chosen in _readings(texts).items()})
     words, numbers = (pc.utf8_slice_codeunits(texts.filter(each)[:_EXAMPLES], 0, 200) for each in (is_word, is_number))
     return Profile(counts, words.to_pylist(), numbers.to_pylist(), _within_limits(texts))
@@ -91,7 +91,7 @@ def _readings(texts: pa.Array) -> dict[str, np.ndarray]:
     is_unclear = np.fmax.reduce(rivals) > np.fmin.reduce(rivals)
     found = {order: ~np.isnat(each) for order, each in times.items()}
     is_dotted = is_unclear & match(texts, r"^\D*\d+\.")
-    return found | {"date": match(texts, dates.SHAPE), "unclear": is_unclear, "dotted": is_dotted}
+    return found | {"date": match(all_narrowed(texts), dates.SHAPE), "unclear": is_unclear, "dotted": is_dotted}
 
 
 def _within_limits(texts: pa.Array) -> pa.Array | None:

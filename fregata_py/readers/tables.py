@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -40,8 +41,15 @@ class Header:
 
     def matches(self, name: str) -> list[int]:
         """The columns of that very name or, failing that, of that name in another case."""
-        exact = [at for at, each in enumerate(self.names) if each == name]
-        return exact or [at for at, each in enumerate(self.names) if folded(each) == folded(name)]
+        alike = self._by_folded_name.get(folded(name), [])
+        return [at for at in alike if self.names[at] == name] or alike
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for at, name in enumerate(self.names):
+            found[folded(name)].append(at)
+        return found
 
     def find(self, name: str, flag: str) -> int:
         """The column that a flag gives by name, or by number from 1."""

@@ -80,3 +80,4 @@ def test_full_width_digits_are_numbers():
     full_width = str.maketrans({chr(code): chr(code + 0xFEE0) for code in range(0x21, 0x7F)})
     cells = pa.array([text.translate(full_width) for text in ("12", "-1,234.5", "12a")] + ["10²"])
     np.testing.assert_array_equal(to_numbers(cells), [12, -1234.5, np.nan, np.nan])
+    assert parsed(["2024/01/05".translate(full_width)]) == [datetime(2024, 1, 5)]

@@ -33,7 +33,7 @@ def learnt(monkeypatch, cells, name="x", **flags):
 @pytest.mark.parametrize(
     ("cells", "role", "note"),
     [
-        (["54ee7fb3", "12345678", "1234e567", "394e0801"] * 15, CATEGORY, "numbers in 15 of"),
+        (["54ee7fb3", "12345678", "1234e567", "394e0801"] * 15, CATEGORY, ""),
         (["54ee7fb3", "bc5bfaab", "12345678"] * 20, CATEGORY, ""),
         ([536365, 536366, 536367, "C536379"] * 15, CATEGORY, "numbers in 45 of"),
         (["lamp", "mug"] * 29 + ["lamp", 20713], CATEGORY, "numbers in 1 of"),
