@@ -28,7 +28,7 @@ def replaced(text: pa.Array, chosen: np.ndarray, change: Callable[[str], str | N
     """The text with its chosen cells changed. `change` is called once for each different one."""
     if not chosen.any():
         return text
-    old = text.filter(chosen).unique()
+    old = pc.filter(text, chosen).unique()
     new = pa.array(map(change, old.to_pylist()), pa.string())
     return pc.if_else(chosen, new.take(pc.index_in(text, old)), text)
 
@@ -50,7 +50,7 @@ def to_numbers(cells: pa.Array, decimal: str = "") -> np.ndarray:
         coded = cells.dictionary_encode("encode")
         is_word = match(text := to_text(coded.dictionary), "[a-df-zA-DF-Z]")
         values = np.full(len(is_word), np.nan)
-        values[~is_word] = _spelt_numbers(text.filter(~is_word), decimal)
+        values[~is_word] = _spelt_numbers(pc.filter(text, ~is_word), decimal)
         values = values[coded.indices.to_numpy()]
     return np.where(np.isfinite(values), values, np.nan)
 

@@ -98,7 +98,7 @@ def columns(
             shows_cells = match(lines, f'["{layout.separator.strip(SPACES)}]') | (layout.width == 1)
             kept |= is_empty & shows_cells & ~is_top
         firsts = rows.offsets.to_numpy()[:-1][kept]
-        yield batch.filter(kept), [rows.values.take(pa.array(firsts + at, mask=is_empty[kept])) for at in wanted]
+        yield pc.filter(batch, kept), [rows.values.take(pa.array(firsts + at, mask=is_empty[kept])) for at in wanted]
 
 
 def _tops(batch: pa.RecordBatch, is_filled: np.ndarray, begun_files: set[pa.Scalar]) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fregata_py.core.errors import InputError
 from fregata_py.readers import dates
@@ -121,7 +122,7 @@ def _values(rows: Rows) -> dict[str, str]:
     cells = pa.array(sorted({cell for row in rows for cell in row}))
     marks = np.char.add(*(np.where(np.isfinite(to_numbers(cells, mark)), mark, "") for mark in ".,"))
     is_value = (marks != "") | match(cells, dates.SHAPE)
-    return dict(zip(cells.filter(is_value).to_pylist(), marks[is_value].tolist(), strict=True))
+    return dict(zip(pc.filter(cells, is_value).to_pylist(), marks[is_value].tolist(), strict=True))
 
 
 def _start(rows: Rows, width: int, values: dict[str, str], known: Known) -> int:

@@ -78,10 +78,11 @@ def profile(cells: pa.Array, decimal: str) -> Profile:
     kinds = {"gap": is_gap, "word": is_word, "number": is_number, "total": is_total}
     counts = Counter({name: int(rows[chosen].sum()) for name, chosen in kinds.items()})
     counts.update({"different words": int(is_word.sum()), "different numbers": int(is_number.sum())})
-    if share(all_narrowed(texts.filter(~is_gap)[:_DATE_PROBES]).to_pylist(), dates.SHAPE) > 0.2:
+    if share(all_narrowed(pc.filter(texts, ~is_gap)[:_DATE_PROBES]).to_pylist(), dates.SHAPE) > 0.2:
         counts.update({name: int(rows[chosen].sum()) for name, chosen in _readings(texts).items()})
-    words, numbers = (pc.utf8_slice_codeunits(texts.filter(each)[:_EXAMPLES], 0, 200) for each in (is_word, is_number))
-    return Profile(counts, words.to_pylist(), numbers.to_pylist(), _within_limits(texts))
+    words = pc.filter(texts, is_word)[:_EXAMPLES].to_pylist()
+    numbers = pc.filter(texts, is_number)[:_EXAMPLES].to_pylist()
+    return Profile(counts, [word[:MAX_CATEGORY_LENGTH] for word in words], numbers, _within_limits(texts))
 
 
 def _readings(texts: pa.Array) -> dict[str, np.ndarray]:

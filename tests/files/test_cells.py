@@ -44,7 +44,8 @@ def test_offsets_months_and_what_is_no_date():
     )
     assert parsed(["2024-03", "03/2024", "March 2024"]) == [datetime(2024, 3, 1)] * 3
     assert parsed(["2023-02-29", "2024-01-05 25:00", "5 juin 2024", "May", "10:30", "1-2"]) == [None] * 6
-    assert profile(pa.array(["May", "10:30", "1-2", "12ABC34", "5 juin 2024"]), "").counts["date"] == 1
+    cells = pa.array(["May", "10:30", "1-2", "12ABC34", "5 juin 2024", "6 juin 2024"])
+    assert profile(cells, "").counts["date"] == 2
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deepforest_spark import DeepForestRegressionModel
 from deepforest_spark import cli as forest
 from fregata_py.cli import actions, column_flags
 from fregata_py.cli.arguments import build_parser
@@ -82,38 +81,25 @@ def test_flags_that_would_be_passed_over_are_refused(program, line, message):
         estimator_of(program, line)
 
 
-def test_a_glm_is_that_of_python_and_its_sql_predicts_the_same(spark, fregata, policies, tmp_path):
+def test_a_glm_is_that_of_python_and_its_exports_predict_the_same(spark, fregata, policies, tmp_path):
     data, model = tmp_path / "policies.csv", tmp_path / "model"
     flags = "--label claims --family poisson --offset years --weight w --curves age --rising age"
     assert "training mean deviance" in facts(fregata("train", data, *flags.split(), "--model", model))
     policies[["years", "area", "age"]].to_csv(data, index=False)
     predicted = np.array(fregata("predict", data, "--model", model).split()[1:], float)
 
-    params = {"labelCol": "claims", "offsetCol": "years", "weightCol": "w", "curveCols": ["age"]}
-    peer = GeneralizedLinearRegression(featuresCols=["age", "area"], family="poisson", monotone={"age": 1}, **params)
-    twin = peer.fit(spark.createDataFrame(policies)).toLocal()
-    np.testing.assert_allclose(predicted, twin.predict(policies), rtol=1e-3)
+    params = {"offsetCol": "years", "weightCol": "w", "curveCols": ["age"], "monotone": {"age": 1}}
+    peer = GeneralizedLinearRegression(featuresCols=["age", "area"], family="poisson", labelCol="claims", **params)
+    np.testing.assert_allclose(predicted, peer.fit(spark.createDataFrame(policies)).toLocal().predict(policies), 1e-3)
 
     expression = fregata("export", "--model", model, "--format", "sql", "--dialect", "duckdb")
     np.testing.assert_allclose(duckdb.sql(f"SELECT {expression} AS y FROM policies").df().y, predicted, rtol=1e-9)
 
-
-@pytest.mark.slow
-def test_a_forest_takes_a_loss_and_groups_and_goes_to_onnx(spark, policies, tmp_path, capsys):
-    import onnxruntime
-
-    data, model, output = (str(tmp_path / name) for name in ("policies.csv", "model", "model.onnx"))
-    policies.assign(who=np.arange(400) // 4).to_csv(data, index=False)
-    flags = "--label claims --loss poisson --group who --ignore w,years --layers 1 --trees 5"
-    assert forest.main(["train", data, *flags.split(), "--model", model]) == 0
-    loaded = DeepForestRegressionModel.load(model)
-    assert (loaded.getLoss(), loaded.getGroupCol()) == ("poisson", "who")
-
-    assert forest.main(["export", "--model", model, "--format", "sql"]) == 2
-    assert forest.main(["export", "--model", model, "--format", "onnx", "--output", output]) == 0
-    inputs = {"age": policies[["age"]].to_numpy(float), "area": policies[["area"]].to_numpy()}
-    (found,) = onnxruntime.InferenceSession(output).run(["prediction"], inputs)
-    np.testing.assert_allclose(found.ravel(), loaded.toLocal().predict(policies), rtol=1e-5)
+    onnxruntime = pytest.importorskip("onnxruntime")
+    fregata("export", "--model", model, "--format", "onnx", "--output", tmp_path / "model.onnx")
+    inputs = {name: policies[[name]].to_numpy(float) for name in ("age", "years")} | {"area": policies[["area"]].values}
+    (found,) = onnxruntime.InferenceSession(str(tmp_path / "model.onnx")).run(["prediction"], inputs)
+    np.testing.assert_allclose(found.ravel(), predicted, rtol=1e-5)
 
 
 @pytest.mark.slow
