@@ -81,7 +81,7 @@ def decode(lines: pa.Array, max_bytes: int) -> pa.Array:
     if long.any():
         raise BadLine(int(long.argmax()), f"it is longer than the limit of {max_bytes >> 20} MiB. Use Parquet.")
     if (has_zero := match(lines, r"\x00")).any():
-        raise BadLine(int(has_zero.argmax()), f"it has a NUL character. Delete that, unless {_NOT_UTF8}")
+        raise BadLine(int(has_zero.argmax()), f"{_NOT_UTF8} If it is UTF-8, delete its NUL characters.")
     try:
         return pc.utf8_ltrim(pc.cast(lines, pa.string()), "\ufeff")
     except pa.ArrowInvalid:
