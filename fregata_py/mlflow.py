@@ -104,7 +104,10 @@ def _signature(wrapper: PyfuncModel) -> Any:
     outputs: dict[str, Any] = {"prediction": DataType.double}
     if served.classes:
         label_types = {str: DataType.string, bool: DataType.boolean, int: DataType.long, float: DataType.double}
-        outputs = {"prediction": label_types[type(served.classes[0])], "probability": Array(DataType.double)}
+        outputs = {
+            "prediction": label_types.get(type(served.classes[0]), DataType.datetime),
+            "probability": Array(DataType.double),
+        }
     elif wrapper.has_intervals:
         outputs |= {"lower": DataType.double, "upper": DataType.double}
     return ModelSignature(*(Schema([ColSpec(kind, name) for name, kind in own.items()]) for own in (inputs, outputs)))

@@ -75,6 +75,11 @@ def design_of(
         if sum(columns[at].is_curve for at in used) > _MOST_CROSSED_CURVES:
             crossed = [columns[at].name for at in used]
             raise InputError(f"The cross {crossed!s:.150} has over two curves. Shorten it, or list fewer curveCols.")
+        for at in used:
+            if columns[at].is_curve and used.count(at) > 1:
+                raise InputError(
+                    f"Column {columns[at].name!r} is a curve, so crossing it with itself adds nothing. Take it out."
+                )
     places = {column.name: at for at, column in enumerate(columns)}
     for name, direction in names.monotone.items():
         if name not in names.columns:

@@ -17,6 +17,7 @@ from fregata_py.core.hashing import hashed
 _MOST_UNCUT_LEVELS = 16  # Spark searches a map from one end, so a larger one is cut up by its keys' hashes.
 _LEVELS_A_BUCKET = 4
 _MOST_COMPILED_CALLS = 150
+_MOST_SEARCHED_LEVELS = 100
 _LONGEST_POSTGRES_NAME = 63  # In bytes. PostgreSQL cuts a longer one, so two columns could become one.
 
 
@@ -33,6 +34,13 @@ class SqlDialect:
     def identifier(self, path: Sequence[str]) -> str:
         """A column's name, and then those of any fields on the way into it."""
         return ".".join('"' + name.replace('"', '""') + '"' for name in path)
+
+    def check_names(self, names: Sequence[str]) -> None:
+        """Spark and DuckDB ignore letter case, even inside quotes."""
+        first_spellings: dict[str, str] = {}
+        for name in names:
+            if (other := first_spellings.setdefault(name.lower(), name)) != name:
+                raise InputError(f"Columns {other!r} and {name!r} are one to this engine. Rename one, and fit again.")
 
     def literal(self, text: str) -> str:
         raise NotImplementedError
@@ -137,10 +145,13 @@ class DuckDb(SqlDialect):
         return f"CAST('{_json(numbers)}' AS DOUBLE[])"
 
     def look_up(self, key: str, numbers: Mapping[str, float]) -> str:
-        """DuckDB runs such a subquery as one hash join."""
+        """DuckDB runs a subquery as one hash join, but is slow to plan a hundred of them. A short list is searched."""
         name = self.variable
         levels = self.array([self.literal(level) for level in numbers])
-        table = f"SELECT unnest({levels}) AS {name}key, unnest({self.doubles(list(numbers.values()))}) AS {name}value"
+        values = self.doubles(list(numbers.values()))
+        if len(numbers) <= _MOST_SEARCHED_LEVELS:
+            return self.item(values, f"array_position({levels}, {key})")
+        table = f"SELECT unnest({levels}) AS {name}key, unnest({values}) AS {name}value"
         return f"(SELECT {name}value FROM ({table}) AS {name}table WHERE {name}key = {key})"
 
     def let(self, value: str, formula: Callable[[str], str]) -> str:
@@ -150,6 +161,9 @@ class DuckDb(SqlDialect):
 class PostgreSql(SqlDialect):
     double = "DOUBLE PRECISION"
     string = "TEXT"
+
+    def check_names(self, names: Sequence[str]) -> None:
+        """Inside quotes, letter case counts."""
 
     def identifier(self, path: Sequence[str]) -> str:
         for name in path:

@@ -22,7 +22,7 @@ from fregata_py.columns.terms import BOOLEAN, CODE, DATE, MISSING, RANGE_SHIFT, 
 from fregata_py.columns.times import CALENDAR_PARTS, HOUR, WEEKDAY_OF_DAY_0
 from fregata_py.core.hashing import hashed
 from fregata_py.core.rows import Array
-from fregata_py.export.language import Language, Value
+from fregata_py.export.language import LARGEST_EXACT, Language, Value
 
 
 class KeyReadings(NamedTuple):
@@ -90,7 +90,7 @@ class TextKey(Key):
 
 class CodeKey(Key):
     def _levels(self, spellings: pa.Array) -> Array:
-        return _each(lambda text: text if re.fullmatch(r"-?\d+(\.\d+)?(e[+-]\d+)?", text) else None, spellings)
+        return _each(_code, spellings)
 
     def written(self, language: Language, levels: list[Any]) -> tuple[Value, list[Any]]:
         return language.code(self.column, levels), levels
@@ -220,6 +220,13 @@ def _each(read: Callable[[str], Any], spellings: pa.Array) -> Array:
     distinct = spellings.dictionary_encode()
     levels = np.array([read(text) for text in distinct.dictionary.to_pylist()], object)
     return levels[distinct.indices.to_numpy()]
+
+
+def _code(text: str) -> str | None:
+    """A fraction that is too large for a double to hold could not be matched."""
+    if re.fullmatch(r"-?\d+", text):
+        return text
+    return text if re.fullmatch(r"-?\d+(\.\d+)?(e[+-]\d+)?", text) and abs(float(text)) < LARGEST_EXACT else None
 
 
 def _microseconds(text: str) -> int | None:

@@ -123,8 +123,8 @@ class OnnxLanguage:
     def interpolate(self, value: Tensor, places: Array, heights: Array) -> Tensor:
         within = value.clip(places[0], places[-1])
         piece = self.bucket(within, places) - 1
-        slopes = np.append(np.diff(heights) / np.diff(places), 0.0)
-        return self.take(heights, piece) + (within - self.take(places, piece)) * self.take(slopes, piece)
+        share = (within - self.take(places, piece)) / self.take(np.append(np.diff(places), 1.0), piece)
+        return self.take(heights, piece) + share * self.take(np.append(np.diff(heights), 0.0), piece)
 
     def take(self, table: Array, index: Value) -> Tensor:
         return self.graph.take(table.astype(np.float64), index.astype(np.int64))

@@ -79,7 +79,7 @@ def exported(model: Served, scores: Scores, missing: str) -> Any:
 
     width = len(model.classes) or 1
     result = graph.in_batches(score_batch, list(matrices.values()), width)
-    facts = {"classes": json.dumps(list(model.classes))} if len(model.classes) else {}
+    facts = {"classes": json.dumps(list(model.classes), default=str)} if len(model.classes) else {}
     return graph.model(result, output, width, facts)
 
 

@@ -91,7 +91,7 @@ def _read_number(cell: Any) -> float | None:
     if type(cell) is not float:
         if cell is None:
             return None
-        if not isinstance(cell, _NUMBER_TYPES):
+        if type(cell) is not int and (not isinstance(cell, _NUMBER_TYPES) or isinstance(cell, np.timedelta64)):
             raise _Unusual
         cell = float(cell)
     if -LARGEST_VALUE <= cell <= LARGEST_VALUE:

@@ -23,6 +23,7 @@ _NO_THRESHOLD = 1e300  # Added to the margin of a class whose threshold is 0, wh
 
 def expression(model: Served, dialect: str, probability_of: Any = None) -> str:
     language = SqlLanguage(dialects.named(dialect, unused_name("fregata_", model.column_names)))
+    language.dialect.check_names(model.column_names)
     return language.dialect.finished(str(_score(language, model, probability_of)))
 
 

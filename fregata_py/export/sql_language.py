@@ -112,7 +112,7 @@ class SqlLanguage:
 
     def interpolate(self, value: Value, places: Array, heights: Array) -> Sql:
         points = zip(places.tolist(), heights.tolist(), strict=True)
-        lines = [y + (value - x) * ((next_y - y) / (next_x - x)) for (x, y), (next_x, next_y) in pairwise(points)]
+        lines = [y + (value - x) / (next_x - x) * (next_y - y) for (x, y), (next_x, next_y) in pairwise(points)]
         return self._by_edges(value, places.tolist(), [heights[0], *lines, heights[-1]])
 
     def _by_edges(self, value: Value, edges: list[float], results: list[Value]) -> Sql:
@@ -174,7 +174,7 @@ class SqlLanguage:
     def largest(self, values: Sequence[Value], labels: Sequence[Any]) -> Sql:
         """The label of the first of the largest values."""
         dialect = self.dialect
-        spelt = [dialect.literal(each) if isinstance(each, str) else str(each) for each in labels]
+        spelt = list(map(self._label, labels))
 
         def label_of(*named: Value) -> str:
             greatest = f"GREATEST({', '.join(map(str, named))})"
@@ -182,6 +182,11 @@ class SqlLanguage:
             return dialect.item(dialect.array(spelt), f"CAST({position} AS INTEGER)")
 
         return self.let_all(values, label_of)
+
+    def _label(self, label: Any) -> str:
+        if isinstance(label, float):
+            return str(self.as_double(Sql.of(label)))
+        return str(label) if isinstance(label, int) else self.dialect.literal(str(label))
 
 
 def _by_level(levels: list[int], table: Array, otherwise: float) -> Array:

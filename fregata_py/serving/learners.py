@@ -21,6 +21,7 @@ from fregata_py.columns.choice import ChosenFeatures, Style
 from fregata_py.core.errors import InputError
 from fregata_py.core.hashing import keyed_rows, mixed
 from fregata_py.core.rows import LARGEST_LABEL, LARGEST_VALUE, MAX_CLASSES, Array, Csr, Examples
+from fregata_py.export.language import unused_name
 from fregata_py.export.served import Served
 from fregata_py.serving.estimators import LocalEstimator, as_rows
 
@@ -237,6 +238,11 @@ class IntervalRegressor(LocalLearner):
 def served_by(estimator: LocalLearner, features: str = "features") -> Served:
     """`features` names the column of vectors, for a model that takes those."""
     scorer = estimator._scorer  # It says so if there has been no fit.
+    offset = estimator._offset_column
+    if not offset and vars(estimator).get("needs_offset_"):  # It came as an array, so it needs a name of its own.
+        design = estimator._encoder and estimator._encoder.design
+        names = [column.name for column in design.columns] if design else getattr(estimator, "feature_names_in_", [])
+        offset = unused_name("offset", [features, *names])
     return Served(
         scorer=scorer,
         encoder=estimator._encoder,
@@ -244,7 +250,7 @@ def served_by(estimator: LocalLearner, features: str = "features") -> Served:
         keys=estimator._keys,
         classes=estimator.classes_.tolist() if isinstance(estimator, ClassifierMixin) else [],
         thresholds=estimator._thresholds,
-        offset=estimator._offset_column or ("offset" if vars(estimator).get("needs_offset_") else ""),
+        offset=offset,
         features=features,
     )
 

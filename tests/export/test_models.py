@@ -121,9 +121,33 @@ def test_other_refusals(monkeypatch):
         model.to_sql(probability_of=2)
     with pytest.raises(InputError, match="63 bytes"):
         fitted_on(["x", "y"], "é" * 32).to_sql("postgresql")
+    with pytest.raises(InputError, match="'plain' and 'PLAIN' are one"):
+        fitted_on(["x", "y"], "PLAIN").to_sql("duckdb")
+    with pytest.raises(InputError, match="'odd' is a curve"):
+        fitted_on([1.0, 2.0], curve_cols=["odd"], crosses=[["odd", "odd"]])
+    with pytest.raises(InputError, match="'odd' in full"):
+        fitted_on([Decimal("12345678901234567.25"), Decimal("1.00")], categorical_cols=["odd"]).to_sql()
     monkeypatch.setattr(sql, "MOST_WEIGHTS", 3)
     with pytest.raises(InputError, match=r"the limit for SQL is 3\. Use toONNX"):
         model.to_sql()
+
+
+def test_a_feature_that_is_called_offset_is_not_the_offset():
+    random = np.random.default_rng(0)
+    rows = pa.table({"offset": random.random(200), "offset_": random.random(200)})
+    model = local.GeneralizedLinearRegression(family="poisson", features_cols=["offset"])
+    model.fit(rows, random.poisson(2, 200), offset=rows["offset_"])
+    wanted = model.predict(rows, offset=rows["offset_"])
+    np.testing.assert_allclose(engines.in_duckdb(model.to_sql("duckdb"), rows), wanted)
+    np.testing.assert_allclose(engines.in_onnxruntime(model.to_onnx(), rows)[:, 0], wanted)
+
+
+def test_dates_as_labels_and_knots_that_nearly_touch():
+    rows = pa.table({"size": [0, 1e-310, 1, 2.5] * 30})
+    labels = np.array(["2024-01-01", "2024-01-01", "2024-01-02", "2024-01-03"] * 30, "datetime64[D]")
+    model = local.SoftmaxRegression(curve_cols=["size"]).fit(rows, labels)
+    assert engines.in_duckdb(model.to_sql("duckdb"), rows).tolist() == labels.astype(str).tolist()
+    np.testing.assert_allclose(engines.in_onnxruntime(model.to_onnx(), rows), model.predict_proba(rows), atol=1e-9)
 
 
 def test_a_forest_that_was_saved_without_its_levels_is_refused():
@@ -149,7 +173,19 @@ def test_names_that_the_exports_make_up_never_hide_a_column():
 
 CELLS = [
     *(None, float("nan"), float("inf"), 1e39, 3, 3.0, 0.25, -0.0, True, 2**62, 2.0**53, 10**40, Decimal("3.00")),
-    *(np.float32(0.1), np.int64(3), np.str_("town 1"), "town 1", "3", "", "\ud800", b"3", [3], date(1971, 2, 3)),
+    *(
+        np.float32(0.1),
+        np.int64(3),
+        np.str_("town 1"),
+        "town 1",
+        "3",
+        "",
+        "\ud800",
+        b"3",
+        [3],
+        np.timedelta64(3),
+        date(1971, 2, 3),
+    ),
     *("1971-02-03", "1971-02-30", "2022-02-03T04:05:06Z", "2022-02-03 04:05:06.123", "2022-02-03T04:05:06+05:30"),
     *(datetime(1970, 1, 3, 4), datetime(2022, 2, 3, 4, tzinfo=timezone.utc), np.datetime64("1971-02-03")),
 ]
