@@ -42,6 +42,13 @@ def log_model(model: Any, name: str = "model", *, test: Any = None, time_zone: s
         That of the times which requests give with none, as for `with_time_zone`.
     more
         For MLflow's own `log_model`, such as `registered_model_name`, `input_example` or `extra_pip_requirements`.
+
+    Examples
+    --------
+    >>> from fregata_py.classification import LogisticRegression
+    >>> rows = spark.range(300).selectExpr("string(id % 3) AS town", "id % 3 = 0 AS label")
+    >>> log_model(LogisticRegression(featuresCols=["town"]).fit(rows)).signature.outputs.input_names()
+    ['prediction', 'probability']
     """
     import mlflow
 
@@ -110,7 +117,11 @@ def _signature(wrapper: PyfuncModel) -> Any:
         }
     elif wrapper.has_intervals:
         outputs |= {"lower": DataType.double, "upper": DataType.double}
-    return ModelSignature(*(Schema([ColSpec(kind, name) for name, kind in own.items()]) for own in (inputs, outputs)))
+
+    def schema(types: dict[str, Any]) -> Schema:
+        return Schema([ColSpec(kind, name) for name, kind in types.items()])
+
+    return ModelSignature(schema(inputs), schema(outputs))
 
 
 def _copied_packages(folder: Path) -> list[str]:

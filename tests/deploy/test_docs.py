@@ -41,6 +41,8 @@ def test_a_pages_examples_run_and_show_something(spark, page, tmp_path, monkeypa
 @pytest.mark.parametrize("path", [path for path, value in PUBLIC.items() if ">>> " in value.__doc__])
 def test_a_docstrings_example_gives_what_it_shows(spark, path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/runs.db")
     value = PUBLIC[path]
     example = doctest.DocTestParser().get_doctest(value.__doc__, {"spark": spark, value.__name__: value}, path, None, 0)
     assert doctest.DocTestRunner().run(example).failed == 0

@@ -60,7 +60,7 @@ def mlflow(tmp_path_factory):
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/runs.db")
         mlflow = pytest.importorskip("mlflow")
-        mlflow.set_experiment(experiment_id=mlflow.create_experiment("trial", (folder / "store").as_uri()))
+        patch.setenv("MLFLOW_EXPERIMENT_ID", mlflow.create_experiment("trial", (folder / "store").as_uri()))
         yield mlflow
 
 

@@ -20,6 +20,7 @@ import deepforest_spark as forests
 from deepforest_spark.spark.backup import Backup
 from fregata_py import classification, feature, lookalike, regression
 from fregata_py.cli.main import main
+from fregata_py.serving.pyfunc import PyfuncModel
 from nodesel import PowerModel, Scheduler
 from tests.conftest import SETTINGS
 from tests.frames import column
@@ -99,6 +100,8 @@ def write_models(spark, folder, names=None):
             if names is None and name in ("logistic", "linear", "cascade", "table"):
                 (folder / f"{name}.pickle").write_bytes(pickle.dumps(model.toLocal(), 4))
                 (folder / f"{name}.stage").write_bytes(pickle.dumps(model, 4))
+            if names is None and name == "table":
+                PyfuncModel(model.toLocal(), "features").save(folder / "table.mlflow")
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

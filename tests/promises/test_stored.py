@@ -13,6 +13,7 @@ import pytest
 
 from deepforest_spark import DeepForestClassifier
 from fregata_py.cli.main import main
+from fregata_py.serving.pyfunc import _load_pyfunc
 from nodesel import Scheduler
 from tests.frames import column
 from tests.promises import stored
@@ -50,6 +51,12 @@ def test_local_models(spark, folder):
         rows = stored.rows(spark).where("id < 8").collect() if file.stem == "table" else x
         found = getattr(model, "predict_proba", model.predict)(rows)
         np.testing.assert_allclose(found, expected_in(folder)[file.stem]["values"], atol=1e-12)
+
+
+@pytest.mark.parametrize("folder", SETS[4:], ids=lambda folder: folder.name)
+def test_what_mlflow_holds(spark, folder):
+    found = _load_pyfunc(str(folder / "table.mlflow")).predict(stored.rows(spark).where("id < 8").toPandas())
+    np.testing.assert_allclose(found["probability"].tolist(), expected_in(folder)["table"]["values"], atol=1e-12)
 
 
 @pytest.mark.parametrize("folder", SETS[1:], ids=lambda folder: folder.name)
