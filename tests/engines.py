@@ -41,7 +41,12 @@ def in_duckdb(expression, table):
 
 def in_spark(spark, expression, table, folder):
     pq.write_table(numbered(table), path := f"{folder}/given.parquet")
-    found = spark.read.parquet(path).selectExpr("`row number`", f"{expression} AS score").collect()
+    found = (
+        spark.read.option("datetimeRebaseMode", "CORRECTED")
+        .parquet(path)
+        .selectExpr("`row number`", f"{expression} AS score")
+        .collect()
+    )
     return np.array([row.score for row in sorted(found)])
 
 

@@ -3,6 +3,7 @@
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from deepforest_spark import cli as forest
@@ -12,6 +13,7 @@ from fregata_py.cli.main import FREGATA
 from fregata_py.core.errors import InputError
 from fregata_py.readers.schema import CATEGORY, GROUP, LABEL, NUMBER, OFFSET, TEXT, WEIGHT, Field, FileSchema
 from fregata_py.regression import GeneralizedLinearRegression
+from tests import engines
 from tests.files.test_command import facts
 
 ROLES = {"age": NUMBER, "area": CATEGORY, "note": TEXT, "w": WEIGHT, "years": OFFSET, "who": GROUP, "claims": LABEL}
@@ -114,3 +116,22 @@ def test_factors_learn_from_text_and_a_large_file_is_measured_on_a_sample(spark,
     trained = facts(fregata("train", tmp_path / "data", "--text", "review", "--factors", 2, "--group", "who"))
     assert (trained["rows"], trained["training AUC"]) == ("400", "1.0000")
     assert 70 < counted[0] < 130
+
+
+@pytest.mark.slow
+def test_a_forest_learns_rates_by_group_and_its_export_predicts_the_same(spark, policies, tmp_path, capsys):
+    def run(*args):
+        assert forest.main(list(map(str, args))) == 0
+        return capsys.readouterr().out
+
+    data, model = tmp_path / "policies.csv", tmp_path / "model"
+    policies.assign(who=policies.index // 4).to_csv(data, index=False)
+    flags = "--label claims --loss poisson --offset years --group who --ignore w --trees 8"
+    assert facts(run("train", data, *flags.split(), "--model", model))["features"] == "2"
+    predicted = np.array(run("predict", data, "--model", model).split()[1:], float)
+    true_means = np.exp(policies.years + policies.age / 40 - (policies.area == "town"))
+    assert np.corrcoef(predicted, true_means)[0, 1] > 0.95
+
+    run("export", "--model", model, "--format", "onnx", "--output", tmp_path / "model.onnx")
+    found = engines.in_onnxruntime(pytest.importorskip("onnx").load(tmp_path / "model.onnx"), pa.table(policies))
+    np.testing.assert_allclose(found.ravel(), predicted, rtol=1e-9)
