@@ -49,7 +49,7 @@ class SqlDialect:
         return True
 
     def microseconds(self, cell: str, kind: str) -> str:
-        """A time's since 1970, as a BIGINT: in UTC for an instant, and otherwise by the clock."""
+        """The microseconds since 1970, as a BIGINT: in UTC for an instant, and otherwise by the clock."""
         raise NotImplementedError
 
     def month(self, day: str) -> str:

@@ -26,7 +26,7 @@ from fregata_py.export.language import LARGEST_EXACT, Language, Value
 
 
 class KeyReadings(NamedTuple):
-    """For each of some names."""
+    """What a key makes of some features' names. Each array has an item for each name."""
 
     is_read: Array
     """Whether it is a name that the key gives."""

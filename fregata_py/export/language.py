@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fregata_py.columns import cells
-from fregata_py.columns.terms import InputColumn
+from fregata_py.columns.terms import DATE, InputColumn
 from fregata_py.core.rows import Array
 
 Value = Any
@@ -40,7 +40,7 @@ class Language(Protocol):
         """The number in the cell as `cells.codes` spells it, at least where that is one of `levels`."""
 
     def microseconds(self, column: InputColumn) -> Value:
-        """A time's since 1970. A gap may give anything."""
+        """The microseconds from 1970 to the cell's time. A gap may give anything."""
 
     def clock(self, column: InputColumn) -> tuple[Value, Value]:
         """The same as whole days, and the microseconds after that midnight. These are exact in any year."""
@@ -128,6 +128,12 @@ class Infix:
 
     def __rtruediv__(self, other: Value) -> Infix:
         return self._join(other, "/", self)
+
+
+def microseconds_by_clock(language: Language, column: InputColumn) -> Value:
+    """`microseconds`, for a language that has only `clock`. A column of dates counts from its midnights."""
+    day, after_midnight = language.clock(column)
+    return day * cells.DAY if column.kind == DATE else day * cells.DAY + after_midnight
 
 
 def doubles_of_codes(levels: Iterable[str]) -> dict[float, str]:

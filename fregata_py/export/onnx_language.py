@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from fregata_py.columns.cells import DAY
-from fregata_py.columns.terms import BOOLEAN, DATE, TEXT, TIMES, InputColumn
+from fregata_py.columns.terms import BOOLEAN, TEXT, TIMES, InputColumn
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import Array
 from fregata_py.export.formula import Lookup, Part
 from fregata_py.export.graph import Graph, Tensor
 from fregata_py.export.keys import CodeKey, TextKey
-from fregata_py.export.language import LARGEST_EXACT, Value, doubles_of_codes
+from fregata_py.export.language import LARGEST_EXACT, Value, doubles_of_codes, microseconds_by_clock
 
 _PYTHON_GAPS = "None", "nan", "<NA>"  # onnxruntime turns the gaps of Python, NumPy and pandas into these strings.
 _DAYS_IN_400_YEARS = 146_097  # After which the calendar repeats.
@@ -89,8 +89,7 @@ class OnnxLanguage:
         return self.graph.look_up(cell, list(spellings), np.array(list(spellings.values()), object), "")
 
     def microseconds(self, column: InputColumn) -> Tensor:
-        day, after_midnight = self.clock(column)
-        return day * DAY if column.kind == DATE else day * DAY + after_midnight
+        return microseconds_by_clock(self, column)
 
     def clock(self, column: InputColumn) -> tuple[Tensor, Tensor]:
         seconds = self.number(column, 0.0)

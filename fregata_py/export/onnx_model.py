@@ -23,7 +23,7 @@ from fregata_py.optim.interactions import Interactions
 from fregata_py.optim.scorers import GlmScorer
 
 MOST_DENSE_WIDTH = 1 << 20
-"""Of a model of vectors, whose input has every position."""
+"""The most features of a model of vectors, since its ONNX input holds every position."""
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,11 @@ import pyarrow as pa
 from fregata_py.columns import cells
 from fregata_py.columns.cells import DAY
 from fregata_py.columns.encoder import Encoder
-from fregata_py.columns.terms import BOOLEAN, CODE, DATE, INSTANT, NUMBER, TEXT, InputColumn
+from fregata_py.columns.terms import BOOLEAN, CODE, INSTANT, NUMBER, TEXT, InputColumn
 from fregata_py.core.errors import InputError
 from fregata_py.core.rows import LARGEST_VALUE, Array, Csr
 from fregata_py.export import decoding
-from fregata_py.export.language import LARGEST_EXACT, Infix, Value
+from fregata_py.export.language import LARGEST_EXACT, Infix, Value, microseconds_by_clock
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
@@ -229,8 +229,7 @@ class _PythonLanguage:
         return cell if column.kind == CODE else self._call(_read_code, cell)
 
     def microseconds(self, column: InputColumn) -> Value:
-        day, after_midnight = self.clock(column)
-        return day * DAY if column.kind == DATE else day * DAY + after_midnight
+        return microseconds_by_clock(self, column)
 
     def clock(self, column: InputColumn) -> tuple[_PythonSource, _PythonSource]:
         pair = self._variable(f"{self._cells[column.name]} or (0, 0)")

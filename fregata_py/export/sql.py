@@ -17,7 +17,7 @@ from fregata_py.export.sql_language import Sql, SqlLanguage
 from fregata_py.optim.scorers import GlmScorer
 
 MOST_WEIGHTS = 250_000
-"""That are not zero. The expression has about 30 bytes for each, and engines parse it for every query."""
+"""Zeros do not count. Each other weight takes about 30 bytes, which an engine parses for every query."""
 _NO_THRESHOLD = 1e300  # Added to the margin of a class whose threshold is 0, which then always wins.
 
 
@@ -34,7 +34,7 @@ def _score(language: SqlLanguage, model: Served, probability_of: Any) -> Value:
     intercepts = model.scorer.state.weights[0]
 
     def margin(combination: Array, shift: float = 0.0) -> Sql:
-        """Of a weighted sum of the model's outputs."""
+        """The model's margins, each times its number in `combination`, added up."""
         return _margin(language, parts, weights @ combination, intercepts @ combination + shift)
 
     if probability_of is not None and probability_of not in model.classes:
